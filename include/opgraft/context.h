@@ -1,0 +1,91 @@
+// What kernels get on every device, and what an op gets to prepare for one.
+#pragma once
+
+#include <opgraft/shape.h>
+#include <opgraft/view.h>
+
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+namespace opgraft {
+
+class Context {
+ public:
+  Context(const OpgraftCall& call, size_t& scratch_used) : call_(&call), used_(&scratch_used) {}
+
+  int tactic() const { return call_->tactic; }
+
+  // The next piece of the workspace, uninitialised. The shape rule must have reserved it.
+  template <class T>
+  T* scratch(int64_t count) const {
+    return static_cast<T*>(take(size_t(count) * sizeof(T)));
+  }
+
+ protected:
+  const OpgraftCall& call() const { return *call_; }
+
+ private:
+  void* take(size_t bytes) const;
+
+  const OpgraftCall* call_;
+  size_t* used_;
+};
+
+// Handed to an op's `void setup(Setup&)`, which runs once per context on a copy of the op and fills
+// the members that are no attributes. The op's destructor releases them.
+class Setup {
+ public:
+  explicit Setup(const OpgraftSetup& services) : services_(&services) {}
+
+  Device device() const { return Device(services_->device); }
+
+  template <class T>
+  Weights<T> upload(const std::vector<T>& values) const {
+    const void* copy = nullptr;
+    const size_t bytes = values.size() * sizeof(T);
+    if (const char* error = services_->upload(services_->user, values.data(), bytes, &copy)) {
+      throw std::runtime_error(error);
+    }
+    return {static_cast<const T*>(copy), int64_t(values.size())};
+  }
+
+ private:
+  const OpgraftSetup* services_;
+};
+
+namespace detail {
+
+// Turns a body over one index per axis into a body over one index.
+template <class Body, int Rank>
+struct PerAxis {
+  Body body;
+  int64_t extents[Rank];
+
+  OPGRAFT_HD void operator()(int64_t flat) const {
+    int64_t index[Rank];
+    for (int axis = Rank - 1; axis > 0; --axis) {
+      const int64_t rest = flat / extents[axis];
+      index[axis] = flat - rest * extents[axis];
+      flat = rest;
+    }
+    index[0] = flat;
+    spread(index, std::make_index_sequence<Rank>{});
+  }
+
+  template <size_t... Axis>
+  OPGRAFT_HD void spread(const int64_t* index, std::index_sequence<Axis...>) const {
+    body(index[Axis]...);
+  }
+};
+
+template <class T, int Rank, class Body>
+PerAxis<Body, Rank> per_axis(const View<T, Rank>& view, const Body& body) {
+  static_assert(Rank > 0, "for_each over a view needs its rank: Out<T, 4>, say");
+  PerAxis<Body, Rank> result{body, {}};
+  for (int axis = 0; axis < Rank; ++axis) result.extents[axis] = view.size(axis);
+  return result;
+}
+
+}  // namespace detail
+}  // namespace opgraft

@@ -1,0 +1,122 @@
+// The parts of cuda.h that need nvcc.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <string>
+
+namespace opgraft {
+
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  cudaError_t status = cudaGetDevice(&device);
+  if (status == cudaSuccess) status = cudaDeviceGetAttribute(&value, attribute, device);
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+  return value;
+}
+
+inline void check_cuda(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next, sound call would be blamed for it.
+  std::string message = std::string("CUDA: ") + cudaGetErrorString(status);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
+    const std::string gpu = std::to_string(device_attribute(cudaDevAttrComputeCapabilityMajor)) +
+                            std::to_string(device_attribute(cudaDevAttrComputeCapabilityMinor));
+    message += "; the library has no code for this GPU (sm_" + gpu + "): rebuild it with --arch " + gpu;
+  }
+  throw std::runtime_error(message);
+}
+
+// N elements that move in one instruction.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T items[N];
+};
+
+namespace detail {
+
+inline constexpr int kThreads = 256;
+
+inline dim3 to_dim3(const Extent3& extent) {
+  if (extent.x > INT32_MAX || extent.y > UINT16_MAX || extent.z > UINT16_MAX) {
+    throw std::length_error("the tensors need a larger CUDA grid than one launch can have");
+  }
+  return {unsigned(extent.x), unsigned(extent.y), unsigned(extent.z)};
+}
+
+template <class Body>
+__global__ void for_each_kernel(int64_t count, Body body) {
+  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (i < count) body(i);
+}
+
+template <int N, class T, class Function, class... Packs>
+__device__ Pack<T, N> map_pack(const Function& function, Packs... x) {
+  Pack<T, N> y;
+#pragma unroll
+  for (int i = 0; i < N; ++i) y.items[i] = function(x.items[i]...);
+  return y;
+}
+
+template <int N, class T, class Function, class... Inputs>
+__global__ void map_kernel(int64_t count, Function function, T* y,
+                           const Inputs*... x) {
+  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
+  if (first + N <= count) {
+    *reinterpret_cast<Pack<T, N>*>(y + first) =
+        map_pack<N, T>(function, *reinterpret_cast<const Pack<Inputs, N>*>(x + first)...);
+  } else {
+    for (int64_t i = first; i < count; ++i) y[i] = function(x[i]...);
+  }
+}
+
+template <int N, class T>
+bool holds_packs(const T* data) {
+  return reinterpret_cast<uintptr_t>(data) % alignof(Pack<T, N>) == 0;
+}
+
+template <int N, class T, class Function, class... Inputs>
+void launch_map(const Cuda& ctx, int64_t count, const Function& function, T* y, const Inputs*... x) {
+  const int64_t blocks = (count + kThreads * N - 1) / (kThreads * N);
+  ctx.launch({blocks, kThreads}, map_kernel<N, T, Function, Inputs...>, count, function, y, x...);
+}
+
+}  // namespace detail
+
+template <class... Parameters, class... Arguments>
+void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...), Arguments... arguments) const {
+  if (shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
+  if (shape.shared_bytes > 48 * 1024) {
+    // The device's maximum rather than this launch's need, so that threads cannot undercut each other.
+    cudaFuncAttributes attributes;
+    check_cuda(cudaFuncGetAttributes(&attributes, kernel));
+    const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    most - int(attributes.sharedSizeBytes)));
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = detail::to_dim3(shape.blocks);
+  config.blockDim = detail::to_dim3(shape.threads);
+  config.dynamicSmemBytes = shape.shared_bytes;
+  config.stream = stream();
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+template <class Body>
+void Cuda::for_each(int64_t count, const Body& body) const {
+  using detail::kThreads;
+  launch({(count + kThreads - 1) / kThreads, kThreads}, detail::for_each_kernel<Body>, count, body);
+}
+
+template <class T, int Rank, class Function, class... Inputs>
+void Cuda::map(const View<T, Rank>& y, const Function& function, const Inputs&... x) const {
+  constexpr int kPack = 16 / sizeof(T);
+  if ((detail::holds_packs<kPack>(y.data()) && ... && detail::holds_packs<kPack>(x.data()))) {
+    detail::launch_map<kPack>(*this, y.numel(), function, y.data(), x.data()...);
+  } else {
+    detail::launch_map<1>(*this, y.numel(), function, y.data(), x.data()...);
+  }
+}
+
+}  // namespace opgraft

@@ -1,0 +1,11 @@
+// All that an op's author includes. docs/writing-ops.md is the guide.
+#pragma once
+
+#include <opgraft/cpu.h>
+#include <opgraft/cuda.h>
+#include <opgraft/dtype.h>
+#include <opgraft/math.h>
+#include <opgraft/register.h>
+#include <opgraft/schema.h>
+#include <opgraft/shape.h>
+#include <opgraft/view.h>

@@ -1,0 +1,158 @@
+// Turns an op's struct into its entry in the library's descriptor table.
+#pragma once
+
+#include <opgraft/detail/attributes.h>
+#include <opgraft/detail/kernels.h>
+#include <opgraft/detail/tracing.h>
+
+#include <memory>
+
+namespace opgraft::detail {
+
+struct OpSpec {
+  SchemaNames names;
+  bool is_elementwise = false;
+  std::vector<uint32_t> rule_flags;
+  std::vector<AttributeSpec> attributes;
+  std::vector<std::vector<ParameterSpec>> signatures;
+  OpgraftOp entry{};  // With the devices and the functions filled in.
+};
+
+void register_op(OpSpec (*describe)()) noexcept;
+
+// The message of the exception in flight, kept for this thread.
+const char* current_error() noexcept;
+
+template <class Action>
+const char* guarded(const Action& action) noexcept {
+  try {
+    action();
+    return nullptr;
+  } catch (...) {
+    return current_error();
+  }
+}
+
+template <class Op, class = void>
+struct DtypesOf {
+  using type = Floats;
+};
+template <class Op>
+struct DtypesOf<Op, std::void_t<typename Op::dtypes>> {
+  using type = typename Op::dtypes;
+};
+
+template <class T>
+struct RowOf {
+  using type = Types<T>;
+};
+template <class... T>
+struct RowOf<Types<T...>> {
+  using type = Types<T...>;
+};
+
+template <class Op, class = void>
+inline constexpr bool kHasSetup = false;
+template <class Op>
+inline constexpr bool kHasSetup<Op, std::void_t<decltype(&Op::setup)>> = true;
+
+template <class Op, class Dtypes = typename DtypesOf<Op>::type>
+struct Binding;
+
+template <class Op, class... Entry>
+struct Binding<Op, Types<Entry...>> {
+  template <class Ctx>
+  static constexpr bool kRunsOn = (kHasKernel<Op, Ctx, typename RowOf<Entry>::type> && ...);
+  static_assert(kRunsOn<Cpu> || kRunsOn<Cuda>,
+                "an op needs `operator()`, `run`, `cpu` or `cuda`, with a template parameter for "
+                "each type variable in `dtypes`");
+  static_assert(!kIsElementwise<Op> || std::is_trivially_copyable_v<Op>,
+                "an elementwise op is copied to the GPU, so it cannot hold strings or vectors");
+
+  static const char* create(const OpgraftValue* values, const OpgraftSetup* services,
+                            void** instance) noexcept {
+    return guarded([&] {
+      auto op = std::make_unique<Op>();
+      std::apply([&](const auto&... each) { (assign_attribute(each, *values++, *op), ...); },
+                 Op::schema.attributes);
+      if constexpr (kHasSetup<Op>) {
+        if (services) {
+          Setup setup(*services);
+          op->setup(setup);
+        }
+      }
+      *instance = op.release();
+    });
+  }
+
+  static void destroy(void* instance) noexcept { delete static_cast<Op*>(instance); }
+
+  static const char* trace([[maybe_unused]] const void* instance, const int32_t* ranks,
+                           int32_t count, const OpgraftTape** tape) noexcept {
+    return guarded([&] {
+      Rule rule;
+      Symbols symbols(rule, Op::schema.names, ranks, count);
+      if constexpr (kIsElementwise<Op>) {
+        *tape = rule.finish(symbols.all_alike());
+      } else {
+        *tape = rule.finish(call_rule(*static_cast<const Op*>(instance), &Op::shape, rule, symbols));
+      }
+    });
+  }
+
+  static const char* run(const void* instance, const OpgraftCall* call) noexcept {
+    using Kernel = void (*)(const Op&, const OpgraftCall&);
+    static constexpr Kernel kernels[] = {run_kernel<Op, typename RowOf<Entry>::type>...};
+    return guarded([&] { kernels[call->signature](*static_cast<const Op*>(instance), *call); });
+  }
+
+  template <class... P>
+  static std::vector<ParameterSpec> signature(Types<P...>) {
+    constexpr detail::SchemaNames names = Op::schema.names;
+    static_assert((int{Parameter<P>::spec.is_output} + ... + 0) == names.outputs.count &&
+                      int{sizeof...(P)} == names.inputs.count + names.outputs.count,
+                  "the schema must name each input and each output of the kernel");
+    return {Parameter<P>::spec...};
+  }
+
+  static OpSpec describe() {
+    OpSpec spec;
+    spec.names = Op::schema.names;
+    spec.is_elementwise = kIsElementwise<Op>;
+    if constexpr (!kIsElementwise<Op>) spec.rule_flags = flags_of_rule(&Op::shape);
+    const Op initial{};
+    std::apply(
+        [&](const auto&... each) {
+          (spec.attributes.push_back(describe_attribute(each, initial)), ...);
+        },
+        Op::schema.attributes);
+    spec.signatures = {signature(KernelParameters<Op, typename RowOf<Entry>::type>{})...};
+    spec.entry.devices = (kRunsOn<Cpu> ? OPGRAFT_DEVICE_CPU : 0) |
+                         (OPGRAFT_CUDA && kRunsOn<Cuda> ? OPGRAFT_DEVICE_CUDA : 0);
+    spec.entry.create = create;
+    spec.entry.destroy = destroy;
+    spec.entry.trace = trace;
+    spec.entry.run = run;
+    return spec;
+  }
+};
+
+// nvcc's list of targets is known only in the files that it compiles.
+void register_cuda_architectures(std::initializer_list<int> versions) noexcept;
+#ifdef __CUDA_ARCH_LIST__
+__attribute__((constructor(200))) static void register_own_architectures() {
+  register_cuda_architectures({__CUDA_ARCH_LIST__});
+}
+#endif
+
+}  // namespace opgraft::detail
+
+#define OPGRAFT_JOIN_(a, b) a##b
+#define OPGRAFT_JOIN(a, b) OPGRAFT_JOIN_(a, b)
+
+// Puts an op into the library. The priority runs it before the library announces itself to TensorRT.
+#define OPGRAFT_REGISTER(...)                                                                    \
+  __attribute__((constructor(200))) static void OPGRAFT_JOIN(opgraft_register_, __COUNTER__)() { \
+    ::opgraft::detail::register_op(::opgraft::detail::Binding<__VA_ARGS__>::describe);           \
+  }                                                                                              \
+  static_assert(true)

@@ -1,0 +1,143 @@
+// Shape rules. A rule runs once, on symbols, and leaves a tape that each runtime replays.
+#pragma once
+
+#include <opgraft/abi.h>
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace opgraft {
+
+class Rule;
+
+// An integer that may be known only when the op runs.
+class Dim {
+ public:
+  template <class Int, std::enable_if_t<std::is_integral_v<Int>, int> = 0>
+  Dim(Int constant) : value_(int64_t(constant)) {}
+  Dim() = default;
+
+  // `code` is one of the nine operations of abi.h.
+  static Dim apply(int32_t code, Dim a, Dim b);
+
+  // floor(*this * factor) in double precision, as PyTorch scales an extent.
+  Dim scaled(double factor) const;
+
+ private:
+  friend class Rule;
+  Dim(Rule* rule, int32_t step) : rule_(rule), value_(step) {}
+
+  Rule* rule_ = nullptr;  // Null for a constant.
+  int64_t value_ = 0;     // The constant, or the step on the rule's tape.
+};
+
+// A comparison of Dims. It is no bool, so that a rule cannot branch on an extent: see `select`.
+struct Condition {
+  Dim holds;  // 0 or 1.
+};
+
+inline Dim operator+(Dim a, Dim b) { return Dim::apply(OPGRAFT_SUM, a, b); }
+inline Dim operator-(Dim a, Dim b) { return Dim::apply(OPGRAFT_SUBTRACT, a, b); }
+inline Dim operator*(Dim a, Dim b) { return Dim::apply(OPGRAFT_PRODUCT, a, b); }
+// Rounds down, as Python's // does.
+inline Dim operator/(Dim a, Dim b) { return Dim::apply(OPGRAFT_FLOOR_DIV, a, b); }
+inline Dim operator%(Dim a, Dim b) { return a - a / b * b; }
+inline Dim ceil_div(Dim a, Dim b) { return Dim::apply(OPGRAFT_CEIL_DIV, a, b); }
+inline Dim max(Dim a, Dim b) { return Dim::apply(OPGRAFT_MAX, a, b); }
+inline Dim min(Dim a, Dim b) { return Dim::apply(OPGRAFT_MIN, a, b); }
+
+inline Condition operator!(Condition c) { return {1 - c.holds}; }
+inline Condition operator&&(Condition a, Condition b) { return {a.holds * b.holds}; }
+inline Condition operator||(Condition a, Condition b) { return {max(a.holds, b.holds)}; }
+inline Condition operator==(Dim a, Dim b) { return {Dim::apply(OPGRAFT_EQUAL, a, b)}; }
+inline Condition operator<(Dim a, Dim b) { return {Dim::apply(OPGRAFT_LESS, a, b)}; }
+inline Condition operator!=(Dim a, Dim b) { return !(a == b); }
+inline Condition operator>(Dim a, Dim b) { return b < a; }
+inline Condition operator<=(Dim a, Dim b) { return !(b < a); }
+inline Condition operator>=(Dim a, Dim b) { return !(a < b); }
+inline Dim select(Condition c, Dim yes, Dim no) { return c.holds * yes + (1 - c.holds) * no; }
+
+class Shape {
+ public:
+  Shape() = default;
+  Shape(std::initializer_list<Dim> dims);
+
+  int rank() const { return rank_; }
+  // A negative axis counts from the end.
+  Dim& operator[](int axis) { return dims_[checked(axis)]; }
+  Dim operator[](int axis) const { return dims_[checked(axis)]; }
+  Dim numel() const;
+  void push_back(Dim dim);
+
+  // For structured bindings. Another rank is the caller's error.
+  template <int N>
+  std::array<Dim, N> dims() const {
+    expect_rank(N);
+    std::array<Dim, N> extents;
+    for (int axis = 0; axis < N; ++axis) extents[axis] = dims_[axis];
+    return extents;
+  }
+
+ private:
+  friend class Rule;
+  int checked(int axis) const;
+  void expect_rank(int rank) const;
+
+  std::array<Dim, OPGRAFT_MAX_RANK> dims_;
+  int rank_ = 0;
+  const char* name_ = "a shape";
+};
+
+Condition operator==(const Shape& a, const Shape& b);
+
+// What the rule of an op with several outputs returns.
+using Shapes = std::vector<Shape>;
+
+enum class Device : uint8_t { cpu = OPGRAFT_DEVICE_CPU, cuda = OPGRAFT_DEVICE_CUDA };
+
+// Each piece of the workspace starts at a multiple of this many bytes.
+inline constexpr int64_t kScratchAlignment = 256;
+
+class Rule {
+ public:
+  Rule() = default;
+  Rule(const Rule&) = delete;
+  Rule& operator=(const Rule&) = delete;
+
+  // `message` says what is expected. The error adds the op's name and what came.
+  void require(Condition condition, const std::string& message);
+  void require(bool condition, const std::string& message);
+
+  // Reserves what one call of `ctx.scratch<T>(count)` takes.
+  template <class T>
+  void scratch(Dim count) {
+    reserve(count * sizeof(T));
+  }
+  // These two are for sizing scratch memory only.
+  Dim element_size(int input);
+  Condition on(Device device);
+
+  // A first extent that the kernel decides, and writes to the 0-D integer output `output`.
+  Dim counted_by(int output, Dim at_most);
+
+  // For opgraft itself: the symbols that a rule is called on, and the tape that it leaves.
+  Shape input(int index, int rank, const char* name, bool is_size);
+  const OpgraftTape* finish(const Shapes& outputs);
+
+ private:
+  friend class Dim;
+  Dim record(OpgraftStep step);
+  int32_t step_of(Dim dim);
+  void reserve(Dim bytes);
+
+  std::vector<OpgraftStep> steps_;
+  std::vector<int32_t> required_;
+  std::vector<std::string> messages_;
+  Dim workspace_;
+};
+
+}  // namespace opgraft
