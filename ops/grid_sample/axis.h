@@ -1,0 +1,143 @@
+// Sampling along one axis: from a grid coordinate to pixels and their weights, on both devices.
+//
+// `K` is the number of taps: 1 for nearest, 2 for bilinear, 4 for bicubic.
+#pragma once
+
+#include "grid_sample.h"
+
+namespace opgraft::grid_sample {
+
+using Mode = GridSample::Mode;
+using Padding = GridSample::Padding;
+
+// NaN gives `low`.
+template <class Number>
+OPGRAFT_HD Number clamp(Number value, Number low, Number high) {
+#ifdef __CUDA_ARCH__
+  return ::min(::max(value, low), high);
+#else
+  value = value > low ? value : low;
+  return value < high ? value : high;
+#endif
+}
+
+OPGRAFT_HD inline float saturate(float value) {
+#ifdef __CUDA_ARCH__
+  return __saturatef(value);
+#else
+  return clamp(value, 0.0F, 1.0F);
+#endif
+}
+
+// K neighbouring pixels, from `first` on.
+template <int K>
+struct Span {
+  int first;
+  float weight[K];
+};
+
+class Axis {
+ public:
+  static constexpr int kNowhere = -1;
+
+  Axis() = default;
+  Axis(const GridSample& op, int size, int stride)
+      : size_(size),
+        stride_(stride),
+        scale_(0.5F * float(op.align_corners ? size - 1 : size)),
+        shift_(op.align_corners ? 0.0F : -0.5F),
+        padding_(op.padding_mode),
+        align_corners_(op.align_corners) {
+    if (padding_ != Padding::zeros && op.mode != Mode::bicubic) {
+      high_ = float(size - 1);
+    } else if (padding_ == Padding::reflection) {
+      low_ = shift_;
+      high_ = float(size);
+    } else {  // From here outwards every tap is outside.
+      low_ = -3;
+      high_ = float(size + 1);
+    }
+  }
+
+  OPGRAFT_HD int size() const { return size_; }
+  OPGRAFT_HD int stride() const { return stride_; }  // In pixels.
+
+  // The taps as the op defines them. Some may lie outside the axis: see `source`.
+  template <int K>
+  OPGRAFT_HD Span<K> taps(float coordinate) const {
+    const float at = position(coordinate);
+    if constexpr (K == 1) {
+      return {int(rintf(at)), {1.0F}};
+    } else {
+      const int below = int(at) - int{at < float(int(at))};  // Unlike floorf, vectorises on SSE2.
+      const float t = at - float(below);
+      const float u = 1.0F - t;
+      if constexpr (K == 2) {
+        return {below, {u, t}};
+      } else {
+        constexpr float kA = -0.75F;  // Keys' parameter, as PyTorch and ONNX have it.
+        return {below - 1,
+                {kA * t * u * u, ((kA + 2) * t - (kA + 3)) * t * t + 1,
+                 ((kA + 2) * u - (kA + 3)) * u * u + 1, kA * u * t * t}};
+      }
+    }
+  }
+
+  // The pixel that a tap reads, or kNowhere. Only bicubic pads tap by tap.
+  template <int K>
+  OPGRAFT_HD int source(int tap) const {
+    const int last = size_ - 1;
+    const int edge = clamp(tap, 0, last);
+    if (tap == edge) return tap;
+    if (K != 4 || padding_ == Padding::zeros) return kNowhere;
+    if (padding_ == Padding::border) return edge;
+    const int repeats_edge = align_corners_ ? 0 : 1;
+    return clamp(2 * edge - tap + (tap < 0 ? -repeats_edge : repeats_edge), 0, last);
+  }
+
+  // The taps moved inside the axis, with the padding folded into their weights, so that a kernel
+  // reads them without a test. On an axis shorter than K, those past its end weigh nothing.
+  template <int K>
+  OPGRAFT_HD Span<K> window(float coordinate) const {
+    const int last_start = size_ > K ? size_ - K : 0;
+    if constexpr (K == 2) {  // The general fold, in closed form.
+      const float at = position(coordinate);
+      const int first = clamp(int(at), 0, last_start);
+      const float t = at - float(first);
+      const float second = saturate(t < 1.0F ? t : 2.0F - t);
+      return {first, {saturate(1.0F - fabsf(t)), size_ > 1 ? second : 0.0F}};
+    } else {
+      const Span<K> span = taps<K>(coordinate);
+      Span<K> moved{clamp(span.first, 0, last_start), {}};
+      for (int tap = 0; tap < K; ++tap) {
+        const int slot = source<K>(span.first + tap) - moved.first;
+        for (int i = 0; i < K; ++i) moved.weight[i] += i == slot ? span.weight[tap] : 0.0F;
+      }
+      return moved;
+    }
+  }
+
+  // How many pixels a window's `tap` lies past its first one.
+  OPGRAFT_HD int step(int tap) const { return (tap < size_ ? tap : 0) * stride_; }
+
+ private:
+  // In pixels, rounded as PyTorch rounds it. The clamp is the whole rule for non-finite values.
+  OPGRAFT_HD float position(float coordinate) const {
+    float from_edge = coordinate + 1.0F;
+    if (padding_ == Padding::reflection) {  // Exact, since the period is 4.
+      from_edge = fabsf(from_edge - 4.0F * rintf(0.25F * from_edge));
+    }
+    return clamp(from_edge * scale_ + shift_, low_, high_);
+  }
+
+  int size_ = 1;
+  int stride_ = 0;
+  float scale_ = 0;
+  float shift_ = 0;
+  float low_ = 0;
+  float high_ = 0;
+  Padding padding_ = Padding::zeros;
+  bool align_corners_ = false;
+};
+
+}  // namespace opgraft::grid_sample

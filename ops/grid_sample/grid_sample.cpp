@@ -1,0 +1,34 @@
+#include "grid_sample.h"
+
+namespace opgraft {
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): a rule is a const member.
+Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
+  r.require(x.rank() == 4 || x.rank() == 5, "x must be [N, C, H, W] or [N, C, D, H, W]");
+  r.require(grid.rank() == x.rank(), "grid must have the rank of x");
+  r.require(grid[0] == x[0], "grid must have the batch size of x");
+  r.require(grid[-1] == x.rank() - 2, "grid's last extent must be 2 for 4-D x and 3 for 5-D x");
+
+  Shape y{x[0], x[1]};
+  Dim pixels = 1;
+  Dim points = x[0];
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    // Further on, fp32 no longer tells neighbouring pixels apart.
+    r.require(x[axis] <= 16'000'000, "x's spatial extents must be at most 16,000,000");
+    y.push_back(grid[axis - 1]);
+    pixels = pixels * x[axis];
+    points = points * grid[axis - 1];
+  }
+  r.require(pixels > 0 || y.numel() == 0, "x must have a pixel to sample");
+
+  // The kernels count these three in 32 bits, with room to round up, and their products in 64.
+  constexpr int64_t kMost = 2'000'000'000;
+  r.require(pixels <= kMost, "one channel of x must have at most 2,000,000,000 pixels");
+  r.require(points <= kMost, "grid must have at most 2,000,000,000 points");
+  r.require(x[1] <= kMost, "x must have at most 2,000,000,000 channels");
+  return y;
+}
+
+OPGRAFT_REGISTER(GridSample);
+
+}  // namespace opgraft

@@ -1,0 +1,119 @@
+// One call as the kernels of both devices see it. `D` is the number of spatial axes.
+#pragma once
+
+#include "axis.h"
+
+namespace opgraft::grid_sample {
+
+constexpr OPGRAFT_HD int power(int base, int exponent) {
+  return exponent == 0 ? 1 : base * power(base, exponent - 1);
+}
+
+template <class Int>
+constexpr OPGRAFT_HD Int divide_up(Int count, int divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+// A pixel is a position in x, and a point one in the grid and in y. Axes come in the order of the
+// grid's coordinates, so the width is first.
+template <class T>
+struct Problem {
+  template <class Coordinate>
+  Problem(const GridSample& op, In<T> input, In<Coordinate> coordinates, Out<T> output)
+      : x(input.data()),
+        y(output.data()),
+        grid(coordinates.data()),
+        grid_is_float(std::is_same_v<Coordinate, float>),
+        mode(op.mode),
+        dims(input.rank() - 2),
+        images(int(input.size(0))),
+        channels(int(input.size(1))) {
+    for (int d = 0; d < dims; ++d) {
+      axes[d] = Axis(op, int(input.size(-1 - d)), pixels);
+      extents[d] = int(output.size(-1 - d));
+      pixels *= axes[d].size();
+      points *= extents[d];
+    }
+    channels_last = input.channels_last() && channels > 1;
+    pixel_stride = channels_last ? channels : 1;
+    x_channel_stride = channels_last ? 1 : pixels;
+    y_channel_stride = channels_last ? 1 : points;
+  }
+
+  OPGRAFT_HD const T* x_at(int image, int channel) const {
+    return x + int64_t{image} * channels * pixels + int64_t{channel} * x_channel_stride;
+  }
+  OPGRAFT_HD T* y_at(int image, int channel, int point) const {
+    return y + int64_t{image} * channels * points + int64_t{channel} * y_channel_stride +
+           int64_t{point} * pixel_stride;
+  }
+  OPGRAFT_HD int64_t grid_offset(int image, int point) const {
+    return int64_t{image * points + point} * dims;
+  }
+  OPGRAFT_HD float coordinate(int64_t offset) const {
+    return grid_is_float ? static_cast<const float*>(grid)[offset]
+                         : float(static_cast<const T*>(grid)[offset]);
+  }
+
+  const T* x;
+  T* y;
+  const void* grid;  // Of T or of float: a flag costs less than a second set of kernels.
+  bool grid_is_float;
+  bool channels_last;
+  Mode mode;
+  int dims;
+  int images;
+  int channels;
+  int pixels = 1;  // Of one image.
+  int points = 1;  // Of one image.
+  int pixel_stride;
+  int x_channel_stride;
+  int y_channel_stride;
+  int extents[3] = {1, 1, 1};  // Of y.
+  Axis axes[3];
+};
+
+// Calls `body(K, D)` with the number of taps and of axes as integral constants.
+template <class T, class Body>
+void specialize(const Problem<T>& p, const Body& body) {
+  const auto with_taps = [&](auto taps) {
+    if (p.dims == 2) return body(taps, std::integral_constant<int, 2>{});
+    return body(taps, std::integral_constant<int, 3>{});
+  };
+  if (p.mode == Mode::nearest) return with_taps(std::integral_constant<int, 1>{});
+  if (p.mode == Mode::bilinear) return with_taps(std::integral_constant<int, 2>{});
+  return with_taps(std::integral_constant<int, 4>{});
+}
+
+// A window that was moved covers pixels that are no taps. They weigh nothing, which is exact unless
+// they hold NaN or infinity, and then the sum is NaN. So kernels hand each NaN that they wrote to
+// this function, which follows the definition.
+template <int K, int D, class T>
+OPGRAFT_HD void resample_if_nan(const Problem<T>& p, int image, int channel, int point) {
+  T& y = *p.y_at(image, channel, point);
+  if (!std::isnan(float(y))) return;
+  Span<K> spans[D];
+  for (int d = 0; d < D; ++d) {
+    spans[d] = p.axes[d].template taps<K>(p.coordinate(p.grid_offset(image, point) + d));
+  }
+  const T* x = p.x_at(image, channel);
+  float sum = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+  for (int tap = 0; tap < power(K, D); ++tap) {
+    float weight = 1;
+    int64_t pixel = 0;
+    bool inside = true;
+    for (int d = 0, rest = tap; d < D; ++d, rest /= K) {
+      const int source = p.axes[d].template source<K>(spans[d].first + rest % K);
+      inside = inside && source != Axis::kNowhere;
+      pixel += int64_t{source} * p.axes[d].stride();
+      weight *= spans[d].weight[rest % K];
+    }
+    if (inside) sum += weight * x[pixel * p.pixel_stride];
+  }
+  y = sum;
+}
+
+}  // namespace opgraft::grid_sample
