@@ -209,7 +209,15 @@ typedef struct OpgraftLibrary {
   const int32_t* cuda_architectures; /* 90 for sm_90. */
 } OpgraftLibrary;
 
+#pragma GCC visibility push(default)
+
 const OpgraftLibrary* opgraft_library(void);
+
+/* Enters the plugins in the global registry of each TensorRT in the process, and returns how many
+ * there are. Loading the library does the same, so this is for a TensorRT that comes later. */
+int32_t opgraft_register_plugins(void);
+
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }

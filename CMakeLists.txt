@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.24)
+project(opgraft VERSION 0.1.0 LANGUAGES CXX)
+
+option(OPGRAFT_CUDA "Build the CUDA kernels if nvcc is found" ON)
+option(OPGRAFT_BUNDLED_OPS "Build the bundled ops" ON)
+option(OPGRAFT_PYTHON "Build the Python module" ${SKBUILD})
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+if(OPGRAFT_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
+include(cmake/OpLibrary.cmake)
+
+add_subdirectory(src)
+if(OPGRAFT_BUNDLED_OPS)
+  add_subdirectory(ops)
+endif()
+
+install(DIRECTORY include/ DESTINATION opgraft/include)
+install(FILES cmake/build_flags.json cmake/exports.map DESTINATION opgraft/lib)

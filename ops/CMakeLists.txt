@@ -1,0 +1,13 @@
+# Each folder is an op. Without nvcc, a .cu file is left out if the op has .cpp files for the CPU.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS */*.cu)
+foreach(source IN LISTS cuda_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  file(GLOB host_sources "${folder}/*.cpp")
+  if(CMAKE_CUDA_COMPILER OR NOT host_sources)
+    list(APPEND sources "${source}")
+  endif()
+endforeach()
+
+opgraft_add_library(opgraft_ops ${sources})
+install(TARGETS opgraft_ops LIBRARY DESTINATION opgraft/lib)

@@ -1,0 +1,26 @@
+"""How close a kernel must come to its reference."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+# Relative L2 errors against the reference in float64.
+BOUNDS = {"float64": 1e-12, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}
+
+
+def relative_error(actual: ArrayLike, expected: ArrayLike) -> float:
+    """In the L2 norm. Infinite if the shapes or the non-finite values differ."""
+    got, wanted = np.asarray(actual).astype(np.float64), np.asarray(expected).astype(np.float64)
+    finite = np.isfinite(wanted)
+    if got.shape != wanted.shape or not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return math.inf
+    difference = float(np.linalg.norm(got[finite] - wanted[finite]))
+    if math.isnan(difference):
+        return math.inf
+    return difference / (float(np.linalg.norm(wanted[finite])) or 1.0)
+
+
+def error_bound(dtype: str, reference_error: float = 0.0) -> float:
+    """In float32 a kernel may also err twice as much as the reference does there."""
+    return max(BOUNDS.get(dtype, 0.0), 2 * reference_error if dtype == "float32" else 0.0)

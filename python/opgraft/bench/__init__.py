@@ -1,0 +1,1 @@
+"""Times the bundled ops beside their peers."""

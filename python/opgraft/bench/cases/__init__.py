@@ -1,0 +1,1 @@
+"""A module for each bundled op, with its workloads in `CASES`."""

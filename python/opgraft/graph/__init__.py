@@ -1,0 +1,1 @@
+"""ONNX graphs with custom nodes. Nothing here needs PyTorch."""

@@ -1,0 +1,114 @@
+"""Bodies: a custom node's meaning in standard ONNX, as a graph that can stand in for it."""
+
+import collections
+from collections.abc import Iterable, Mapping
+
+import onnx_ir as ir
+
+from opgraft._core import Error
+from opgraft.graph.builder import Builder
+from opgraft.graph.nodes import given_inputs, name_of, read_node
+from opgraft.op import find
+
+# Where the nodes of one name need different bodies, each node names its own in this domain.
+BODY_DOMAIN = "opgraft.bodies"
+BODY_KEY = "opgraft.body"
+
+
+def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
+    """From the op's own `lower`, which needs no PyTorch."""
+    op = find(name_of(node))
+    if op is None:
+        return None
+    read = read_node(op, node)
+    inputs = [
+        ir.Value(type=value.type, shape=value.shape) if value is not None else ir.Value()
+        for value in node.inputs
+    ]
+    given = [
+        None if value is None else own for value, own in zip(given_inputs(node, read), inputs, strict=True)
+    ]
+    given += [None] * (len(op.schema.inputs) - len(given))
+    builder = Builder(opset)
+    outputs = op.lower(builder, given, read.values)
+    if outputs is None:
+        return None
+    return normalised(ir.Graph(inputs, outputs, nodes=builder.nodes, opset_imports={"": opset}))
+
+
+def normalised(body: ir.Graph) -> ir.Graph:
+    """Strips all that belongs to one use, so that equal bodies compare equal and fit any shape."""
+    for value in list(body.initializers.values()):
+        constant = ir.node("Constant", [], {"value": value.const_value})
+        body.insert_before(body[0], constant) if len(body) else body.append(constant)
+        ir.convenience.replace_all_uses_with(value, constant.outputs[0], replace_graph_outputs=True)
+    body.initializers.clear()
+    for index, output in enumerate(body.outputs):
+        if output.is_graph_input() or output in body.outputs[:index]:
+            body.append(copy := ir.node("Identity", [output]))
+            body.outputs[index] = copy.outputs[0]
+
+    nodes = list(ir.traversal.RecursiveGraphIterator(body))
+    for index, node in enumerate(nodes):
+        node.name, node.doc_string = f"n{index}", None
+        node.metadata_props.clear()
+        for attribute in node.attributes.values():
+            if attribute.type == ir.AttributeType.TENSOR:
+                attribute.value.name = None
+    for index, value in enumerate([*body.inputs, *(each for node in nodes for each in node.outputs)]):
+        value.const_value = None
+        value.name = f"v{index}"
+        value.metadata_props.clear()
+        if value.graph is body:
+            value.type = value.shape = None
+    body.name, body.doc_string = None, None
+    body.metadata_props.clear()
+    return body
+
+
+def _function(domain: str, name: str, body: ir.Graph, attributes: Iterable[str]) -> ir.Function:
+    declared = [ir.Attr(each, ir.AttributeType.UNDEFINED, None) for each in attributes]
+    return ir.Function(domain, name, graph=body, attributes=declared)
+
+
+def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) -> list[str]:
+    """Gives each name a function if one body fits all its nodes. Returns the other names.
+
+    TensorRT's parser ignores a function's overload, so there can be only one for a name.
+    """
+    by_name = collections.defaultdict(list)
+    for node in bodies:
+        by_name[node.domain, node.op_type].append(node)
+    without_function = []
+    for (domain, name), nodes in by_name.items():
+        distinct: dict[bytes, tuple[ir.Graph, list[ir.Node]]] = {}
+        for node in nodes:
+            if (body := bodies[node]) is not None:
+                key = ir.to_proto(_function("", "", body, ())).SerializeToString(deterministic=True)
+                distinct.setdefault(key, (body, []))[1].append(node)
+        fits_all = any(len(users) == len(nodes) for _, users in distinct.values())
+        for body, users in distinct.values():
+            attributes = sorted({each for node in users for each in node.attributes})
+            if fits_all:
+                function = _function(domain, name, body, attributes)
+            else:
+                function = _function(BODY_DOMAIN, f"{name}_{len(model.functions)}", body, attributes)
+                for node in users:
+                    node.metadata_props[BODY_KEY] = function.name
+            model.functions[function.identifier()] = function
+        if not fits_all:
+            without_function.append(name_of(nodes[0]).qualified)
+    return without_function
+
+
+def stored_body(model: ir.Model, node: ir.Node) -> ir.Function | None:
+    if name := node.metadata_props.get(BODY_KEY):
+        return model.functions.get((BODY_DOMAIN, name, ""))
+    return model.functions.get(node.op_identifier())
+
+
+def standard_opset(model: ir.Model) -> int:
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx"))
+    if opset is None:
+        raise Error("the model imports no standard opset")
+    return opset

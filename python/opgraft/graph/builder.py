@@ -1,0 +1,59 @@
+"""Writes standard ONNX nodes in few words: `graph.Mul(x, graph.Sigmoid(x))`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft._core import Error
+
+
+class Builder:
+    """Python numbers and lists become constants of float32 or int64; arrays keep their type."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.nodes: list[ir.Node] = []
+
+    def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return functools.partial(self._add, op_type)
+
+    def _add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        values = [each if each is None or isinstance(each, ir.Value) else self.constant(each) for each in inputs]
+        plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
+        self.nodes.append(ir.node(op_type, values, plain))
+        return self.nodes[-1].outputs[0]
+
+    def constant(self, value: Any) -> ir.Value:
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        return self._add("Constant", value=ir.tensor(array))
+
+    def require_opset(self, opset: int) -> None:
+        if self.opset < opset:
+            raise Error(f"its standard form needs opset {opset}, but the model has {self.opset}")
+
+    @staticmethod
+    def rank(*values: ir.Value | None) -> int | None:
+        """Of the first of these whose rank is known."""
+        shapes = (value.shape for value in values if value is not None)
+        return next((shape.rank() for shape in shapes if shape is not None), None)
+
+    def widened(self, value: ir.Value | None) -> ir.Value:
+        """In float32, as the kernels compute."""
+        if value is not None and value.dtype == ir.DataType.FLOAT:
+            return value
+        return self.Cast(value, to=int(ir.DataType.FLOAT))
+
+    def narrowed(self, value: ir.Value, like: ir.Value | None) -> ir.Value:
+        """Undoes `widened(like)`."""
+        dtype = None if like is None else like.dtype
+        if dtype is not None:
+            return value if dtype == ir.DataType.FLOAT else self.Cast(value, to=int(dtype))
+        self.require_opset(15)
+        return self.CastLike(value, like)

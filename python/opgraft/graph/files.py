@@ -1,0 +1,54 @@
+"""Reads and writes ONNX files. Weights in external data stay on disk."""
+
+from pathlib import Path
+
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from opgraft._core import Error
+from opgraft.paths import StrPath, existing_file, written_whole
+
+_LARGEST_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
+
+
+def load_model(path: StrPath) -> ir.Model:
+    path = existing_file(path)
+    try:
+        model = ir.load(path, format="protobuf")
+    except (DecodeError, UnicodeDecodeError, ir.serde.SerdeError) as error:
+        raise Error(f"{path} is truncated or is no ONNX file") from error
+    if not model.ir_version or not model.opset_imports or not model.graph.outputs:
+        raise Error(f"{path} is empty, truncated or no ONNX file")
+    for tensor in _external_tensors(model):
+        _check_external(path, tensor)
+    return model
+
+
+def _initializers(model: ir.Model) -> list[ir.TensorProtocol]:
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    return [value.const_value for value in values if value.const_value is not None]
+
+
+def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
+    return [tensor for tensor in _initializers(model) if isinstance(tensor, ir.ExternalTensor)]
+
+
+def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
+    location = Path(tensor.location)
+    file = model_path.parent / location
+    # Both folders count, since a hub's cache links each file to a folder of blobs.
+    folders = (model_path.parent.resolve(), model_path.resolve().parent)
+    if not any(map(file.resolve().is_relative_to, folders)):
+        raise Error(f"{model_path} keeps external data outside its folder, in {location}")
+    if not file.is_file():
+        raise Error(f"{model_path} needs its external data, {file}, which is missing")
+    if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise Error(f"{file}, the external data of {model_path}, is truncated")
+
+
+def save_model(model: ir.Model, path: StrPath) -> None:
+    """Large weights, and those that were external, go to <path>.data."""
+    is_large = sum(tensor.nbytes for tensor in _initializers(model)) > _LARGEST_INLINE_BYTES
+    with written_whole(path) as draft:
+        external = f"{draft.name}.data" if is_large or _external_tensors(model) else None
+        ir.save(model, draft, format="protobuf", external_data=external)

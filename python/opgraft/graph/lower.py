@@ -1,0 +1,53 @@
+"""Replaces custom nodes by standard ONNX."""
+
+import collections
+from collections.abc import Callable
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from opgraft._core import Error
+from opgraft.graph.bodies import BODY_DOMAIN, BODY_KEY, built_in_body, standard_opset, stored_body
+from opgraft.graph.needs import NEEDS_KEY
+from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
+
+BodyMaker = Callable[[ir.Node, int], ir.Graph | None]
+
+
+def lower(model: ir.Model, make_body: BodyMaker = built_in_body) -> dict[str, int]:
+    """Changes the model in place, and returns how many nodes of each op it replaced.
+
+    A body that the model holds comes first. Throws one error that names every node without any.
+    """
+    lowered: collections.Counter[str] = collections.Counter()
+    problems = []
+    for node in [node for node in all_nodes(model) if is_custom(node)]:
+        try:
+            function = stored_body(model, node) or _new_function(model, node, make_body)
+        except Error as error:
+            problems.append(f"{label(node)} ({name_of(node)}): {error}")
+            continue
+        if "plugin_version" in node.attributes or function.domain == BODY_DOMAIN:
+            lowered[str(name_of(node))] += 1
+        node.domain, node.op_type = function.domain, function.name
+        node.metadata_props.pop(BODY_KEY, None)
+    if problems:
+        more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+        raise Error(f"cannot lower {'; '.join(problems[:3])}{more}")
+
+    passes.InlinePass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.RemoveUnusedFunctionsPass()(model)
+    passes.RemoveUnusedOpsetsPass()(model)
+    model.metadata_props.pop(NEEDS_KEY, None)
+    return dict(lowered)
+
+
+def _new_function(model: ir.Model, node: ir.Node, make_body: BodyMaker) -> ir.Function:
+    body = make_body(node, standard_opset(model))
+    if body is None:
+        raise Error("it has no body; attach a reference and write the model with opgraft.export")
+    del body.outputs[len(node.outputs) :]
+    function = ir.Function(BODY_DOMAIN, f"lowered_{len(model.functions)}", graph=body, attributes=[])
+    model.functions[function.identifier()] = function
+    return function

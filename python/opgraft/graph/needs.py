@@ -1,0 +1,32 @@
+"""A model's record of the ops that it needs. It is only ever shown, never loaded."""
+
+import json
+
+import onnx_ir as ir
+
+from opgraft.graph.nodes import all_nodes, is_custom, name_of
+from opgraft.op import Op, OpName, find
+
+NEEDS_KEY = "opgraft.needs"
+FORMAT_VERSION = 1
+
+
+def used_ops(model: ir.Model) -> list[Op]:
+    """The loaded ops that the model has nodes of."""
+    names = sorted({name_of(node) for node in all_nodes(model) if is_custom(node)})
+    return [op for name in names if (op := find(name))]
+
+
+def record_needs(model: ir.Model) -> None:
+    ops = [{**op.name._asdict(), "library": op.library_path.name} for op in used_ops(model)]
+    if ops:
+        model.metadata_props[NEEDS_KEY] = json.dumps({"format": FORMAT_VERSION, "ops": ops})
+
+
+def recorded_libraries(model: ir.Model) -> dict[OpName, str]:
+    """The file that each op came from when the model was written, as far as the record says."""
+    try:
+        ops = json.loads(model.metadata_props[NEEDS_KEY])["ops"]
+        return {OpName(op["domain"], op["name"], op["version"]): str(op["library"]) for op in ops}
+    except (KeyError, TypeError, ValueError):
+        return {}

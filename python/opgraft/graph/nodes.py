@@ -1,0 +1,88 @@
+"""The ONNX node of an op, written and read. docs/formats.md describes it."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft import _core
+from opgraft.op import Op, OpName
+
+SIZE_INPUTS = "tensorrt_plugin_shape_input_indices"
+OMITTED_INPUTS = "omitted_inputs"
+STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+
+
+@dataclasses.dataclass
+class NodeForm:
+    """What an exporter has to write for one call."""
+
+    attributes: dict[str, Any]
+    num_inputs: int
+    placeholders: dict[int, np.ndarray]
+    """Constants that take the places of omitted inputs, which not every runtime can skip."""
+
+
+def node_form(op: Op, dtypes: Sequence[int | None], attributes: Mapping[str, Any]) -> NodeForm:
+    """`dtypes` has an entry for each input: None if it is omitted, 0 if its type is unknown."""
+    schema = op.schema
+    num_inputs = max(index for index, dtype in enumerate(dtypes) if dtype is not None) + 1
+    omitted = [index for index in range(num_inputs) if dtypes[index] is None]
+    node = _core.Node(schema, {**attributes, **({OMITTED_INPUTS: omitted} if omitted else {})})
+    signature = schema.signatures[node.match_signature([d if d is None else (d, []) for d in dtypes])]
+
+    written = {
+        name: np.frombuffer(value[1], ir.DataType(value[0]).numpy()) if isinstance(value, tuple) else value
+        for name, value in node.portable_values.items()
+    }
+    written |= {"plugin_namespace": schema.domain, "plugin_version": str(schema.version)}
+    if sizes := [i for i, argument in enumerate(schema.inputs[:num_inputs]) if argument.is_size]:
+        written[SIZE_INPUTS] = sizes
+    placeholders = {index: np.zeros(1, ir.DataType(signature[index]).numpy()) for index in omitted}
+    return NodeForm(written, num_inputs, placeholders)
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Also those in subgraphs and functions."""
+    for graph in (model.graph, *model.functions.values()):
+        yield from ir.traversal.RecursiveGraphIterator(graph)
+
+
+def is_custom(node: ir.Node) -> bool:
+    import onnx.defs
+
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    is_standard = domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type, domain)
+    return "plugin_version" in node.attributes or not is_standard
+
+
+def name_of(node: ir.Node) -> OpName:
+    """The op that a node asks for. Version 0 stands for a malformed one."""
+    stated = node.attributes.get("plugin_version")
+    version = "1" if stated is None else stated.value
+    is_number = isinstance(version, str) and version.isascii() and version.isdigit()
+    return OpName(node.domain, node.op_type, int(version) if is_number else 0)
+
+
+def read_node(op: Op, node: ir.Node) -> _core.Node:
+    """Throws if an attribute is wrong."""
+    values = {}
+    for field in op.schema.fields:
+        if (attribute := node.attributes.get(field.name)) is not None:
+            value = attribute.value
+            if attribute.type == ir.AttributeType.TENSOR:
+                value = (int(value.dtype), value.tobytes())
+            values[field.name] = value
+    return _core.Node(op.schema, values)
+
+
+def given_inputs(node: ir.Node, read: _core.Node) -> list[ir.Value | None]:
+    """With None in place of placeholders."""
+    omitted = read.values.get(OMITTED_INPUTS, ())
+    return [None if index in omitted else value for index, value in enumerate(node.inputs)]
+
+
+def label(node: ir.Node) -> str:
+    return f"node {node.name or (node.outputs[0].name if node.outputs else '')!r}"

@@ -1,0 +1,1 @@
+"""Builds op libraries from source, through a cache that processes can share."""

@@ -1,0 +1,126 @@
+"""Ops as Python sees them. A name has one Op, which runs the library that was loaded last."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from opgraft import _core
+from opgraft._core import Error
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from opgraft.graph.builder import Builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+OpType = TypeVar("OpType", bound="Op")
+
+
+class OpName(NamedTuple):
+    domain: str
+    name: str
+    version: int = 1
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.domain}::{self.name}" if self.domain else self.name
+
+    @property
+    def versioned(self) -> str:
+        """The name in Python and PyTorch."""
+        return self.name if self.version == 1 else f"{self.name}_v{self.version}"
+
+    def __str__(self) -> str:
+        return self.qualified + ("" if self.version == 1 else f" version {self.version}")
+
+
+class Op:
+    """Called on torch tensors: the inputs, then the attributes, by position or by name."""
+
+    schema: _core.Schema
+    library_path: Path
+    reference: Callable[..., Any] | None = None
+    torch_call: Callable[..., Any] | None = None
+
+    def __init__(self, name: OpName) -> None:
+        self.name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.torch_call is None:
+            raise Error(f"{self.name}: calling an op takes PyTorch: import torch first")
+        return self.torch_call(*args, **kwargs)
+
+    def lower(
+        self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
+    ) -> Sequence[ir.Value] | None:
+        """Builds the op from standard ONNX nodes. None leaves that to the reference."""
+        return None
+
+    def __reduce__(self) -> tuple[Callable[[OpName], Op], tuple[OpName]]:
+        return require, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+_ops: dict[OpName, Op] = {}
+_followers: list[Callable[[Op], None]] = []
+_lock = threading.RLock()
+
+
+def declare(kind: type[OpType], name: OpName) -> OpType:
+    """Gives a name its own class, before a library defines it."""
+    op = _ops[name] = kind(name)
+    return op
+
+
+def define(schema: _core.Schema, library_path: Path) -> Op:
+    name = OpName(schema.domain, schema.name, schema.version)
+    with _lock:
+        op = _ops.get(name) or declare(Op, name)
+        if getattr(op, "library_path", None) != library_path:
+            op.schema, op.library_path = schema, library_path
+            for follower in _followers:
+                follower(op)
+    return op
+
+
+def follow(follower: Callable[[Op], None]) -> None:
+    """Calls `follower` on each loaded op, and from now on whenever one is defined anew."""
+    with _lock:
+        _followers.append(follower)
+        for op in loaded_ops():
+            follower(op)
+
+
+def loaded_ops() -> list[Op]:
+    return [op for op in list(_ops.values()) if hasattr(op, "schema")]
+
+
+def find(name: OpName) -> Op | None:
+    op = _ops.get(name)
+    return op if hasattr(op, "schema") else None
+
+
+def require(name: OpName) -> Op:
+    if op := find(name):
+        return op
+    raise Error(f"{name} is not loaded: pass its library or source to opgraft.load first")
+
+
+def reference(op: Op) -> Callable[[Function], Function]:
+    """Attaches a plain PyTorch function as an op's oracle, backward pass and ONNX function body.
+
+    The function gets the inputs by position and every attribute by name.
+    """
+    if not isinstance(op, Op):
+        raise Error(f"reference takes an op, such as lib.my_op, got {op!r}")
+
+    def attach(function: Function) -> Function:
+        op.reference = function
+        return function
+
+    return attach

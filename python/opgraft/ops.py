@@ -1,0 +1,8 @@
+"""The bundled ops."""
+
+from opgraft.bundled.grid_sample import GridSample
+from opgraft.bundled.silu import Silu
+from opgraft.op import OpName, declare
+
+grid_sample = declare(GridSample, OpName("opgraft", "grid_sample"))
+silu = declare(Silu, OpName("opgraft", "silu"))

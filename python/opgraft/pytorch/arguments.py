@@ -1,0 +1,70 @@
+"""Between a call's arguments in PyTorch and the flat list of inputs that a kernel takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from opgraft import _core
+from opgraft._core import Error
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class Arguments:
+    """An op's inputs, read once from its schema."""
+
+    def __init__(self, schema: _core.Schema) -> None:
+        inputs = schema.inputs
+        self.op_name = schema.qualified_name
+        self.names = [argument.name for argument in inputs]
+        self.is_variadic = inputs[-1].variadic
+        self.num_sizes = sum(argument.is_size for argument in inputs)
+        self._takes_channels_last = [argument.channels_last for argument in inputs]
+
+    def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The tensors and the sizes, with None for each that is omitted."""
+        padded = [*args, *[None] * (len(self.names) - len(args))]
+        if self.is_variadic:
+            if not padded[-1]:
+                raise Error(f"{self.op_name}: {self.names[-1]} must hold a tensor, got none")
+            return [*padded[:-1], *padded[-1]], []
+        first_size = len(padded) - self.num_sizes
+        return padded[:first_size], padded[first_size:]
+
+    def join(self, tensors: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
+        if self.is_variadic:
+            return [*tensors[: len(self.names) - 1], list(tensors[len(self.names) - 1 :])]
+        return [*tensors, *sizes]
+
+    def takes_channels_last(self, index: int) -> bool:
+        return self._takes_channels_last[min(index, len(self.names) - 1)]
+
+    def device_of(self, tensors: Sequence[torch.Tensor | None]) -> torch.device:
+        device = None
+        for index, tensor in enumerate(tensors):
+            if tensor is None:
+                continue
+            if device is None:
+                device, first = tensor.device, index
+            elif tensor.device != device:
+                name = self.names[min(index, len(self.names) - 1)]
+                raise Error(
+                    f"{self.op_name}: {name} must be on {device}, as {self.names[first]} is, "
+                    f"got {tensor.device}"
+                )
+        return device or torch.device("cpu")
+
+    def runs_channels_last(self, tensors: Sequence[torch.Tensor | None]) -> bool:
+        """Follows the first input that may be channels-last; the others are copied to match."""
+        for index, tensor in enumerate(tensors):
+            if tensor is not None and self.takes_channels_last(index):
+                layout = _CHANNELS_LAST.get(tensor.dim())
+                return bool(layout and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=layout))
+        return False
+
+
+def dense(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    if channels_last and tensor.dim() > 2:
+        return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+    return tensor.contiguous()

@@ -1,0 +1,13 @@
+"""PyTorch's types by their ONNX numbers, which the C interface shares."""
+
+import torch
+
+from opgraft._core import dtype_name
+
+TO_TORCH: dict[int, torch.dtype] = {
+    number: getattr(torch, dtype_name(number))
+    for number in range(1, 17)
+    if hasattr(torch, dtype_name(number))
+}
+FROM_TORCH = {dtype: number for number, dtype in TO_TORCH.items()}
+UNKNOWN = -1

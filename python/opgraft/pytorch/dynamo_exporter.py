@@ -1,0 +1,53 @@
+"""Teaches torch.onnx.export(dynamo=True) to write an op as one node."""
+
+from typing import Any
+
+import onnx_ir as ir
+import onnxscript
+from onnxscript.function_libs.torch_lib import registration
+
+from opgraft.graph.builder import Builder
+from opgraft.graph.nodes import node_form
+from opgraft.op import Op
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.schema import qualified_name
+
+
+def register(op: Op) -> None:
+    # The exporter reads this registry for every export, so users need no translation table.
+    if qualified_name(op.name) in registration.default_registry:
+        return
+
+    def translate(*args: Any, **attributes: Any) -> Any:
+        return _write_node(op, args, attributes)
+
+    registration.torch_op(qualified_name(op.name), trace_only=True)(translate)
+
+
+def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    graph = Builder(opset=18)
+    tensors, sizes = Arguments(op.schema).split(args)
+    inputs = tensors + [None if size is None else _size_tensor(graph, size) for size in sizes]
+    form = node_form(op, [None if x is None else int(x.dtype or 0) for x in inputs], attributes)
+    for index, placeholder in form.placeholders.items():
+        inputs[index] = graph.constant(placeholder)
+    node = ir.node(
+        op.name.name,
+        inputs[: form.num_inputs],
+        {name: ir.tensor(v) if hasattr(v, "dtype") else v for name, v in form.attributes.items()},
+        domain=op.name.domain,
+        num_outputs=len(op.schema.outputs),
+        version=1 if op.name.domain else None,
+    )
+    recorder: Any = onnxscript.evaluator.default()
+    recorder.nodes.extend([*graph.nodes, node])
+    return node.outputs[0] if len(node.outputs) == 1 else node.outputs
+
+
+def _size_tensor(graph: Builder, size: list[int | ir.Value]) -> ir.Value:
+    if all(isinstance(extent, int) for extent in size):
+        return graph.constant(size)
+    pieces = [[extent] if isinstance(extent, int) else graph.Reshape(extent, [1]) for extent in size]
+    joined = graph.Concat(*pieces, axis=0)
+    joined.dtype, joined.shape = ir.DataType.INT64, ir.Shape([len(size)])
+    return joined

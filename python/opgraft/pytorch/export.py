@@ -1,0 +1,145 @@
+"""opgraft.export: torch.onnx.export, and then a body for each custom node."""
+
+import collections
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.export import Dim
+
+from opgraft._core import Error
+from opgraft.graph.bodies import attach_bodies, built_in_body, normalised, standard_opset
+from opgraft.graph.files import save_model
+from opgraft.graph.lower import lower
+from opgraft.graph.needs import record_needs
+from opgraft.graph.nodes import all_nodes, is_custom, name_of
+from opgraft.op import Op, find
+from opgraft.paths import StrPath
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.fake import example_value
+from opgraft.pytorch.reference import call_reference
+
+OPSET = 20  # The first with 5-D GridSample.
+
+
+def export(
+    model: torch.nn.Module | torch.export.ExportedProgram,
+    args: Any,
+    path: StrPath,
+    dynamic_shapes: Any = None,
+    **options: Any,
+) -> None:
+    """Writes an ONNX file that runs the ops' kernels where their library is loaded, and their
+    references where it is not. `options` go to `torch.onnx.export`."""
+    save_model(export_program(model, args, dynamic_shapes, **options).model, path)
+
+
+def export_program(model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any) -> Any:
+    """The torch.onnx.ONNXProgram, with bodies attached."""
+    if not options.get("dynamo", True):
+        raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
+    settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
+    program: Any = torch.onnx.export(model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings)
+
+    maker = _BodyMaker(program)
+    nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
+    for name in attach_bodies(program.model, {node: maker.body_of(node) for node in nodes}):
+        reason = maker.failures.get(name)
+        if warn:
+            warnings.warn(
+                f"{name} has no function body, so the file needs the op's library: "
+                + (reason or "its nodes need different bodies; `opgraft lower` gives each its own"),
+                stacklevel=3,
+            )
+    record_needs(program.model)
+    return program
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return tuple(args) if isinstance(args, tuple | list) else (args,)
+
+
+class _BodyMaker:
+    def __init__(self, program: Any) -> None:
+        self.failures: dict[str, str] = {}
+        self._opset = standard_opset(program.model)
+        self._exported: dict[str, ir.Graph] = {}
+        self._calls = collections.defaultdict(list)
+        for module in program.exported_program.graph_module.modules():
+            if isinstance(module, torch.fx.GraphModule):
+                for call in module.graph.nodes:
+                    self._calls[call.name].append(call)
+
+    def body_of(self, node: ir.Node) -> ir.Graph | None:
+        op = find(name_of(node))
+        assert op is not None
+        try:
+            body = built_in_body(node, self._opset)
+            return self._from_reference(op, node) if body is None else body
+        except (Error, torch.onnx.OnnxExporterError) as error:
+            cause = error if isinstance(error, Error) else error.__cause__ or error
+            self.failures[op.name.qualified] = str(cause).strip().partition("\n")[0]
+            return None
+
+    def _from_reference(self, op: Op, node: ir.Node) -> ir.Graph:
+        if op.reference is None:
+            raise Error("it has no reference; attach one with @opgraft.reference")
+        origin = re.match(r"%(\w+)", node.metadata_props.get("pkg.torch.onnx.fx_node", ""))
+        calls = self._calls[origin[1]] if origin else []
+        examples = {example.key: example for example in (_Example(op, call) for call in calls)}
+        if len(examples) != 1:
+            raise Error("its node cannot be traced back to one call")
+        [(key, example)] = examples.items()
+        if key not in self._exported:
+            self._exported[key] = example.export(self._opset, len(node.inputs))
+        return self._exported[key]
+
+
+class _Example:
+    """One call of an op, with tensors of the sizes that it was traced with."""
+
+    def __init__(self, op: Op, call: torch.fx.Node) -> None:
+        args, self._attributes = torch.fx.map_arg((call.args, call.kwargs), lambda each: each.meta["val"])
+        self._op = op
+        self._tensors, self._sizes = Arguments(op.schema).split(args)
+        described = [x if x is None else (x.dtype, x.shape) for x in self._tensors]
+        self.key = repr((op.name, described, self._sizes, self._attributes))
+
+    def export(self, opset: int, num_inputs: int) -> ir.Graph:
+        inputs, dynamic = [], []
+        for tensor in self._tensors:
+            shape = () if tensor is None else tensor.shape
+            extents = [2 if (known := example_value(extent)) is None else known for extent in shape]
+            inputs.append(torch.zeros(extents, dtype=None if tensor is None else tensor.dtype))
+            # Fixed extents stay open too where they can, so that one body fits more nodes.
+            dynamic.append({axis: Dim.AUTO if isinstance(extent, int) else Dim.DYNAMIC for axis, extent in enumerate(shape)})
+        for size in self._sizes:
+            inputs.append(torch.ones(len(size or ()), dtype=torch.int64))
+            dynamic.append({})
+        module = _Function(self._call).eval()
+        model = export_program(
+            module, (inputs[:num_inputs],), (dynamic[:num_inputs],), warn=False, opset_version=opset
+        ).model
+        lower(model)
+        return normalised(model.graph)
+
+    def _call(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        given = [*self._tensors, *self._sizes]
+        flat: list[Any] = [None if original is None else inputs[index] for index, original in enumerate(given)]
+        tensors, sizes = flat[: len(self._tensors)], flat[len(self._tensors) :]
+        sizes = [size if size is None else size.tolist() for size in sizes]
+        for extent in (extent for size in sizes for extent in size or ()):
+            torch._check(extent >= 0)
+        return call_reference(self._op, Arguments(self._op.schema).join(tensors, sizes), self._attributes)
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: list[torch.Tensor]) -> Any:
+        return self.function(inputs)

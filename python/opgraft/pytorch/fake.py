@@ -1,0 +1,82 @@
+"""Replays an op's shape tape on PyTorch's symbolic integers."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from opgraft import _core
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
+
+# The codes of abi.h.
+_CONSTANT, _EXTENT, _SIZE_VALUE, _SCALE, _COUNTED = 16, 17, 18, 21, 22
+
+
+def _less(a: Any, b: Any) -> Any:
+    return torch.sym_min(torch.sym_max(b - a, 0), 1)  # Arithmetic, so that it adds no guard.
+
+
+_OPERATIONS: list[Callable[[Any, Any], Any]] = [
+    operator.add,
+    operator.mul,
+    torch.sym_max,
+    torch.sym_min,
+    operator.sub,
+    lambda a, b: 1 - _less(a, b) - _less(b, a),
+    _less,
+    operator.floordiv,
+    lambda a, b: (a + b - 1) // b if not isinstance(b, int) or b > 0 else -(-a // b),
+]
+
+
+def example_value(extent: int | torch.SymInt) -> int | None:
+    """What a symbol stood for when it was traced. Asking adds no guard."""
+    return extent if isinstance(extent, int) else extent.node.hint
+
+
+def fake_call(schema: _core.Schema, *args: Any, **attributes: Any) -> Any:
+    arguments = Arguments(schema)
+    tensors, sizes = arguments.split(args)
+    device = arguments.device_of(tensors)
+    shapes = [None if tensor is None else tensor.shape for tensor in tensors] + sizes
+    dtypes = [0 if tensor is None else FROM_TORCH.get(tensor.dtype, UNKNOWN) for tensor in tensors]
+    dtypes += [FROM_TORCH[torch.int64]] * len(sizes)
+    # The requirements are checked on the examples here, and again by every real call.
+    inference = _core.Node(schema, attributes).infer(
+        [
+            None if shape is None else (dtype, [example_value(extent) for extent in shape])
+            for dtype, shape in zip(dtypes, shapes, strict=True)
+        ]
+    )
+
+    value_of = _replay(inference.steps, shapes)
+    channels_last = arguments.runs_channels_last(tensors)
+    outputs = []
+    for argument, (dtype, steps, _) in zip(schema.outputs, inference.outputs, strict=True):
+        order = list(range(len(steps)))
+        if channels_last and argument.channels_last and len(order) > 2:
+            order.append(order.pop(1))
+        shape = [value_of(step) for step in steps]
+        outputs.append(torch.empty_permuted(shape, order, dtype=TO_TORCH[dtype], device=device))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _replay(steps: Sequence[tuple[int, int, int, int, float]], shapes: Sequence[Any]) -> Callable[[int], Any]:
+    @functools.cache
+    def value_of(index: int) -> Any:
+        code, a, b, value, factor = steps[index]
+        if code == _CONSTANT:
+            return value
+        if code in (_EXTENT, _SIZE_VALUE):
+            return shapes[a][b]
+        if code == _SCALE:
+            return math.trunc(torch.sym_float(value_of(a)) * factor)
+        if code == _COUNTED:
+            return torch.library.get_ctx().new_dynamic_size()
+        return _OPERATIONS[code](value_of(a), value_of(b))
+
+    return value_of

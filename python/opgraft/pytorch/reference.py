@@ -1,0 +1,65 @@
+"""Calls an op's reference, and differentiates the op through it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.op import Op
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.dtypes import TO_TORCH
+
+
+def call_reference(op: Op, args: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
+    """The reference gets every input and every attribute but `tactic`; weights come as tensors."""
+    if op.reference is None:
+        raise Error(f"{op.name} has no reference: attach one with @opgraft.reference")
+    arguments = Arguments(op.schema)
+    tensors, sizes = arguments.split(args)
+    values = _core.Node(op.schema, dict(attributes)).values
+    keywords = {}
+    for attribute in op.schema.attributes[: -1 if op.schema.num_tactics else None]:
+        value = values[attribute.name]
+        if attribute.kind == "weights":
+            device = arguments.device_of(tensors)
+            value = torch.tensor(attributes[attribute.name], dtype=TO_TORCH[attribute.dtype], device=device)
+        elif attribute.kind == "bool":
+            value = list(map(bool, value)) if attribute.is_list else bool(value)
+        keywords[attribute.name] = value
+    result = op.reference(*arguments.join(tensors, sizes), **keywords)
+    outputs = (result,) if isinstance(result, torch.Tensor) else tuple(result)
+    if len(outputs) != len(op.schema.outputs):
+        raise Error(f"{op.name}: the reference must give {len(op.schema.outputs)} tensors, got {len(outputs)}")
+    return outputs
+
+
+class ThroughReference(torch.autograd.Function):
+    """Runs the kernel forward and the reference backward."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Op, run: Any, sizes: Any, attributes: Any, *tensors: Any) -> Any:
+        ctx.call = (op, sizes, attributes)
+        ctx.save_for_backward(*tensors)
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, *output_grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        op, sizes, attributes = ctx.call
+        needed = [index for index, is_needed in enumerate(ctx.needs_input_grad[4:]) if is_needed]
+        is_twice = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Views, so that a tensor which is given twice gets each gradient once.
+            tensors = [each if each is None else each.view_as(each) for each in ctx.saved_tensors]
+            outputs = call_reference(op, Arguments(op.schema).join(tensors, sizes), attributes)
+        pairs = [pair for pair in zip(outputs, output_grads, strict=True) if pair[0].requires_grad]
+        found = torch.autograd.grad(
+            [output for output, _ in pairs],
+            [tensors[index] for index in needed],
+            [grad for _, grad in pairs],
+            create_graph=is_twice,
+            allow_unused=True,
+        ) if pairs else ()
+        grads = dict(zip(needed, found, strict=False))
+        return (None,) * 4 + tuple(grads.get(index) for index in range(len(tensors)))

@@ -1,0 +1,113 @@
+"""Makes each loaded op a torch.library op."""
+
+import functools
+import keyword
+import sys
+from types import ModuleType
+from typing import Any
+
+import torch
+import wrapt
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.op import Op, OpName, follow
+from opgraft.pytorch import schema as torch_schema
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.fake import fake_call
+from opgraft.pytorch.front import make_front
+from opgraft.pytorch.kernel import Runner
+from opgraft.pytorch.reference import ThroughReference
+
+_definitions: dict[OpName, "_Definition"] = {}
+
+
+def follow_ops(_: ModuleType) -> None:
+    _core.use_torch_threads()
+    follow(_register)
+
+
+def _register(op: Op) -> None:
+    known = _definitions.get(op.name)
+    if known and known.signature == torch_schema.signature(op.schema):
+        known.follow_schema()  # Graphs that hold the op stay valid.
+    else:
+        if known:
+            known.library._destroy()
+        _definitions[op.name] = _Definition(op)
+    if known and "torch._dynamo" in sys.modules:
+        torch.compiler.reset()  # Compiled graphs hold the old shape rule's results.
+    wrapt.register_post_import_hook(functools.partial(_teach_exporter, op, "legacy"), "torch.onnx")
+    wrapt.register_post_import_hook(functools.partial(_teach_exporter, op, "dynamo"), "onnxscript")
+
+
+def _teach_exporter(op: Op, exporter: str, _: ModuleType) -> None:
+    if exporter == "legacy":
+        from opgraft.pytorch.legacy_exporter import register
+    else:
+        from opgraft.pytorch.dynamo_exporter import register
+    register(op)
+
+
+def _plain_keys(*names: str) -> int:
+    keys = [torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names]
+    return functools.reduce(lambda a, b: a | b, keys).raw_repr()
+
+
+_PLAIN = {_plain_keys("CPU", "AutogradCPU"), _plain_keys("CUDA", "AutogradCUDA")}
+
+
+class _Definition:
+    def __init__(self, op: Op) -> None:
+        schema, name = op.schema, op.name.versioned
+        if taken := [a.name for a in (*schema.inputs, *schema.attributes) if keyword.iskeyword(a.name)]:
+            raise Error(f"{op.name}: an argument's name must be no Python keyword, got {taken[0]}")
+        self.op = op
+        self.signature = torch_schema.signature(schema)
+        self.library = torch.library.Library(torch_schema.namespace(op.name), "FRAGMENT")
+        self.library.define(name + self.signature, tags=(torch.Tag.pt2_compliant_tag,))
+        has_traced = torch_schema.needs_traced_overload(schema)
+        if has_traced:
+            traced_name = f"{name}.{torch_schema.TRACED}"
+            self.library.define(traced_name + torch_schema.signature(schema, traced=True))
+            self.library.impl(traced_name, self._traced, "CompositeExplicitAutograd")
+            self.library.impl(traced_name, torch.library.fallthrough_kernel, "Autograd")
+
+        packet = getattr(getattr(torch.ops, torch_schema.namespace(op.name)), name)
+        self.overload = packet.default
+        self.traced_overload = getattr(packet, torch_schema.TRACED) if has_traced else None
+        self.follow_schema()
+        for device in ("CPU", "CUDA"):
+            self.library.impl(name, self._run, device)
+        self.library.impl(name, self._autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(self.overload, self._fake, lib=self.library)
+
+    def follow_schema(self) -> None:
+        self.runner = Runner(self.op.schema)
+        self.arguments = Arguments(self.op.schema)
+        self.op.torch_call = make_front(self.op.schema, self.overload, self.traced_overload)
+
+    def _run(self, *args: Any, **attributes: Any) -> Any:
+        return self.runner(*args, **attributes)
+
+    def _fake(self, *args: Any, **attributes: Any) -> Any:
+        return fake_call(self.op.schema, *args, **attributes)
+
+    def _traced(self, *args: Any, **attributes: Any) -> Any:
+        tensors, sizes = self.arguments.split(args)
+        sizes = [size if size is None else size.tolist() for size in sizes]
+        return self.runner(*self.arguments.join(tensors, sizes), **attributes)
+
+    def _autograd(self, keys: torch._C.DispatchKeySet, *args: Any, **attributes: Any) -> Any:
+        needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        if not needs_grad and keys.raw_repr() in _PLAIN:
+            return self.runner(*args, **attributes)  # Spares a second trip through the dispatcher.
+
+        def run() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **attributes)
+
+        if not needs_grad:
+            return run()
+        tensors, sizes = self.arguments.split(args)
+        return ThroughReference.apply(self.op, run, sizes, attributes, *tensors)

@@ -1,0 +1,70 @@
+"""An op's name and signature in torch.library's spelling."""
+
+import json
+import math
+from typing import Any
+
+from opgraft import _core
+from opgraft.op import OpName
+
+# The overload that the TorchScript tracer sees. It can follow sizes only as tensors, and cannot
+# record lists of strings, which therefore travel in their text form.
+TRACED = "traced"
+
+_TYPES = {"int": "int", "bool": "bool", "float": "float", "double": "float"}
+_INTEGER_WEIGHTS = ("int8", "int32")
+
+
+def namespace(name: OpName) -> str:
+    return name.domain or "opgraft_global"
+
+
+def qualified_name(name: OpName) -> str:
+    return f"{namespace(name)}::{name.versioned}"
+
+
+def is_text_list(attribute: _core.Attribute) -> bool:
+    return attribute.is_list and attribute.kind in ("enum", "string")
+
+
+def needs_traced_overload(schema: _core.Schema) -> bool:
+    return schema.inputs[-1].is_size or any(map(is_text_list, schema.attributes))
+
+
+def signature(schema: _core.Schema, traced: bool = False) -> str:
+    """Such as "(Tensor x, *, int stride=2) -> Tensor"."""
+    parameters: list[str] = []
+    trailing = True
+    for argument in reversed(schema.inputs):
+        kind = "SymInt[]" if argument.is_size and not traced else "Tensor"
+        kind += "[]" if argument.variadic else "?" if argument.optional else ""
+        trailing = trailing and argument.optional
+        parameters.insert(0, f"{kind} {argument.name}" + ("=None" if trailing else ""))
+    if schema.attributes:
+        parameters += ["*", *(_attribute(attribute, traced) for attribute in schema.attributes)]
+    results = ", ".join(["Tensor"] * len(schema.outputs))
+    return f"({', '.join(parameters)}) -> " + (f"({results})" if "," in results else results)
+
+
+def _attribute(attribute: _core.Attribute, traced: bool) -> str:
+    if traced and is_text_list(attribute):
+        return f"str? {attribute.name}=None"
+    kind = _TYPES.get(attribute.kind, "str")
+    if attribute.kind == "weights":
+        kind = "int" if _core.dtype_name(attribute.dtype) in _INTEGER_WEIGHTS else "float"
+    whole = f"{kind}[]" if attribute.is_list else kind
+    if attribute.default is None:
+        return f"{whole} {attribute.name}"
+    # None also means the default, and serves where the schema's grammar cannot spell that.
+    literal = None if attribute.is_list else _literal(kind, attribute.default)
+    return f"{whole} {attribute.name}={literal}" if literal else f"{whole}? {attribute.name}=None"
+
+
+def _literal(kind: str, value: Any) -> str | None:
+    if kind == "str":
+        return json.dumps(value) if value.isascii() and value.replace("-", "_").isidentifier() else None
+    if kind == "bool":
+        return str(bool(value))
+    # The dispatcher drops an argument that equals its default, and -0.0 equals 0.0.
+    is_plain = abs(value) < 2**53 if kind == "int" else math.isfinite(value) and value != 0
+    return repr(value) if is_plain else None

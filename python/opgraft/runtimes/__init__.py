@@ -1,0 +1,1 @@
+"""Runs models, and plugins on their own."""

@@ -1,0 +1,29 @@
+# None of this is a hot loop, and -O2 builds much faster.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# The core and both adapters: all that an op library links beside its ops.
+file(GLOB adapter_sources CONFIGURE_DEPENDS core/*.cpp onnxruntime/*.cpp tensorrt/*.cpp)
+add_library(opgraft_adapters STATIC ${adapter_sources})
+add_library(opgraft::adapters ALIAS opgraft_adapters)
+target_include_directories(opgraft_adapters PUBLIC "${PROJECT_SOURCE_DIR}/include" PRIVATE .)
+target_compile_definitions(opgraft_adapters PUBLIC OPGRAFT_VERSION="${PROJECT_VERSION}")
+target_compile_options(opgraft_adapters PRIVATE -ffunction-sections)
+target_link_libraries(opgraft_adapters PUBLIC ${CMAKE_DL_LIBS})
+install(TARGETS opgraft_adapters ARCHIVE DESTINATION opgraft/lib)
+
+file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
+add_library(opgraft_host STATIC ${host_sources})
+target_include_directories(opgraft_host PUBLIC .)
+target_link_libraries(opgraft_host PUBLIC opgraft_adapters)
+
+if(OPGRAFT_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${python_sources})
+  target_link_libraries(_core PRIVATE opgraft_host)
+  target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL)
+  install(TARGETS _core LIBRARY DESTINATION opgraft)
+endif()

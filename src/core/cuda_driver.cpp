@@ -1,0 +1,114 @@
+#include "core/cuda_driver.h"
+
+#include <dlfcn.h>
+
+#include <array>
+
+#include "core/error.h"
+
+namespace opgraft::cuda {
+namespace {
+
+void* driver() {
+  static void* const handle = []() -> void* {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    void* init = library ? dlsym(library, "cuInit") : nullptr;
+    return init && reinterpret_cast<int (*)(unsigned)>(init)(0) == 0 ? library : nullptr;
+  }();
+  return handle;
+}
+
+// Allocating would otherwise break a graph capture that is under way in any thread.
+class OutsideCapture {
+ public:
+  OutsideCapture() { exchange(); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { exchange(); }
+
+ private:
+  void exchange() { try_call("cuThreadExchangeStreamCaptureMode", &mode_); }
+
+  int mode_ = 2;  // Relaxed.
+};
+
+}  // namespace
+
+bool available() { return driver() != nullptr; }
+
+std::vector<std::pair<std::string, int>> gpus() {
+  constexpr int kMajor = 75;
+  constexpr int kMinor = 76;
+  int count = 0;
+  if (available()) call("cuDeviceGetCount", &count);
+  std::vector<std::pair<std::string, int>> found;
+  for (int device = 0; device < count; ++device) {
+    std::array<char, 256> name{};
+    int major = 0;
+    int minor = 0;
+    call("cuDeviceGetName", name.data(), int(name.size()), device);
+    call("cuDeviceGetAttribute", &major, kMajor, device);
+    call("cuDeviceGetAttribute", &minor, kMinor, device);
+    found.emplace_back(name.data(), 10 * major + minor);
+  }
+  return found;
+}
+
+void* driver_function(const char* name) {
+  if (!available()) fail("there is no CUDA GPU, or no driver for it");
+  void* function = dlsym(driver(), name);
+  if (!function) fail("the CUDA driver is too old: it lacks ", name);
+  return function;
+}
+
+void check(int status, const char* name) {
+  if (status == 0) return;
+  const char* text = nullptr;
+  try_call("cuGetErrorString", status, &text);
+  fail("CUDA: ", name, ": ", text ? text : "unknown error");
+}
+
+void* current_context() {
+  void* context = nullptr;
+  call("cuCtxGetCurrent", &context);
+  if (!context) {
+    call("cuDevicePrimaryCtxRetain", &context, 0);
+    call("cuCtxSetCurrent", context);
+  }
+  return context;
+}
+
+void copy(void* to, const void* from, size_t bytes, void* stream) {
+  if (bytes > 0) call("cuMemcpyAsync", to, from, bytes, stream);
+}
+
+void synchronize(void* stream) { call("cuStreamSynchronize", stream); }
+
+Stream::Stream() {
+  constexpr unsigned kNonBlocking = 1;
+  current_context();
+  call("cuStreamCreate", &stream_, kNonBlocking);
+}
+
+Stream::~Stream() { try_call("cuStreamDestroy_v2", stream_); }
+
+// Delegating makes the destructor free the memory if the copy fails.
+Buffer::Buffer(size_t bytes, const void* contents) : Buffer() {
+  if (bytes == 0) return;
+  current_context();
+  const OutsideCapture scope;
+  call("cuMemAlloc_v2", &data_, bytes);
+  if (contents) {
+    const Stream stream;
+    copy(data_, contents, bytes, stream.get());
+    synchronize(stream.get());
+  }
+}
+
+Buffer::~Buffer() {
+  if (!data_) return;
+  const OutsideCapture scope;
+  try_call("cuMemFree_v2", data_);
+}
+
+}  // namespace opgraft::cuda

@@ -1,0 +1,67 @@
+// The little that opgraft asks of CUDA outside kernels. It opens the driver when first used, so
+// that neither building nor loading needs CUDA.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace opgraft::cuda {
+
+bool available();
+// Each one's name and architecture: 90 for sm_90.
+std::vector<std::pair<std::string, int>> gpus();
+
+void* driver_function(const char* name);
+void check(int status, const char* name);
+
+// The arguments must have exactly the types that the driver's function takes.
+template <class... Arguments>
+int try_call(const char* name, Arguments... arguments) {
+  return reinterpret_cast<int (*)(Arguments...)>(driver_function(name))(arguments...);
+}
+
+template <class... Arguments>
+void call(const char* name, Arguments... arguments) {
+  check(try_call(name, arguments...), name);
+}
+
+// The thread's context. Like the CUDA runtime, it takes device 0 where there is none.
+void* current_context();
+
+// Between any two of host and device. Returns before a copy on the device has finished.
+void copy(void* to, const void* from, size_t bytes, void* stream);
+void synchronize(void* stream);
+
+// A stream that does not wait for the default stream.
+class Stream {
+ public:
+  Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  void* get() const { return stream_; }
+
+ private:
+  void* stream_ = nullptr;
+};
+
+// Device memory. It may be made and freed while a stream is being captured.
+class Buffer {
+ public:
+  explicit Buffer(size_t bytes, const void* contents = nullptr);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  void* get() const { return data_; }
+
+ private:
+  Buffer() = default;
+
+  void* data_ = nullptr;
+};
+
+}  // namespace opgraft::cuda

@@ -1,0 +1,75 @@
+#include "core/tensor.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+
+namespace opgraft {
+namespace {
+
+struct DtypeInfo {
+  const char* name;
+  int64_t size;
+};
+
+// By ONNX's numbers. The types of size 0 are here to be named in errors.
+constexpr std::array<DtypeInfo, 17> kDtypes = {{
+    {"an unknown type", 0}, {"float32", 4}, {"uint8", 1}, {"int8", 1}, {"uint16", 0},
+    {"int16", 0}, {"int32", 4}, {"int64", 8}, {"string", 0}, {"bool", 1}, {"float16", 2},
+    {"float64", 8}, {"uint32", 0}, {"uint64", 0}, {"complex64", 0}, {"complex128", 0},
+    {"bfloat16", 2},
+}};
+
+const DtypeInfo& info(int32_t dtype) { return kDtypes[size_t(dtype) < kDtypes.size() ? dtype : 0]; }
+
+}  // namespace
+
+std::string dtype_name(int32_t dtype) { return info(dtype).name; }
+
+int64_t dtype_size(int32_t dtype) { return info(dtype).size; }
+
+const char* device_name(int32_t device) { return device == OPGRAFT_DEVICE_CUDA ? "cuda" : "cpu"; }
+
+OpgraftTensor make_tensor(void* data, int32_t dtype, const int64_t* shape, size_t rank,
+                          int32_t layout) {
+  if (rank > OPGRAFT_MAX_RANK) fail("a tensor's rank must be at most 8, got ", rank);
+  OpgraftTensor tensor{sizeof(OpgraftTensor), data, dtype, int32_t(rank), layout, 1.0F, {}, {}};
+  int64_t stride = 1;
+  const auto place = [&](size_t axis) {
+    if (shape[axis] < 0) fail("an extent must not be negative, got ", shape[axis]);
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = stride;
+    if (__builtin_mul_overflow(stride, std::max<int64_t>(shape[axis], 1), &stride) ||
+        stride > INT64_MAX / 8) {
+      fail("a tensor must have fewer than 2^60 elements");
+    }
+  };
+  const bool channels_last = layout == OPGRAFT_CHANNELS_LAST && rank > 2;
+  if (channels_last) place(1);
+  for (size_t axis = rank; axis-- > 0;) {
+    if (!channels_last || axis != 1) place(axis);
+  }
+  return tensor;
+}
+
+OpgraftTensor omitted_tensor() {
+  OpgraftTensor tensor{};
+  tensor.rank = OPGRAFT_OMITTED;
+  return tensor;
+}
+
+int64_t numel(const OpgraftTensor& tensor) {
+  int64_t count = 1;
+  for (int axis = 0; axis < tensor.rank; ++axis) count *= tensor.shape[axis];
+  return count;
+}
+
+size_t byte_size(const OpgraftTensor& tensor) { return numel(tensor) * dtype_size(tensor.dtype); }
+
+int64_t integer_at(const OpgraftTensor& tensor, int64_t index) {
+  return tensor.dtype == OPGRAFT_INT32 ? static_cast<const int32_t*>(tensor.data)[index]
+                                       : static_cast<const int64_t*>(tensor.data)[index];
+}
+
+}  // namespace opgraft

@@ -1,0 +1,54 @@
+// Records the shape expressions that a plugin builds, and evaluates them.
+#pragma once
+
+#include <deque>
+
+#include "host/services.h"
+
+namespace opgraft::host {
+
+// Which end of a data-dependent extent to take.
+enum class Estimate : uint8_t { least, typical, most };
+
+// As in TensorRT, a plugin gets a handle that forwards to a backing object. These are both.
+class Expression final : public nv::IDimensionExpr, nv::apiv::VDimensionExpr {
+ public:
+  Expression(OpgraftStep step, const Expression* a, const Expression* b);
+  Expression(const Expression&) = delete;
+  Expression& operator=(const Expression&) = delete;
+
+  bool isConstant() const override { return step_.code == OPGRAFT_CONSTANT; }
+  int64_t getConstantValue() const override { return isConstant() ? step_.value : INT64_MIN; }
+  bool isSizeTensor() const override { return step_.code == OPGRAFT_COUNTED; }
+
+  // `inputs` holds each input's extents, or a size input's values.
+  int64_t evaluate(const std::vector<Extents>& inputs, Estimate estimate) const;
+  // The output that holds this extent, or -1.
+  int counter() const { return isSizeTensor() ? step_.b : -1; }
+
+ private:
+  OpgraftStep step_;
+  const Expression* a_;
+  const Expression* b_;
+};
+
+class ExpressionBuilder final : public nv::IExprBuilder, nv::apiv::VExprBuilder {
+ public:
+  ExpressionBuilder() { backing_ = this; }
+  ExpressionBuilder(const ExpressionBuilder&) = delete;
+  ExpressionBuilder& operator=(const ExpressionBuilder&) = delete;
+
+  const nv::IDimensionExpr* extent(int input, int axis);
+  const nv::IDimensionExpr* constant(int64_t value) override;
+  const nv::IDimensionExpr* operation(nv::DimensionOperation code, const nv::IDimensionExpr& a,
+                                      const nv::IDimensionExpr& b) override;
+  const nv::IDimensionExpr* declareSizeTensor(int32_t output, const nv::IDimensionExpr& typical,
+                                              const nv::IDimensionExpr& bound) override;
+
+ private:
+  std::deque<Expression> expressions_;
+};
+
+inline const Expression& own(const nv::IDimensionExpr& handle) { return static_cast<const Expression&>(handle); }
+
+}  // namespace opgraft::host

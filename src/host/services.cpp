@@ -1,0 +1,58 @@
+#include "host/services.h"
+
+#include "tensorrt/runtime.h"
+
+namespace opgraft::host {
+namespace {
+
+thread_local std::string logged_errors;
+
+// An object with one method, which stands both in TensorRT 10's slot and in TensorRT 11's.
+class BothMajors {
+ public:
+  BothMajors(void* method, int slot_10, int slot_11) { table_[slot_10] = table_[slot_11] = method; }
+
+ private:
+  [[maybe_unused]] void* const* table_pointer_ = table_;
+  void* table_[5] = {};
+};
+
+void log(void* /*self*/, int32_t severity, const char* message) noexcept {
+  constexpr int32_t kError = 1;
+  if (severity <= kError && message) logged_errors += concat(logged_errors.empty() ? "" : "; ", message);
+}
+
+void* find_logger(void* /*self*/) noexcept {
+  static BothMajors logger(reinterpret_cast<void*>(log), tensorrt::kSlots10.log, tensorrt::kSlots11.log);
+  return &logger;
+}
+
+}  // namespace
+
+void* logger_finder() {
+  static BothMajors finder(reinterpret_cast<void*>(find_logger), tensorrt::kSlots10.find_logger,
+                           tensorrt::kSlots11.find_logger);
+  return &finder;
+}
+
+std::string take_log() { return std::exchange(logged_errors, {}); }
+
+void* Resources::Allocator::allocate(uint64_t size, uint64_t /*alignment*/, uint32_t /*flags*/) noexcept {
+  try {
+    auto buffer = std::make_unique<cuda::Buffer>(size);
+    void* memory = buffer->get();
+    const std::scoped_lock lock(mutex);
+    if (memory) buffers[memory] = std::move(buffer);
+    return memory;
+  } catch (const std::exception& error) {
+    log(nullptr, 1, error.what());
+    return nullptr;
+  }
+}
+
+bool Resources::Allocator::deallocate(void* memory) noexcept {
+  const std::scoped_lock lock(mutex);
+  return !memory || buffers.erase(memory) > 0;
+}
+
+}  // namespace opgraft::host

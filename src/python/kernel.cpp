@@ -1,0 +1,103 @@
+// Runs kernels on memory that Python owns.
+#include "core/kernel.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+
+#include "core/error.h"
+#include "python/module.h"
+
+namespace opgraft::python {
+namespace {
+
+// From PyTorch's stable C interface.
+using TorchRange = void (*)(int64_t begin, int64_t end, void* user);
+using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, TorchRange, void* user);
+
+TorchParallelFor torch_parallel_for = nullptr;
+
+// PyTorch gives each thread one range. The threads share a counter instead, so that a slow one
+// does not hold up the others.
+void on_torch_threads(void* /*pool*/, int64_t count, OpgraftTask task, void* user) {
+  std::atomic<int64_t> next{0};
+  auto drain = [&] {
+    for (int64_t index = next++; index < count; index = next++) task(user, index);
+  };
+  const TorchRange range = [](int64_t, int64_t, void* erased) { (*static_cast<decltype(drain)*>(erased))(); };
+  if (torch_parallel_for(0, count, 1, range, &drain) != 0) fail("PyTorch's thread pool failed");
+}
+
+void use_torch_threads() {
+  if (void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) {
+    torch_parallel_for = reinterpret_cast<TorchParallelFor>(dlsym(torch, "torch_parallel_for"));
+  }
+}
+
+// Address, dtype, shape, and whether it is channels-last.
+using Described = std::optional<std::tuple<uintptr_t, int32_t, Extents, bool>>;
+
+Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
+  const OpgraftOp& op = kernel.node().op();
+  Tensors tensors;
+  tensors.reserve(inputs.size());
+  for (const Described& input : inputs) {
+    if (!input) {
+      tensors.push_back(omitted_tensor());
+      continue;
+    }
+    const auto& [address, dtype, shape, channels_last] = *input;
+    check_rank_limit(op, tensors.size(), shape.size());
+    tensors.push_back(make_tensor(to_pointer(address), dtype, shape.data(), shape.size(),
+                                  channels_last ? OPGRAFT_CHANNELS_LAST : OPGRAFT_CONTIGUOUS));
+  }
+  return make_plan(kernel.node(), std::move(tensors), kernel.device());
+}
+
+void run(const Kernel& kernel, Plan& plan, const std::vector<uintptr_t>& outputs, uintptr_t workspace,
+         uintptr_t stream) {
+  for (size_t i = 0; i < plan.outputs.size(); ++i) plan.outputs[i].data = to_pointer(outputs.at(i));
+  const nb::gil_scoped_release unlocked;
+  kernel.run(plan, {to_pointer(workspace), to_pointer(stream), nullptr,
+                    torch_parallel_for ? on_torch_threads : nullptr});
+}
+
+}  // namespace
+
+nb::tuple describe_output(const OpgraftTensor& tensor) {
+  return nb::make_tuple(tensor.dtype, Extents(tensor.shape, tensor.shape + tensor.rank),
+                        Extents(tensor.strides, tensor.strides + tensor.rank));
+}
+
+void bind_kernel(nb::module_& module) {
+  module.def("use_torch_threads", use_torch_threads);
+
+  nb::class_<Plan>(module, "Plan")
+      .def_ro("workspace_size", &Plan::workspace_size)
+      .def_prop_ro("outputs", [](const Plan& self) {
+        nb::list outputs;
+        for (const OpgraftTensor& output : self.outputs) outputs.append(describe_output(output));
+        return outputs;
+      })
+      .def_prop_ro("counted", [](const Plan& self) {
+        std::vector<std::pair<int, int>> pairs;
+        for (int i = 0; i < self.tape->num_outputs; ++i) {
+          if (const int counter = counter_of(*self.tape, i); counter >= 0) pairs.emplace_back(i, counter);
+        }
+        return pairs;
+      });
+
+  nb::class_<Kernel>(module, "Kernel")
+      .def("__init__", [](Kernel* self, const OpgraftOp& op, const nb::dict& attributes, bool on_gpu) {
+        new (self) Kernel(std::make_shared<Node>(op, to_values(op, attributes)),
+                          on_gpu ? OPGRAFT_DEVICE_CUDA : OPGRAFT_DEVICE_CPU);
+      })
+      .def_prop_ro("holds_gpu_memory", &Kernel::holds_gpu_memory)
+      .def("plan", plan_call)
+      .def("run", run)
+      .def("check_count", [](const Kernel& self, const Plan& plan, int output, int64_t count) {
+        check_count(self.node().op(), plan, output, count);
+      });
+}
+
+}  // namespace opgraft::python

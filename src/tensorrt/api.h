@@ -1,0 +1,67 @@
+// TensorRT's interface, and its types and formats in opgraft's terms.
+#pragma once
+
+#ifdef OPGRAFT_TENSORRT_SDK
+#include <NvInferRuntime.h>
+#else
+#include "tensorrt/declarations.h"
+#endif
+
+#include <opgraft/abi.h>
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "core/error.h"
+#include "core/signature.h"
+
+namespace opgraft::tensorrt {
+
+namespace nv = nvinfer1;
+
+inline constexpr std::array<std::pair<nv::DataType, int32_t>, 8> kDataTypes = {{
+    {nv::DataType::kFLOAT, OPGRAFT_FLOAT32},
+    {nv::DataType::kHALF, OPGRAFT_FLOAT16},
+    {nv::DataType::kBF16, OPGRAFT_BFLOAT16},
+    {nv::DataType::kINT8, OPGRAFT_INT8},
+    {nv::DataType::kINT32, OPGRAFT_INT32},
+    {nv::DataType::kINT64, OPGRAFT_INT64},
+    {nv::DataType::kBOOL, OPGRAFT_BOOL},
+    {nv::DataType::kUINT8, OPGRAFT_UINT8},
+}};
+
+// -1 for a type that no op takes.
+inline int32_t to_dtype(nv::DataType type) {
+  for (const auto& [theirs, ours] : kDataTypes) {
+    if (theirs == type) return ours;
+  }
+  return -1;
+}
+
+inline nv::DataType to_data_type(int32_t dtype) {
+  for (const auto& [theirs, ours] : kDataTypes) {
+    if (ours == dtype) return theirs;
+  }
+  fail("TensorRT has no type ", dtype_name(dtype));
+}
+
+inline Operand operand_of(nv::DataType type, const nv::Dims& min, const nv::Dims& max) {
+  Operand operand{to_dtype(type), max.nbDims};
+  for (int axis = 0; axis < operand.rank; ++axis) {
+    operand.dims[axis] = {Range::of_extent(min.d[axis]).low, Range::of_extent(max.d[axis]).high};
+  }
+  return operand;
+}
+
+// The format that is channels-last without padding, or kLINEAR if this tensor has none.
+inline nv::TensorFormat channels_last_format(nv::DataType type, const nv::Dims& dims) {
+  using Format = nv::TensorFormat;
+  if (dims.nbDims != 4 && dims.nbDims != 5) return Format::kLINEAR;
+  if (type == nv::DataType::kFLOAT) return dims.nbDims == 4 ? Format::kHWC : Format::kDHWC;
+  const bool is_16_bit = type == nv::DataType::kHALF || type == nv::DataType::kBF16;
+  if (!is_16_bit || dims.d[1] <= 0 || dims.d[1] % 8 != 0) return Format::kLINEAR;
+  return dims.nbDims == 4 ? Format::kHWC8 : Format::kDHWC8;
+}
+
+}  // namespace opgraft::tensorrt

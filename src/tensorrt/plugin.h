@@ -1,0 +1,82 @@
+// Any op as an IPluginV3.
+#pragma once
+
+#include <opgraft/register.h>
+
+#include "core/kernel.h"
+#include "tensorrt/runtime.h"
+
+namespace opgraft::tensorrt {
+
+// The barrier of every method: logs an exception, and then gives `on_error`.
+template <class Result, class Action>
+Result logged(Result on_error, const Action& action) noexcept {
+  Result result = on_error;
+  if (const char* error = detail::guarded([&] { result = action(); })) log_error(error);
+  return result;
+}
+
+class Plugin final : public nv::IPluginV3,
+                     public nv::IPluginV3OneCore,
+                     public nv::IPluginV3OneBuild,
+                     public nv::IPluginV3OneRuntime {
+ public:
+  using Desc = nv::PluginTensorDesc;
+  using DynamicDesc = nv::DynamicPluginTensorDesc;
+
+  Plugin(std::shared_ptr<const Node> node, Integers size_lengths);
+
+  nv::IPluginCapability* getCapabilityInterface(nv::PluginCapabilityType type) noexcept override;
+  nv::IPluginV3* clone() noexcept override;
+
+  const char* getPluginName() const noexcept override { return op().name; }
+  const char* getPluginVersion() const noexcept override { return version_.c_str(); }
+  const char* getPluginNamespace() const noexcept override { return op().domain; }
+
+  int32_t getNbOutputs() const noexcept override { return op().num_outputs; }
+  int32_t getOutputDataTypes(nv::DataType* out, int32_t num_out, const nv::DataType* in,
+                             int32_t num_in) const noexcept override;
+  int32_t getOutputShapes(const nv::DimsExprs* in, int32_t num_in, const nv::DimsExprs* sizes,
+                          int32_t num_sizes, nv::DimsExprs* out, int32_t num_out,
+                          nv::IExprBuilder& builder) noexcept override;
+  bool supportsFormatCombination(int32_t position, const DynamicDesc* all, int32_t num_in,
+                                 int32_t num_out) noexcept override;
+  int32_t configurePlugin(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out,
+                          int32_t num_out) noexcept override;
+  size_t getWorkspaceSize(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out,
+                          int32_t num_out) const noexcept override;
+  int32_t getNbTactics() noexcept override { return node_->pinned_tactic() ? 0 : op().num_tactics; }
+  int32_t getValidTactics(int32_t* tactics, int32_t count) noexcept override;
+  const char* getTimingCacheID() noexcept override;
+
+  int32_t setTactic(int32_t tactic) noexcept override;
+  int32_t onShapeChange(const Desc* in, int32_t num_in, const Desc* out, int32_t num_out) noexcept override;
+  int32_t enqueue(const Desc* in, const Desc* out, const void* const* in_data, void* const* out_data,
+                  void* workspace, CUstream_st* stream) noexcept override;
+  nv::IPluginV3* attachToContext(nv::IPluginResourceContext* context) noexcept override;
+  const nv::PluginFieldCollection* getFieldsToSerialize() noexcept override;
+
+ private:
+  const OpgraftOp& op() const { return node_->op(); }
+  int first_size_input() const { return op().num_inputs - count_size_inputs(op()); }
+  std::unique_ptr<Plugin> copy() const;
+  void check_counts(int32_t num_in, int32_t num_out) const;
+  Inference infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out, bool over_profile) const;
+  Plan plan(const Desc* in, const Desc* out, const void* const* in_data) const;
+  void prepare();
+
+  std::shared_ptr<const Node> node_;
+  std::string version_;
+  Integers size_lengths_;
+  mutable std::vector<int32_t> declared_types_;
+  int32_t num_inputs_ = 0;  // enqueue is not told.
+  int32_t tactic_ = 0;
+  std::optional<Kernel> kernel_;
+
+  std::string timing_cache_id_;
+  std::string saved_bytes_;
+  nv::PluginField saved_field_{};
+  nv::PluginFieldCollection saved_fields_{};
+};
+
+}  // namespace opgraft::tensorrt

@@ -1,0 +1,124 @@
+#include "tensorrt/runtime.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <cstdio>
+
+namespace opgraft::tensorrt {
+namespace {
+
+// Versions read 101600 for TensorRT 10.16, and 10701 for TensorRT-RTX 1.7.
+constexpr int32_t kVersion10 = 100000;
+constexpr int32_t kVersion11 = 110000;
+constexpr int32_t kVersion12 = 120000;
+constexpr int32_t kRtxWithSlots11 = 10500;
+
+std::atomic<void*> logger_finder{nullptr};
+
+// dlsym(RTLD_DEFAULT) would miss a library that was loaded locally.
+void* find_symbol(const std::string& path, const char* name) {
+  void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (!handle) return nullptr;
+  void* symbol = dlsym(handle, name);
+  dlclose(handle);
+  return symbol;
+}
+
+bool log_to_application(const char* message) {
+  const auto log = [message](const Runtime& runtime, void* logger) {
+    constexpr int32_t kError = 1;
+    if (logger) call_slot<void>(logger, runtime.slots().log, kError, message);
+    return logger != nullptr;
+  };
+  if (void* finder = logger_finder) {
+    const Runtime runtime = Runtime::containing(*static_cast<void**>(finder));
+    if (log(runtime, call_slot<void*>(finder, runtime.slots().find_logger))) return true;
+  }
+  for (const Runtime& runtime : Runtime::all_loaded()) {
+    if (log(runtime, runtime.logger())) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Runtime::Runtime(const char* path) : path_(path) {
+  if (void* get_version = find_symbol(path_, "getInferLibVersion")) {
+    version_ = reinterpret_cast<int32_t (*)()>(get_version)();
+  }
+}
+
+bool Runtime::is_library(const char* path) {
+  std::string_view name = path;
+  name.remove_prefix(name.rfind('/') + 1);
+  name = name.substr(0, name.find(".so"));
+  return name == "libnvinfer" || name == "libnvinfer_lean" || name == "libtensorrt_rtx";
+}
+
+std::vector<Runtime> Runtime::all_loaded() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* found) {
+        if (is_library(info->dlpi_name)) {
+          static_cast<decltype(paths)*>(found)->emplace_back(info->dlpi_name);
+        }
+        return 0;
+      },
+      &paths);
+  // TensorRT-RTX is left out: it aborts once a plugin is created, but runs a function body.
+  std::vector<Runtime> runtimes;
+  for (const std::string& path : paths) {
+    const Runtime runtime(path.c_str());
+    if (runtime.version_ >= kVersion10 && runtime.version_ < kVersion12) runtimes.push_back(runtime);
+  }
+  return runtimes;
+}
+
+Runtime Runtime::containing(const void* address) {
+  Dl_info info{};
+  return Runtime(dladdr(address, &info) && info.dli_fname ? info.dli_fname : "?");
+}
+
+const Slots& Runtime::slots() const {
+  const bool is_new_rtx = version_ >= kRtxWithSlots11 && version_ < kVersion10;
+  return version_ >= kVersion11 || is_new_rtx ? kSlots11 : kSlots10;
+}
+
+void* Runtime::call(const char* function) const {
+  void* symbol = find_symbol(path_, function);
+  if (!symbol) fail(path_, " does not export ", function);
+  return reinterpret_cast<void* (*)()>(symbol)();
+}
+
+void* Runtime::logger() const { return call("getLogger"); }
+
+std::vector<nv::IPluginCreatorInterface*> Runtime::creators() const {
+  int32_t count = 0;
+  auto* const* first = call_slot<nv::IPluginCreatorInterface* const*>(
+      call("getPluginRegistry"), slots().get_all_creators, &count);
+  return {first, first + count};
+}
+
+bool Runtime::add(nv::IPluginCreatorInterface& creator, const char* name_space) const {
+  return call_slot<bool>(call("getPluginRegistry"), slots().register_creator, &creator, name_space);
+}
+
+void Runtime::remove(nv::IPluginCreatorInterface& creator) const {
+  call_slot<bool>(call("getPluginRegistry"), slots().deregister_creator, &creator);
+}
+
+void set_logger_finder(void* finder) { logger_finder = finder; }
+
+void log_error(const char* message) noexcept {
+  bool is_logged = false;
+  try {
+    is_logged = log_to_application(message);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "opgraft: %s\n", error.what());
+  }
+  if (!is_logged) std::fprintf(stderr, "opgraft: %s\n", message);
+}
+
+}  // namespace opgraft::tensorrt

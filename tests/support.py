@@ -1,0 +1,83 @@
+"""What the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import onnxruntime
+import torch
+from torch.utils import _pytree as pytree
+
+from opgraft.pytorch.arrays import from_numpy, to_numpy
+from opgraft.pytorch.oracle import deviation
+from opgraft.runtimes import ort
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+
+
+def assert_matches_oracle(op, result, *args, **attributes):
+    """`attributes` are the schema's, as the reference takes them."""
+    found = deviation(op, result, args, attributes)
+    assert found.is_within_bound, f"{op.name} {attributes}: {found}"
+
+
+class Launcher:
+    def __init__(self, how):
+        self.how = how
+        self.device = "cpu" if how == "cpu" else "cuda"
+
+    def __call__(self, function, *args, **kwargs):
+        if self.how != "graph":
+            return function(*args, **kwargs)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = function(*args, **kwargs)
+        # A kernel that ran outside the graph, or not at all, leaves this in place.
+        for output in pytree.tree_leaves(result):
+            output.fill_(float("nan") if output.is_floating_point() else -1)
+        graph.replay()
+        torch.cuda.synchronize()
+        return result
+
+
+class Lambda(torch.nn.Module):
+    """A function as a module. Its dynamic_shapes are nested: ((for x, for y, ...),)."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.eval()
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def plain_session(path, *libraries):
+    """A session made without opgraft's help, with just these libraries."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    for library in libraries:
+        options.register_custom_ops_library(os.fspath(library))
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session, *tensors):
+    names = [each.name for each in session.get_inputs()]
+    arrays = ort.run(session, dict(zip(names, map(to_numpy, tensors), strict=True)))
+    return from_numpy(arrays[0]) if len(arrays) == 1 else tuple(map(from_numpy, arrays))
+
+
+def run_python(code, *args, check=True, **environment):
+    """In a new process. Keywords set environment variables."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
