@@ -3,6 +3,8 @@
 // `K` is the number of taps: 1 for nearest, 2 for bilinear, 4 for bicubic.
 #pragma once
 
+#include <algorithm>
+
 #include "grid_sample.h"
 
 namespace opgraft::grid_sample {
@@ -29,6 +31,14 @@ OPGRAFT_HD inline float saturate(float value) {
 #endif
 }
 
+// Turns a coordinate in [-1, 1] into a distance from the first edge, in [0, 2].
+OPGRAFT_HD inline float from_edge(float coordinate) { return coordinate + 1.0F; }
+
+// Mirrors a distance into [0, 2]. Exact, since the period is 4.
+OPGRAFT_HD inline float reflect(float distance) {
+  return fabsf(distance - 4.0F * rintf(0.25F * distance));
+}
+
 // K neighbouring pixels, from `first` on.
 template <int K>
 struct Span {
@@ -36,6 +46,7 @@ struct Span {
   float weight[K];
 };
 
+// Its functions take a distance from the edge, after `reflect` if that is the padding.
 class Axis {
  public:
   static constexpr int kNowhere = -1;
@@ -43,11 +54,14 @@ class Axis {
   Axis() = default;
   Axis(const GridSample& op, int size, int stride)
       : size_(size),
+        last_start_(std::max(size - op.taps(), 0)),
         stride_(stride),
+        has_second_(size > 1 ? 1.0F : 0.0F),
         scale_(0.5F * float(op.align_corners ? size - 1 : size)),
         shift_(op.align_corners ? 0.0F : -0.5F),
         padding_(op.padding_mode),
         align_corners_(op.align_corners) {
+    for (int tap = 1; tap < std::min(size, 4); ++tap) steps_[tap] = tap * stride;
     if (padding_ != Padding::zeros && op.mode != Mode::bicubic) {
       high_ = float(size - 1);
     } else if (padding_ == Padding::reflection) {
@@ -61,11 +75,12 @@ class Axis {
 
   OPGRAFT_HD int size() const { return size_; }
   OPGRAFT_HD int stride() const { return stride_; }  // In pixels.
+  OPGRAFT_HD float scale() const { return scale_; }  // Pixels per unit of a coordinate.
 
   // The taps as the op defines them. Some may lie outside the axis: see `source`.
   template <int K>
-  OPGRAFT_HD Span<K> taps(float coordinate) const {
-    const float at = position(coordinate);
+  OPGRAFT_HD Span<K> taps(float distance) const {
+    const float at = position(distance);
     if constexpr (K == 1) {
       return {int(rintf(at)), {1.0F}};
     } else {
@@ -98,17 +113,15 @@ class Axis {
   // The taps moved inside the axis, with the padding folded into their weights, so that a kernel
   // reads them without a test. On an axis shorter than K, those past its end weigh nothing.
   template <int K>
-  OPGRAFT_HD Span<K> window(float coordinate) const {
-    const int last_start = size_ > K ? size_ - K : 0;
+  OPGRAFT_HD Span<K> window(float distance) const {
     if constexpr (K == 2) {  // The general fold, in closed form.
-      const float at = position(coordinate);
-      const int first = clamp(int(at), 0, last_start);
+      const float at = position(distance);
+      const int first = clamp(int(at), 0, last_start_);
       const float t = at - float(first);
-      const float second = saturate(t < 1.0F ? t : 2.0F - t);
-      return {first, {saturate(1.0F - fabsf(t)), size_ > 1 ? second : 0.0F}};
+      return {first, {saturate(1.0F - fabsf(t)), saturate(has_second_ - fabsf(t - 1.0F))}};
     } else {
-      const Span<K> span = taps<K>(coordinate);
-      Span<K> moved{clamp(span.first, 0, last_start), {}};
+      const Span<K> span = taps<K>(distance);
+      Span<K> moved{clamp(span.first, 0, last_start_), {}};
       for (int tap = 0; tap < K; ++tap) {
         const int slot = source<K>(span.first + tap) - moved.first;
         for (int i = 0; i < K; ++i) moved.weight[i] += i == slot ? span.weight[tap] : 0.0F;
@@ -118,20 +131,19 @@ class Axis {
   }
 
   // How many pixels a window's `tap` lies past its first one.
-  OPGRAFT_HD int step(int tap) const { return (tap < size_ ? tap : 0) * stride_; }
+  OPGRAFT_HD int step(int tap) const { return tap == 0 ? 0 : steps_[tap]; }
 
  private:
   // In pixels, rounded as PyTorch rounds it. The clamp is the whole rule for non-finite values.
-  OPGRAFT_HD float position(float coordinate) const {
-    float from_edge = coordinate + 1.0F;
-    if (padding_ == Padding::reflection) {  // Exact, since the period is 4.
-      from_edge = fabsf(from_edge - 4.0F * rintf(0.25F * from_edge));
-    }
-    return clamp(from_edge * scale_ + shift_, low_, high_);
+  OPGRAFT_HD float position(float distance) const {
+    return clamp(distance * scale_ + shift_, low_, high_);
   }
 
   int size_ = 1;
+  int last_start_ = 0;  // Of a window.
   int stride_ = 0;
+  int steps_[4] = {};
+  float has_second_ = 0;
   float scale_ = 0;
   float shift_ = 0;
   float low_ = 0;

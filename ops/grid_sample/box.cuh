@@ -1,65 +1,34 @@
 // The box of pixels that a block's windows cover, and its copy in shared memory.
 #pragma once
 
-#include "window.cuh"
+#include "sweep.cuh"
 
 namespace opgraft::grid_sample {
 
-// One pixel of several planes, so that one load from shared memory serves them all.
+// A block's shared memory: 32 KiB in 16-bit types, and in fp32 what its limit of 48 KiB leaves.
 template <class T>
-inline constexpr int kTexelChannels = 8 / sizeof(T);
+inline constexpr int kBoxTexels = sizeof(T) == 2 ? 4096 : 3056;
+
+// A run is the pixels that a thread loads at once: four bytes if the rows of x are aligned to that.
 template <class T>
-using Texel = Pack<T, kTexelChannels<T>>;
-
-__device__ inline int warp_min(int value) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_min_sync(~0U, value);
-#else
-  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
-    value = ::min(value, __shfl_xor_sync(~0U, value, lanes));
-  }
-  return value;
-#endif
-}
-
-// Gives every thread the block's minimum of each value.
-template <int Count>
-__device__ void block_min(int (&values)[Count]) {
-  constexpr int kWarps = kThreads / kWarp;
-  __shared__ int of_warp[Count][kWarps];
-  for (int i = 0; i < Count; ++i) {
-    const int least = warp_min(values[i]);
-    if (threadIdx.x % kWarp == 0) of_warp[i][threadIdx.x / kWarp] = least;
-  }
-  __syncthreads();
-  for (int i = 0; i < Count; ++i) values[i] = warp_min(of_warp[i][threadIdx.x % kWarps]);
-}
-
-// Divides by multiplying. Exact while dividend * divisor < 2^31.
-class SmallDivisor {
- public:
-  __device__ explicit SmallDivisor(int divisor) : inverse_(0x7fffffffU / divisor + 1) {}
-  __device__ int divide(int dividend) const { return __umulhi(2 * dividend, inverse_); }
-
- private:
-  unsigned inverse_;
-};
+inline constexpr int kLongestRun = 4 / sizeof(T);
 
 template <int D>
 struct Box {
   int origin[D];
   int size[D];
+  int pitch;  // Texels from one row of the copy to the next.
 
-  // Around the windows of the whole block, with the columns rounded out to whole `run`s (1 or 2).
+  // Around the windows of the whole block, with the columns rounded out to whole runs of 1 or 2.
   template <int K, int Count>
-  __device__ Box(const Window<K, D> (&windows)[Count], int run) {
+  __device__ Box(const Window<K, D> (&windows)[Count], int run, int capacity) {
     int bounds[2 * D];  // The upper ones negated.
     for (int d = 0; d < D; ++d) {
       int low = windows[0].spans[d].first;
       int high = low;
-      for (int i = 1; i < Count; ++i) {
-        low = ::min(low, windows[i].spans[d].first);
-        high = ::max(high, windows[i].spans[d].first);
+      for (int n = 1; n < Count; ++n) {
+        low = ::min(low, windows[n].spans[d].first);
+        high = ::max(high, windows[n].spans[d].first);
       }
       bounds[d] = low;
       bounds[D + d] = -(high + K);
@@ -71,7 +40,13 @@ struct Box {
       origin[d] = bounds[d];
       size[d] = -bounds[D + d] - bounds[d];
     }
+    // If there is room, a column keeps its bank in every row: fewer conflicts for a slanted warp.
+    const int padded = (size[0] + 15) & -16;
+    pitch = D == 2 && volume() <= capacity && padded * rows() <= capacity ? padded : size[0];
   }
+
+  __device__ int rows() const { return D == 3 ? size[1] * size[D - 1] : size[1]; }
+  __device__ int volume() const { return size[0] * rows(); }
 
   __device__ int first_pixel(const Axis* axes) const {
     int pixel = origin[0];
@@ -79,79 +54,85 @@ struct Box {
     return pixel;
   }
 
-  __device__ int pitch() const { return (size[0] + 1 - 1) & -1; }
-  __device__ int rows() const { return D == 3 ? size[1] * size[D - 1] : size[1]; }
-  __device__ int volume() const { return pitch() * rows(); }
-  __device__ int offset(int i, int j, int k) const { return i + pitch() * (j + size[1] * k); }
-
-  template <int K>
-  __device__ int offset(const Window<K, D>& window) const {
-    return offset(window.spans[0].first - origin[0], window.spans[1].first - origin[1],
-                  D == 3 ? window.spans[D - 1].first - origin[D - 1] : 0);
-  }
+  __device__ int texel(int i, int j, int k) const { return i + pitch * (j + size[1] * k); }
 };
 
-// Copies a box from planes to texels, in runs of 1 or 2 pixels.
+// Copies the box from planes to texels in shared memory. All threads of the block must sweep it.
 template <int D, class T>
-class Stager {
+class BoxSource {
  public:
-  __device__ Stager(const Problem<T>& p, const Box<D>& box, int run)
-      : run_(run),
-        runs_(box.size[0] * box.rows() >> (run - 1)),
+  __device__ BoxSource(const Problem<T>& p, int image, int channel, const Box<D>& box, int run,
+                       Texel<T>* shared)
+      : p_(p),
+        box_(box),
+        corner_(p.x_at(image, channel) + box.first_pixel(p.axes)),
+        texels_(shared),
+        run_(run),
+        runs_(box.volume() >> (run - 1)),
         by_columns_(box.size[0] >> (run - 1)),
-        by_rows_(box.size[1]),
-        row_gap_(p.axes[1].stride() - box.size[0]),
-        slice_gap_(p.axes[2].stride() - box.size[1] * p.axes[1].stride()),
-        pad_(box.pitch() - box.size[0]),
-        plane_(p.pixels) {}
+        by_rows_(box.size[1]) {}
 
-  // `corner` is the box's first pixel in the first of `channels` planes.
-  __device__ void copy(const T* corner, int channels, Texel<T>* texels) const {
-    if (run_ == 2) return copy<2>(corner, channels, texels);
-    return copy<1>(corner, channels, texels);
+  template <int K>
+  __device__ int locate(const Window<K, D>& window) const {
+    return box_.texel(window.spans[0].first - box_.origin[0],
+                      window.spans[1].first - box_.origin[1],
+                      D == 3 ? window.spans[D - 1].first - box_.origin[D - 1] : 0);
+  }
+
+  // In three dimensions, only x that holds the longest runs is ever staged.
+  __device__ void open(int left) {
+    if (D == 3 || run_ == kLongestRun<T>) {
+      copy<kLongestRun<T>>(left);
+    } else if constexpr (kLongestRun<T> > 1) {
+      copy<1>(left);
+    }
+    __syncthreads();
+  }
+
+  __device__ void close(int /*left*/) { corner_ += int64_t{kTexelChannels} * p_.pixels; }
+
+  template <int K>
+  __device__ Sums<kTexelChannels> blend(const Window<K, D>& window, int first, int /*left*/) const {
+    return window.template blend<kTexelChannels>(
+        [&](int i, int j, int k) { return texels_[first + box_.texel(i, j, k)]; });
   }
 
  private:
-  static constexpr int kChannels = kTexelChannels<T>;
-  static constexpr int kInFlight = 4;  // Runs per thread: one round covers the usual box.
+  static constexpr int kInFlight = 4;  // Runs per thread. More would cost occupancy.
 
+  // The threads take turns at the box's runs, row after row.
   template <int Run>
-  __device__ void copy(const T* corner, int channels, Texel<T>* texels) const {
+  __device__ void copy(int left) const {
+    const int row_gap = p_.axes[1].stride() - box_.size[0];
+    const int slice_gap = p_.axes[2].stride() - box_.size[1] * p_.axes[1].stride();
 #pragma unroll 1
-    for (int first = threadIdx.x; first < runs_; first += kInFlight * kThreads) {
-      Pack<T, Run> loaded[kInFlight][kChannels];
-      for (int i = 0; i < kInFlight; ++i) {
-        const int run = ::min(first + i * kThreads, runs_ - 1);
+    for (int done = 0; done < runs_; done += kInFlight * kThreads) {
+      const int first = done + threadIdx.x;
+      Runs<Run, T> loaded[kInFlight];
+      int places[kInFlight];
+      for (int n = 0; n < kInFlight; ++n) {
+        const int run = ::min(first + n * kThreads, runs_ - 1);
         const int row = by_columns_.divide(run);
         const int slice = D == 3 ? by_rows_.divide(row) : 0;
-        const T* source = advance(corner, run * Run + row * row_gap_ + slice * slice_gap_);
-        for (int c = 0; c < kChannels; ++c) {
-          loaded[i][c] = load<Run>(source);
-          source = advance(source, c + 1 < channels ? plane_ : 0);
-        }
+        const int pixel = run * Run + row * row_gap + slice * slice_gap;
+        loaded[n] = {advance(corner_, pixel), p_.pixels, left};
+        places[n] = run * Run + row * (box_.pitch - box_.size[0]);
       }
-      for (int i = 0; i < kInFlight; ++i) {
-        const int run = first + i * kThreads;
-        Pack<Texel<T>, Run> transposed;
-        for (int column = 0; column < Run; ++column) {
-          for (int c = 0; c < kChannels; ++c) {
-            transposed.items[column].items[c] = loaded[i][c].items[column];
-          }
-        }
-        const int at = run * Run + (1 > 1 ? by_columns_.divide(run) * pad_ : 0);
-        if (run < runs_) *reinterpret_cast<Pack<Texel<T>, Run>*>(texels + at) = transposed;
+      __syncthreads();  // For the readers of the old texels. This late, it overlaps the loads.
+      for (int n = 0; n < kInFlight; ++n) {
+        if (first + n * kThreads < runs_) loaded[n].store_as_texels(texels_ + places[n]);
       }
     }
   }
 
+  const Problem<T>& p_;
+  const Box<D>& box_;
+  const T* corner_;  // The box's first pixel in the first of the current planes.
+  Texel<T>* texels_;
   int run_;
   int runs_;
   SmallDivisor by_columns_;
   SmallDivisor by_rows_;
-  int row_gap_;
-  int slice_gap_;
-  int pad_;
-  int plane_;
 };
 
 }  // namespace opgraft::grid_sample

@@ -8,52 +8,110 @@ namespace opgraft {
 namespace grid_sample {
 namespace {
 
-template <int N, class T>
-bool is_aligned(const T* data) {
-  return reinterpret_cast<uintptr_t>(data) % sizeof(Pack<T, N>) == 0;
-}
+int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
-// Channels per block, a multiple of `group`. More of them spread the cost of finding the windows,
-// so they are split only as far as it takes to fill the GPU.
-int channel_share(int channels, int group, int64_t blocks, int blocks_per_sm) {
-  const int64_t room = int64_t{blocks_per_sm} * device_attribute(cudaDevAttrMultiProcessorCount);
-  const int shares = int(std::max<int64_t>(room / blocks, 1));
-  return divide_up(divide_up(channels, shares), group) * group;
+// Channels per block. More of them spread the cost of finding the windows, so they are split only
+// to fill the GPU and, while they are many, to add a second wave that evens out the first.
+int channel_share(int channels, int64_t blocks, int blocks_per_sm) {
+  constexpr int kMany = 16;
+  const int64_t room = int64_t{blocks_per_sm} * multiprocessors();
+  const int64_t in_two_waves = std::min<int64_t>(2 * room / blocks, channels / kMany);
+  const int shares = int(std::max({int64_t{1}, room / blocks, in_two_waves}));
+  return divide_up(divide_up(channels, shares), kTexelChannels) * kTexelChannels;
 }
 
 template <int K, int D, class T>
-bool launch_tiles(const Cuda& ctx, const Problem<T>& p) {
-  using Shape = Tile<K, D>;
-  const int64_t across = divide_up(p.extents[0], Shape::kWidth);
-  const int64_t down = divide_up(p.extents[1], Shape::kHeight);
-  const int64_t layers = int64_t{divide_up(p.extents[2], Shape::kDepth)} * p.images;
-  const int64_t tiles = across * down * layers;
-  const bool mostly_full = tiles * kThreads * Shape::kPoints <= int64_t{2} * p.images * p.points;
-  const bool boxes_can_fit = p.pixels <= std::max<int64_t>(int64_t{3} * p.points, Shape::kTexels);
-  const bool worthwhile = p.channels > 1 && mostly_full && boxes_can_fit;
-  if (!worthwhile || std::max(down, layers) > UINT16_MAX) return false;
+Interleaved<T> maybe_interleave(const Cuda& ctx, const Problem<T>& p) {
+  const int64_t images = p.images;
+  if (!may_interleave<int64_t>(power(K, D - 1), p.channels, images * p.pixels, images * p.points)) {
+    return {};
+  }
+  const int groups = divide_up(p.channels, kTexelChannels);
+  const Interleaved<T> copy{ctx.scratch<bool>(1),
+                            ctx.scratch<Texel<T>>(images * groups * p.pixels)};
+  ctx.launch({2 * multiprocessors(), kThreads}, interleave_if_scattered<D, T>, p, copy,
+             Divisor(p.pixels), Divisor(groups));
+  return copy;
+}
 
-  const int share = channel_share(p.channels, kTexelChannels<T>, tiles, Shape::kBlocksPerSm);
-  const int run = p.axes[0].size() % 2 == 0 && is_aligned<2>(p.x) ? 2 : 1;
-  ctx.launch({{across * divide_up(p.channels, share), down, layers}, kThreads},
-             sample_tiles<K, D, T>, p, share, run);
+// Launches a kernel whose last parameter is `copy`. Where its code can wait for the copy by itself,
+// it starts at once, which hides half of what the probe costs a smooth grid.
+template <class T, class... Parameters, class... Arguments>
+void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks,
+                  void (*kernel)(Parameters...), Arguments... arguments) {
+  cudaFuncAttributes code{};
+  if (copy.texels != nullptr) check_cuda(cudaFuncGetAttributes(&code, kernel));
+  if (code.ptxVersion < 90) return ctx.launch({blocks, kThreads}, kernel, arguments..., copy);
+  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks.x, blocks.y), kThreads, 0, ctx.stream(), &early, 1};
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments..., copy));
+}
+
+template <int K, int D, class T>
+bool suits_tiles(const Problem<T>& p) {
+  const bool is_dense = p.pixels <= std::max<int64_t>(int64_t{3} * p.points, kBoxTexels<T>);
+  const bool fills_gpu = p.images * p.y_image_stride >= 1 << 19;
+  const bool tiles_fit_int = p.points <= 1 << 28;
+  const bool holds_windows =
+      std::all_of(p.axes, p.axes + D, [](const Axis& axis) { return axis.size() >= K; });
+  // Turing's shared memory holds a single box, which leaves nothing to overlap its staging.
+  return is_dense && fills_gpu && tiles_fit_int && holds_windows &&
+         device_attribute(cudaDevAttrComputeCapabilityMajor) >= 8;
+}
+
+template <int K, int D, class T>
+auto tiles_kernel([[maybe_unused]] int channels) {
+  if constexpr (K == 2) {
+    if (channels == 2) return sample_tiles<K, D, 2, T>;
+    if (channels == 3) return sample_tiles<K, D, 3, T>;
+    if (channels == 4) return sample_tiles<K, D, 4, T>;
+  }
+  return sample_tiles<K, D, 0, T>;
+}
+
+template <int K, int D, class T>
+bool try_tiles(const Cuda& ctx, const Problem<T>& p) {
+  using Policy = TilePolicy<K, D>;
+  constexpr int kRun = kLongestRun<T>;
+  const int run = p.axes[0].size() % kRun == 0 && is_aligned<kRun>(p.x) ? kRun : 1;
+  if (!suits_tiles<K, D>(p) || (D == 3 && run < kRun)) return false;
+  Tiling<D, Policy::kPoints> tiling(p);
+  if (!tiling.is_mostly_full()) return false;
+
+  tiling.share_channels(channel_share(p.channels, tiling.tiles(), Policy::kBlocksPerSm));
+  const bool every_box_fits = p.pixels <= kBoxTexels<T>;
+  launch_after(ctx, every_box_fits ? Interleaved<T>{} : maybe_interleave<K, D>(ctx, p),
+               tiling.blocks(), tiles_kernel<K, D, T>(p.channels), p, tiling, run);
   return true;
 }
 
 template <int K, int D, class T>
 void launch_planes(const Cuda& ctx, const Problem<T>& p) {
-  const int blocks = divide_up(p.images * p.points, kThreads);
-  const int share = channel_share(p.channels, kPlanesAtOnce, blocks, 8);
-  ctx.launch({{blocks, divide_up(p.channels, share)}, kThreads}, sample_planes<K, D, T>, p, share);
+  const int points = p.images * p.points;
+  if (p.channels == 1) {
+    constexpr int kPoints = power(K, D) <= 4 ? 3 : 1;  // About a dozen loads in flight.
+    return ctx.launch({divide_up(points, kPoints * kThreads), kThreads},
+                      sample_one_plane<K, D, kPoints, T>, p, Divisor(p.points));
+  }
+  if constexpr (TilePolicy<K, D>::template kPays<T>) {
+    if (try_tiles<K, D>(ctx, p)) return;
+  }
+  const int blocks = divide_up(points, kThreads);
+  const int share = channel_share(p.channels, blocks, /*blocks_per_sm=*/6);
+  launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, share)},
+               sample_planes<K, D, T>, p, Divisor(p.points), share);
 }
 
+// The threads of a point read at least a sector at a time, and each has two turns if it can.
 template <int K, int D, int N, class T>
 void launch_packs(const Cuda& ctx, const Problem<T>& p) {
   const int packs = p.channels / N;
-  const int lanes = !p.channels_last ? 1 : std::min(N > 1 ? packs : divide_up(packs, 4), kWarp);
+  const int sharers = N == 1 ? divide_up(packs, 4) : std::max(std::min(packs, 2), packs / 2);
+  const int lanes = p.channels_last ? std::min(sharers, kWarp) : 1;
   const int points = kThreads / lanes;
-  ctx.launch({divide_up(p.images * p.points, points), {lanes, points}}, sample_packs<K, D, N, T>,
-             p);
+  ctx.launch({divide_up(p.images * p.points, points), {lanes, points}}, sample_packs<K, D, N, T>, p,
+             Divisor(p.points));
 }
 
 template <int K, int D, class T>
@@ -61,15 +119,11 @@ void sample(const Cuda& ctx, const Problem<T>& p) {
   // Tricubic's 64 taps are rare and slow to compile, so they get the general kernel alone.
   if constexpr (power(K, D) <= 16) {
     constexpr int kPack = 16 / sizeof(T);
-    const auto holds_window = [](const Axis& axis) { return axis.size() >= K; };
     if (p.channels_last) {
       if (p.channels % kPack == 0 && is_aligned<kPack>(p.x) && is_aligned<kPack>(p.y)) {
         return launch_packs<K, D, kPack>(ctx, p);
       }
-    } else if (p.channels > 1 && std::all_of(p.axes, p.axes + D, holds_window)) {
-      if constexpr (K > 1) {
-        if (launch_tiles<K, D>(ctx, p)) return;
-      }
+    } else if (p.axes[0].size() >= K) {
       return launch_planes<K, D>(ctx, p);
     }
   }
@@ -89,8 +143,8 @@ void GridSample::cuda(Cuda ctx, In<T> x, In<Coordinate> grid, Out<T> y) const {
   grid_sample::run(ctx, grid_sample::Problem<T>(*this, x, grid, y));
 }
 
-template void GridSample::cuda(Cuda, In<half>, In<half>, Out<half>) const;
 template void GridSample::cuda(Cuda, In<float>, In<float>, Out<float>) const;
+template void GridSample::cuda(Cuda, In<half>, In<half>, Out<half>) const;
 template void GridSample::cuda(Cuda, In<half>, In<float>, Out<half>) const;
 template void GridSample::cuda(Cuda, In<bfloat16>, In<bfloat16>, Out<bfloat16>) const;
 template void GridSample::cuda(Cuda, In<bfloat16>, In<float>, Out<bfloat16>) const;

@@ -1,55 +1,97 @@
-// Kernels that read each tap from global memory. A thread finds one point's window and applies it
-// to several channels.
+// Kernels that read each tap from global memory. A thread finds a point's window once and applies
+// it to several channels.
 #pragma once
 
-#include "window.cuh"
+#include "interleave.cuh"
 
 namespace opgraft::grid_sample {
 
-inline constexpr int kPlanesAtOnce = 4;
+// A point of the whole grid, as a point of one image.
+struct Place {
+  __device__ Place(const Divisor& per_image, int index)
+      : image(per_image.divide(index)), point(index - image * per_image.value()) {}
 
-template <int K, int D, class T>
-__device__ Window<K, D> window_at(const Problem<T>& p, int index) {
+  int image;
+  int point;
+};
+
+template <int D, class T>
+__device__ Point<D> point_at(const Problem<T>& p, int index) {
   Point<D> point[1];
   load_points(p, {index}, point);
-  return {p.axes, point[0]};
+  return point[0];
 }
 
-// For contiguous tensors whose axes are at least K long. blockIdx.y picks `share` channels.
+// For images of one channel, at least K wide. With no other channels to hide the latency of the
+// grid and then of x, a thread takes several points.
+template <int K, int D, int Points, class T>
+__global__ void __launch_bounds__(kThreads, resident_blocks(5))
+    sample_one_plane(const __grid_constant__ Problem<T> p, Divisor per_image) {
+  const int count = p.images * p.points;
+  const int first = blockIdx.x * Points * kThreads + threadIdx.x;
+  int indices[Points];
+  for (int n = 0; n < Points; ++n) indices[n] = ::min(first + n * kThreads, count - 1);
+  Point<D> points[Points];
+  load_points(p, indices, points);
+
+  float sums[Points];
+  float total = 0;
+  for (int n = 0; n < Points; ++n) {
+    const Window<K, D> window(p.axes, points[n]);
+    const T* x =
+        p.x + (int64_t{per_image.divide(indices[n])} * p.pixels + window.first_pixel(p.axes));
+    const auto read = [&](int i, int j, int k) {
+      return load<1>(advance(x, p.row_step(j, k)) + i);
+    };
+    sums[n] = window.template blend<1>(read).items[0];
+    total += sums[n];
+  }
+  T* y = p.y + first;
+  for (int n = 0; n < Points; ++n) {
+    if (first + n * kThreads < count) y[n * kThreads] = sums[n];
+  }
+  if (!isnan(total)) return;
+  for (int n = 0; n < Points && first + n * kThreads < count; ++n) {
+    const Place place(per_image, first + n * kThreads);
+    resample_nans<K, D>(p, place.image, place.point, 0, 1);
+  }
+}
+
+// For planes at least K wide. blockIdx.y picks `share` channels.
 template <int K, int D, class T>
 __global__ void __launch_bounds__(kThreads)
-    sample_planes(const __grid_constant__ Problem<T> p, int share) {
-  const unsigned index = blockIdx.x * kThreads + threadIdx.x;
-  if (index >= p.images * p.points) return;
-  const auto window = window_at<K, D>(p, index);
-  const int image = index / p.points;
-  const int point = index % p.points;
-  const int begin = blockIdx.y * share;
-  const int end = begin + ::min(share, p.channels - begin);
+    sample_planes(const __grid_constant__ Problem<T> p, Divisor per_image, int share,
+                  Interleaved<T> interleaved) {
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  const int last = p.images * p.points - 1;
+  const Point<D> mine = point_at<D>(p, ::min(index, last));
+  Point<D> neighbour;
+  for (int d = 0; d < D; ++d) neighbour.distance[d] = __shfl_xor_sync(~0U, mine.distance[d], 1);
+  const bool scattered = are_scattered(p.axes, mine, neighbour);
+  if (index > last) return;
 
-  const T* x = p.x_at(image, begin) + window.first_pixel(p.axes);
+  const Window<K, D> window[] = {{p.axes, mine}};
+  const auto [image, point] = Place(per_image, index);
+  const int begin = blockIdx.y * share;
+  const int channels = ::min(share, p.channels - begin);
   T* y = p.y_at(image, begin, point);
-  float total = 0;
-#pragma unroll 1
-  for (int channel = begin; channel < end; channel += kPlanesAtOnce) {
-    const auto sums = window.template blend_planes<kPlanesAtOnce>(p, x, end - channel);
-    sums.scatter(y, p.points, end - channel);
-    total += sums.total();
-    x += int64_t{kPlanesAtOnce} * p.pixels;
-    y += int64_t{kPlanesAtOnce} * p.points;
-  }
-  if (isnan(total)) resample_nans<K, D>(p, image, point, begin, end);
+  const bool has_nan =
+      scattered && interleaved.wait()
+          ? sweep(p, TexelSource<T>(p, image, begin, interleaved), window, channels, y)
+          : sweep(p, PlaneSource<T>(p, image, begin), window, channels, y);
+  if (has_nan) resample_nans<K, D>(p, image, point, begin, begin + channels);
+  interleaved.join();
 }
 
 // For any size and layout if N is 1, and else for channels-last tensors that hold packs of N.
 // The threads along x share a point and take turns at its channels.
 template <int K, int D, int N, class T>
-__global__ void __launch_bounds__(kThreads) sample_packs(const __grid_constant__ Problem<T> p) {
-  const unsigned index = blockIdx.x * blockDim.y + threadIdx.y;
+__global__ void __launch_bounds__(kThreads)
+    sample_packs(const __grid_constant__ Problem<T> p, Divisor per_image) {
+  const int index = blockIdx.x * blockDim.y + threadIdx.y;
   if (index >= p.images * p.points) return;
-  const auto window = window_at<K, D>(p, index);
-  const int image = index / p.points;
-  const int point = index % p.points;
+  const Window<K, D> window(p.axes, point_at<D>(p, index));
+  const auto [image, point] = Place(per_image, index);
   const int first = window.first_pixel(p.axes);
   const int begin = threadIdx.x * N;
   const int step = blockDim.x * N;
@@ -60,7 +102,7 @@ __global__ void __launch_bounds__(kThreads) sample_packs(const __grid_constant__
 #pragma unroll 1
   for (int channel = begin; channel < p.channels; channel += step) {
     const auto sums = window.template blend<N>([&](int i, int j, int k) {
-      const int pixel = first + p.axes[0].step(i) + p.axes[1].step(j) + p.axes[2].step(k);
+      const int pixel = first + p.axes[0].step(i) + p.row_step(j, k);
       return load<N>(x + int64_t{pixel} * p.pixel_stride);
     });
     Pack<T, N> pack;

@@ -2,7 +2,6 @@
 
 namespace opgraft {
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): a rule is a const member.
 Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   r.require(x.rank() == 4 || x.rank() == 5, "x must be [N, C, H, W] or [N, C, D, H, W]");
   r.require(grid.rank() == x.rank(), "grid must have the rank of x");
@@ -26,6 +25,14 @@ Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   r.require(pixels <= kMost, "one channel of x must have at most 2,000,000,000 pixels");
   r.require(points <= kMost, "grid must have at most 2,000,000,000 points");
   r.require(x[1] <= kMost, "x must have at most 2,000,000,000 channels");
+
+  using grid_sample::kTexelChannels;
+  const int rows = x.rank() == 4 ? taps() : taps() * taps();
+  const Dim planes = x[0] * ceil_div(x[1], kTexelChannels) * kTexelChannels;
+  const Condition interleaves =
+      r.on(Device::cuda) && grid_sample::may_interleave(rows, x[1], x[0] * pixels, points);
+  r.scratch<bool>(select(interleaves, 1, 0));
+  r.scratch<uint8_t>(select(interleaves, planes * pixels * r.element_size(0), 0));
   return y;
 }
 

@@ -24,7 +24,8 @@ struct Problem {
         y(output.data()),
         grid(coordinates.data()),
         grid_is_float(std::is_same_v<Coordinate, float>),
-        mode(op.mode),
+        reflects(op.padding_mode == Padding::reflection),
+        taps(op.taps()),
         dims(input.rank() - 2),
         images(int(input.size(0))),
         channels(int(input.size(1))) {
@@ -38,29 +39,35 @@ struct Problem {
     pixel_stride = channels_last ? channels : 1;
     x_channel_stride = channels_last ? 1 : pixels;
     y_channel_stride = channels_last ? 1 : points;
+    x_image_stride = int64_t{channels} * pixels;
+    y_image_stride = int64_t{channels} * points;
   }
 
   OPGRAFT_HD const T* x_at(int image, int channel) const {
-    return x + int64_t{image} * channels * pixels + int64_t{channel} * x_channel_stride;
+    return x + unsigned(image) * x_image_stride + int64_t{channel} * x_channel_stride;
   }
   OPGRAFT_HD T* y_at(int image, int channel, int point) const {
-    return y + int64_t{image} * channels * points + int64_t{channel} * y_channel_stride +
+    return y + unsigned(image) * y_image_stride + int64_t{channel} * y_channel_stride +
            int64_t{point} * pixel_stride;
   }
+  // How many pixels row j of slice k of a window lies past the window's first.
+  OPGRAFT_HD int row_step(int j, int k) const { return axes[1].step(j) + axes[2].step(k); }
   OPGRAFT_HD int64_t grid_offset(int image, int point) const {
     return int64_t{image * points + point} * dims;
   }
-  OPGRAFT_HD float coordinate(int64_t offset) const {
-    return grid_is_float ? static_cast<const float*>(grid)[offset]
-                         : float(static_cast<const T*>(grid)[offset]);
+  OPGRAFT_HD float distance(int64_t offset) const {
+    const float raw = from_edge(grid_is_float ? static_cast<const float*>(grid)[offset]
+                                              : float(static_cast<const T*>(grid)[offset]));
+    return reflects ? reflect(raw) : raw;
   }
 
   const T* x;
   T* y;
   const void* grid;  // Of T or of float: a flag costs less than a second set of kernels.
   bool grid_is_float;
+  bool reflects;
   bool channels_last;
-  Mode mode;
+  int taps;
   int dims;
   int images;
   int channels;
@@ -69,6 +76,8 @@ struct Problem {
   int pixel_stride;
   int x_channel_stride;
   int y_channel_stride;
+  int64_t x_image_stride;
+  int64_t y_image_stride;
   int extents[3] = {1, 1, 1};  // Of y.
   Axis axes[3];
 };
@@ -80,8 +89,8 @@ void specialize(const Problem<T>& p, const Body& body) {
     if (p.dims == 2) return body(taps, std::integral_constant<int, 2>{});
     return body(taps, std::integral_constant<int, 3>{});
   };
-  if (p.mode == Mode::nearest) return with_taps(std::integral_constant<int, 1>{});
-  if (p.mode == Mode::bilinear) return with_taps(std::integral_constant<int, 2>{});
+  if (p.taps == 1) return with_taps(std::integral_constant<int, 1>{});
+  if (p.taps == 2) return with_taps(std::integral_constant<int, 2>{});
   return with_taps(std::integral_constant<int, 4>{});
 }
 
@@ -94,7 +103,7 @@ OPGRAFT_HD void resample_if_nan(const Problem<T>& p, int image, int channel, int
   if (!std::isnan(float(y))) return;
   Span<K> spans[D];
   for (int d = 0; d < D; ++d) {
-    spans[d] = p.axes[d].template taps<K>(p.coordinate(p.grid_offset(image, point) + d));
+    spans[d] = p.axes[d].template taps<K>(p.distance(p.grid_offset(image, point) + d));
   }
   const T* x = p.x_at(image, channel);
   float sum = 0;

@@ -1,55 +1,34 @@
 // What the CUDA kernels share: a point's window, and the weighted sum over it.
 #pragma once
 
+#include "device.cuh"
 #include "problem.h"
 
 namespace opgraft::grid_sample {
 
-inline constexpr int kWarp = 32;
-inline constexpr int kThreads = 256;
-
-// `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
-// spends three on each address.
-template <class T>
-__device__ T* advance(T* global, int count) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
-  __builtin_assume(__isGlobal(global));
-  return global;
-}
-
-// Through the read-only path, which also frees the compiler to move loads above stores.
-template <int N, class T>
-__device__ Pack<T, N> load(const T* source) {
-  constexpr int kBytes = N * sizeof(T);
-  using Narrow = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
-  using Wide = std::conditional_t<kBytes == 8, uint2, uint4>;
-  using Bits = std::conditional_t<kBytes <= 4, Narrow, Wide>;
-  return bit_cast<Pack<T, N>>(__ldg(reinterpret_cast<const Bits*>(source)));
-}
-
 template <int D>
 struct Point {
-  float coordinate[D];
+  float distance[D];  // From the first edge of each axis.
 };
 
-// All loads come before the first use, so that they are in flight together.
-template <class Coordinate, int Count, int D>
-__device__ void load_points(const Coordinate* grid, const int (&index)[Count],
-                            Point<D> (&points)[Count]) {
-  for (int i = 0; i < Count; ++i) {
-    const Coordinate* source = advance(reinterpret_cast<const Coordinate(*)[D]>(grid), index[i])[0];
-    for (int d = 0; d < D; ++d) points[i].coordinate[d] = load<1>(source + d).items[0];
-  }
-}
-
-// `index` counts through the whole grid.
+// `index` counts through the whole grid. The type is tested once, so that the loads overlap.
 template <class T, int Count, int D>
 __device__ void load_points(const Problem<T>& p, const int (&index)[Count],
                             Point<D> (&points)[Count]) {
+  const auto from = [&](const auto* grid) {
+    for (int i = 0; i < Count; ++i) {
+      const auto* source = *advance(grid, index[i]);
+      for (int d = 0; d < D; ++d) points[i].distance[d] = from_edge(load<1>(source + d).items[0]);
+    }
+  };
   if (std::is_same_v<T, float> || p.grid_is_float) {
-    load_points(static_cast<const float*>(p.grid), index, points);
+    from(static_cast<const float (*)[D]>(p.grid));
   } else {
-    load_points(static_cast<const T*>(p.grid), index, points);
+    from(static_cast<const T(*)[D]>(p.grid));
+  }
+  if (!p.reflects) return;
+  for (Point<D>& point : points) {
+    for (float& distance : point.distance) distance = reflect(distance);
   }
 }
 
@@ -64,14 +43,6 @@ struct Sums {
     for (int c = 1; c < N; ++c) sum += items[c];
     return sum;
   }
-
-  // To `count` channels that lie `stride` apart.
-  template <class T>
-  __device__ void scatter(T* y, int stride, int count) const {
-    for (int c = 0; c < N; ++c, y = advance(y, stride)) {
-      if (c < count) *y = items[c];
-    }
-  }
 };
 
 template <int K, int D>
@@ -80,7 +51,7 @@ struct Window {
 
   Window() = default;
   __device__ Window(const Axis* axes, const Point<D>& point) {
-    for (int d = 0; d < D; ++d) spans[d] = axes[d].window<K>(point.coordinate[d]);
+    for (int d = 0; d < D; ++d) spans[d] = axes[d].window<K>(point.distance[d]);
   }
 
   __device__ int first_pixel(const Axis* axes) const {
@@ -105,20 +76,6 @@ struct Window {
       for (int c = 0; c < N; ++c) sums.items[c] += weight * pixel.items[c];
     }
     return sums;
-  }
-
-  // From `count` planes, at most N, that are at least K long on every axis.
-  template <int N, class T>
-  __device__ Sums<N> blend_planes(const Problem<T>& p, const T* first, int count) const {
-    return blend<N>([&](int i, int j, int k) {
-      const T* row = advance(first, j * p.axes[1].stride() + k * p.axes[2].stride());
-      Pack<T, N> pixel;
-      for (int c = 0; c < N; ++c) {
-        pixel.items[c] = load<1>(row + i).items[0];
-        row = advance(row, c + 1 < count ? p.pixels : 0);
-      }
-      return pixel;
-    });
   }
 };
 

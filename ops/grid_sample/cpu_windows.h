@@ -1,0 +1,80 @@
+// The windows of a batch of points, laid out for loops that run over the points.
+#pragma once
+
+#include "problem.h"
+
+namespace opgraft::grid_sample {
+
+inline constexpr int kBatch = 512;  // Its windows and their pixels stay in the L1 cache.
+
+// Through an integer, since the place may lie outside the tensor.
+template <class T>
+void prefetch(const T* data, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(
+      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + offset * sizeof(T)));
+}
+
+template <class T>
+void prefetch(const T* data, int64_t offset, int count) {
+  constexpr int kLine = 64 / sizeof(T);
+  for (int i = 0; i < count; i += kLine) prefetch(data, offset + i);
+}
+
+template <class Coordinate>
+void read_distances(const Coordinate* grid, int count, bool reflects, float* distances) {
+  vectorized([=] {
+    for (int i = 0; i < count; ++i) {
+      distances[i] = reflects ? reflect(from_edge(grid[i])) : from_edge(grid[i]);
+    }
+  });
+  prefetch(grid, count, count);
+}
+
+// A window is K^(D-1) rows of K pixels.
+template <int K, int D>
+struct Windows {
+  static constexpr int kRows = power(K, D - 1);
+
+  template <class T>
+  Windows(const Problem<T>& p, int image, int first_point)
+      : count(std::min(kBatch, p.points - first_point)) {
+    alignas(64) float distances[kBatch * D];
+    const int64_t offset = p.grid_offset(image, first_point);
+    if (p.grid_is_float) {
+      read_distances(static_cast<const float*>(p.grid) + offset, count * D, p.reflects, distances);
+    } else {
+      read_distances(static_cast<const T*>(p.grid) + offset, count * D, p.reflects, distances);
+    }
+    locate(p.axes, distances);
+    for (int row = 0; row < kRows; ++row) row_step[row] = p.row_step(row % K, row / K);
+  }
+
+  float row_weight(int row, int point) const {
+    const float in_slice = weight[1][row % K][point];
+    return D == 2 ? in_slice : in_slice * weight[D - 1][row / K][point];
+  }
+
+  int count;
+  int row_step[kRows];
+  alignas(64) int first[kBatch];
+  alignas(64) float weight[D][K][kBatch];
+
+ private:
+  void locate(const Axis* axes, const float* distances) {
+    vectorized([this, axes, distances] {
+      const int points = count;  // Copies, which the stores below cannot alias.
+      std::fill_n(first, points, 0);
+      for (int d = 0; d < D; ++d) {
+        const Axis axis = axes[d];
+        for (int point = 0; point < points; ++point) {
+          const Span<K> span = axis.window<K>(distances[point * D + d]);
+          first[point] += span.first * axis.stride();
+          for (int i = 0; i < K; ++i) weight[d][i][point] = span.weight[i];
+        }
+      }
+    });
+  }
+};
+
+}  // namespace opgraft::grid_sample

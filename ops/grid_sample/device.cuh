@@ -1,0 +1,105 @@
+// Small tools for the CUDA kernels that know nothing about sampling.
+#pragma once
+
+#include <opgraft/opgraft.h>
+
+namespace opgraft::grid_sample {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kThreads = 256;
+
+// For __launch_bounds__: Turing runs at most 1024 threads per multiprocessor.
+constexpr OPGRAFT_HD int resident_blocks(int wanted) {
+#if __CUDA_ARCH__ == 750
+  return wanted < 1024 / kThreads ? wanted : 1024 / kThreads;
+#else
+  return wanted;
+#endif
+}
+
+template <int N, class T>
+bool is_aligned(const T* data) {
+  return reinterpret_cast<uintptr_t>(data) % sizeof(Pack<T, N>) == 0;
+}
+
+// `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
+// spends three on each address.
+template <class T>
+__device__ T* advance(T* global, int count) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+// Through the read-only path, which also frees the compiler to move loads above stores.
+template <int N, class T>
+__device__ Pack<T, N> load(const T* source) {
+  constexpr int kBytes = N * sizeof(T);
+  using Narrow = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
+  using Wide = std::conditional_t<kBytes == 8, uint2, uint4>;
+  using Bits = std::conditional_t<kBytes <= 4, Narrow, Wide>;
+  return bit_cast<Pack<T, N>>(__ldg(reinterpret_cast<const Bits*>(source)));
+}
+
+// Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(int value) : value_(value) {
+    while ((int64_t{1} << shift_) < value) ++shift_;
+    magic_ = unsigned((((uint64_t{1} << shift_) - value) << 32) / value + 1);
+  }
+
+  OPGRAFT_HD int value() const { return value_; }
+  __device__ int divide(int n) const { return int((__umulhi(n, magic_) + n) >> shift_); }
+
+  // Takes the lowest digit, in this base, off `n`.
+  __device__ int pop(int& n) const {
+    const int whole = n;
+    n = divide(n);
+    return whole - n * value_;
+  }
+
+ private:
+  int value_ = 1;
+  int shift_ = 0;
+  unsigned magic_ = 1;
+};
+
+// The same for a kernel to make, for numbers below 2^13. The margin outweighs the rounding errors.
+class SmallDivisor {
+ public:
+  __device__ explicit SmallDivisor(int value) : inverse_(invert(value)) {}
+  __device__ int divide(int n) const { return int(__umulhi(2 * n, inverse_)); }
+
+ private:
+  __device__ static unsigned invert(int value) { return __fdividef(0x1.0001p31F, float(value)); }
+
+  unsigned inverse_;
+};
+
+__device__ inline int warp_min(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(~0U, value);
+#else
+  for (int lanes = kWarp / 2; lanes > 0; lanes /= 2) {
+    value = ::min(value, __shfl_xor_sync(~0U, value, lanes));
+  }
+  return value;
+#endif
+}
+
+// Gives every thread the block's minimum of each value. For one use per kernel.
+template <int Count>
+__device__ void block_min(int (&values)[Count]) {
+  constexpr int kWarps = kThreads / kWarp;
+  __shared__ int of_warp[Count][kWarps];
+  for (int i = 0; i < Count; ++i) {
+    const int least = warp_min(values[i]);
+    if (threadIdx.x % kWarp == 0) of_warp[i][threadIdx.x / kWarp] = least;
+  }
+  __syncthreads();
+  for (int i = 0; i < Count; ++i) values[i] = warp_min(of_warp[i][threadIdx.x % kWarps]);
+}
+
+}  // namespace opgraft::grid_sample

@@ -1,0 +1,103 @@
+// For grids of scattered points. There, each row of each window costs a 32-byte sector of the L2
+// cache per channel; from a copy of x in texels it costs one per four channels. The host cannot see
+// the grid, so this kernel probes it, and ends at once if its points are close together.
+#pragma once
+
+#include "sweep.cuh"
+
+namespace opgraft::grid_sample {
+
+// In the workspace. Both are null if the call has none.
+template <class T>
+struct Interleaved {
+  bool* is_filled = nullptr;
+  Texel<T>* texels = nullptr;  // [image][group of channels][pixel]
+
+  // Whether the copy was made. The sampling kernel may start before that is settled.
+  __device__ bool wait() const {
+    if (is_filled == nullptr) return false;
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+    return __ldcg(reinterpret_cast<const uint8_t*>(is_filled)) != 0;
+  }
+
+  // The sampling kernel ends with this, so that the call cannot end before both kernels have.
+  __device__ void join() const {
+    if (blockIdx.x == 0) wait();
+  }
+};
+
+// Reads the copy.
+template <class T>
+class TexelSource {
+ public:
+  __device__ TexelSource(const Problem<T>& p, int image, int channel, const Interleaved<T>& copy)
+      : p_(p), texels_(copy.texels) {
+    const int group = image * divide_up(p.channels, kTexelChannels) + channel / kTexelChannels;
+    texels_ += group * p.pixels;
+  }
+
+  template <int K, int D>
+  __device__ int locate(const Window<K, D>& window) const {
+    return window.first_pixel(p_.axes);
+  }
+
+  __device__ void open(int /*left*/) {}
+  __device__ void close(int /*left*/) { texels_ += p_.pixels; }
+
+  template <int K, int D>
+  __device__ Sums<kTexelChannels> blend(const Window<K, D>& window, int first, int /*left*/) const {
+    return window.template blend<kTexelChannels>(
+        [&](int i, int j, int k) { return advance(texels_, first + p_.row_step(j, k))[i]; });
+  }
+
+ private:
+  const Problem<T>& p_;
+  const Texel<T>* texels_;
+};
+
+// Whether `a` lies far from `b` in most threads of the warp.
+template <int D>
+__device__ bool are_scattered(const Axis* axes, const Point<D>& a, const Point<D>& b) {
+  constexpr float kFarInPixels = 16;
+  float apart = 0;
+  for (int d = 0; d < D; ++d) apart += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
+  return __popc(__ballot_sync(~0U, apart > kFarInPixels)) > kWarp / 2;
+}
+
+template <int D, class T>
+__global__ void __launch_bounds__(kThreads)
+    interleave_if_scattered(const __grid_constant__ Problem<T> p, Interleaved<T> copy,
+                            Divisor pixels, Divisor groups) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  // Every warp looks at the same 32 pairs of consecutive points, so all agree.
+  const int last = p.images * p.points - 1;
+  const int probe = last / kWarp * (threadIdx.x % kWarp);
+  Point<D> pair[2];
+  load_points(p, {probe, ::min(probe + 1, last)}, pair);
+  const bool scattered = are_scattered(p.axes, pair[0], pair[1]);
+  const int thread = blockIdx.x * kThreads + threadIdx.x;
+  if (thread == 0) *copy.is_filled = scattered;
+  if (!scattered) return;
+
+  constexpr int kInFlight = 4;
+  const int count = p.images * groups.value() * p.pixels;
+  const int threads = gridDim.x * kThreads;
+  for (int first = thread; first < count; first += kInFlight * threads) {
+    Runs<1, T> loaded[kInFlight];
+    for (int n = 0; n < kInFlight; ++n) {
+      int rest = ::min(first + n * threads, count - 1);
+      const int pixel = pixels.pop(rest);
+      const int channel = groups.pop(rest) * kTexelChannels;
+      loaded[n] = {p.x_at(rest, channel) + pixel, p.pixels, p.channels - channel};
+    }
+    for (int n = 0; n < kInFlight; ++n) {
+      if (first + n * threads < count) loaded[n].store_as_texels(copy.texels + first + n * threads);
+    }
+  }
+}
+
+}  // namespace opgraft::grid_sample
