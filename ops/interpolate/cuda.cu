@@ -1,0 +1,84 @@
+// Chooses the CUDA kernel. Each call is one launch, with no workspace.
+#include "cuda_direct.cuh"
+#include "cuda_doubling.cuh"
+#include "cuda_huge.cuh"
+#include "cuda_reduce.cuh"
+#include "cuda_tiled.cuh"
+
+namespace opgraft::resize {
+namespace {
+
+template <class S, class T>
+void walk_with(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+  if (starts_packs(x, g.channels) && starts_packs(y, g.channels)) {
+    return launch_direct<S, true>(ctx, g, x, y);
+  }
+  const bool reads_most_of_a_tile =
+      g.height.in < (S::kHeight + 0.5) * g.height.out && g.width.in <= 4 * g.width.out;
+  if (reads_most_of_a_tile) {
+    // Threads a pack apart collide in shared memory's banks: the more so when rows shrink, and
+    // when a warp spans several planes, which 4 taps cannot afford.
+    const bool packs = starts_packs(y, g.out_row()) && g.width.step <= 1.5 &&
+                       (S::kWidth < 4 || g.out_row() >= 16 * kPack<T>);
+    if (packs ? try_tiled<S, true>(ctx, g, x, y) : try_tiled<S, false>(ctx, g, x, y)) return;
+  }
+  launch_direct<S, false>(ctx, g, x, y);
+}
+
+template <class T>
+bool try_short_windows(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+  if (!g.depth.has_fixed_taps() || !g.height.has_fixed_taps() || !g.width.has_fixed_taps()) {
+    return false;
+  }
+  const int taps = std::max({g.depth.max_taps, g.height.max_taps, g.width.max_taps});
+  const bool is_flat = g.depth.max_taps == 1;
+  if (taps == 1) {
+    walk_with<Stencil<1, 1, 1>>(ctx, g, x, y);
+  } else if (taps == 2 && is_flat && g.height.max_taps == 1) {
+    walk_with<Stencil<1, 1, 2>>(ctx, g, x, y);
+  } else if (taps == 2 && is_flat) {
+    walk_with<Stencil<1, 2, 2>>(ctx, g, x, y);
+  } else if (taps == 2) {
+    walk_with<Stencil<2, 2, 2>>(ctx, g, x, y);
+  } else if (is_flat && g.height.max_taps == 4) {
+    walk_with<Stencil<1, 4, 4>>(ctx, g, x, y);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+template <bool kPacked, class T>
+bool try_long_windows(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+  const int overlap = window_overlap(g);
+  return (overlap == 4 && try_reduce<kPacked, 4>(ctx, g, x, y)) ||
+         (overlap == 2 && try_reduce<kPacked, 2>(ctx, g, x, y)) ||
+         try_reduce<kPacked, 1>(ctx, g, x, y);
+}
+
+template <class T>
+void run(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+  if (try_doubling(ctx, g, x, y)) return;
+  if (try_short_windows(ctx, g, x, y)) return;
+  if (starts_packs(x, g.in_row()) && try_long_windows<true>(ctx, g, x, y)) return;
+  if (try_long_windows<false>(ctx, g, x, y)) return;
+  launch_huge(ctx, g, x, y);
+}
+
+}  // namespace
+}  // namespace opgraft::resize
+
+namespace opgraft {
+
+template <class T>
+void Interpolate::cuda(Cuda ctx, In<T> x, Out<T> y) const {
+  resize::for_each_part(*this, x, y, [&](const resize::Geometry& g, const T* from, T* to) {
+    resize::run(ctx, g, from, to);
+  });
+}
+
+template void Interpolate::cuda(Cuda, In<float>, Out<float>) const;
+template void Interpolate::cuda(Cuda, In<half>, Out<half>) const;
+template void Interpolate::cuda(Cuda, In<bfloat16>, Out<bfloat16>) const;
+
+}  // namespace opgraft

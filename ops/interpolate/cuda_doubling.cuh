@@ -1,0 +1,54 @@
+// Nearest neighbour to twice the height and width, as in every feature pyramid. It needs no
+// coordinates, so a thread can be worth launching for one store, and memory is written in order.
+#pragma once
+
+#include "cuda_tools.cuh"
+
+namespace opgraft::resize {
+
+inline constexpr int kDoublingThreads = 256;
+
+template <class T, bool kChannelsLast>
+__global__ void doubling_kernel(int packs, Divisor per_pixel, Divisor per_row,
+                                const T* __restrict__ x, uint4* __restrict__ y) {
+  const int pack = blockIdx.x * kDoublingThreads + threadIdx.x;
+  if (pack >= packs) return;
+  int row = pack;
+  if constexpr (kChannelsLast) {
+    const int channel = per_pixel.peel(row);
+    const int pixel = per_row.peel(row);
+    const int source = (row / 2 * per_row + pixel) / 2 * per_pixel + channel;
+    y[pack] = reinterpret_cast<const uint4*>(x)[source];
+  } else {
+    const int column = per_row.peel(row);
+    const auto [a, b] = reinterpret_cast<const uint2*>(x)[row / 2 * per_row + column];
+    y[pack] = sizeof(T) == 4 ? uint4{a, a, b, b}
+                             : uint4{__byte_perm(a, 0, 0x1010), __byte_perm(a, 0, 0x3232),
+                                     __byte_perm(b, 0, 0x1010), __byte_perm(b, 0, 0x3232)};
+  }
+}
+
+inline bool doubles(const Axis& axis) {
+  // Beyond 2^23, PyTorch's float coordinates lose count.
+  const bool takes_half = axis.filter == Filter::nearest ? axis.origin >= 0 && axis.origin < 0.5
+                                                         : axis.is_nearest() && axis.out < 1 << 23;
+  return takes_half && axis.step == 0.5 && axis.out == 2 * axis.in;
+}
+
+template <class T>
+bool try_doubling(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+  const bool channels_last = g.channels > 1;
+  if (!g.depth.is_identity() || !doubles(g.height) || !doubles(g.width) || misalignment(x) != 0 ||
+      !starts_packs(y, channels_last ? g.channels : g.width.out)) {
+    return false;
+  }
+  const int packs = g.planes * g.out_plane() / kPack<T>;
+  ctx.launch({divide_up(packs, kDoublingThreads), kDoublingThreads},
+             channels_last ? doubling_kernel<T, true> : doubling_kernel<T, false>, packs,
+             Divisor(divide_up(g.channels, kPack<T>)),
+             Divisor(channels_last ? g.width.out : g.width.out / kPack<T>), x,
+             reinterpret_cast<uint4*>(y));
+  return true;
+}
+
+}  // namespace opgraft::resize

@@ -1,0 +1,100 @@
+// The inner loop for filters of 1, 2 or 4 taps. A thread owns a few columns and walks down them. It
+// keeps the last input rows in registers, already resized along depth and width, so an output costs
+// one multiply-add for each vertical tap.
+#pragma once
+
+#include "cuda_tools.cuh"
+
+namespace opgraft::resize {
+
+template <int Depth, int Height, int Width>
+struct Stencil {
+  static constexpr int kDepth = Depth;
+  static constexpr int kHeight = Height;
+  static constexpr int kWidth = Width;
+};
+
+inline constexpr int kMostWalkedRows = 32;
+
+template <int N>
+struct alignas(N == 1 ? 8 : 16) RowTaps : Taps<N> {};
+
+// The taps of output rows [first, first + count), for the whole block. A barrier must follow.
+template <int N>
+__device__ const RowTaps<N>* share_row_taps(const Axis& height, int first, int count) {
+  __shared__ RowTaps<N> taps[kMostWalkedRows];
+  for (int row = threadIdx.x; row < count; row += blockDim.x) {
+    taps[row] = {height.taps<N>(first + row)};
+  }
+  return taps;
+}
+
+// The inputs that outputs [first, first + count) read.
+template <int N>
+__device__ Span inputs_of(const Axis& axis, int first, int count) {
+  return axis.inside(axis.taps<N>(first).begin, axis.taps<N>(first + count - 1).begin + N);
+}
+
+// The taps of one output element along a row.
+template <int N>
+struct Column {
+  int offsets[N];
+  float weights[N];
+
+  Column() = default;
+  // `start` is the offset of the element's channel in the row's first pixel.
+  __device__ Column(const Axis& width, int pixel, int start, int pixel_stride) {
+    const Taps<N> taps = width.taps<N>(pixel);
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      offsets[k] = start + width.clamp(taps.begin + k) * pixel_stride;
+      weights[k] = taps.weights[k];
+    }
+  }
+};
+
+// The sum over k of weights[k] * term(k).
+template <int N, class Term>
+__device__ auto weighted_sum(const float (&weights)[N], const Term& term) {
+  if constexpr (N == 1) {
+    return term(0);
+  } else {
+    auto sum = term(0) * weights[0];
+#pragma unroll
+    for (int k = 1; k < N; ++k) sum.add(weights[k], term(k));
+    return sum;
+  }
+}
+
+// One value for each of `columns`, from the input row that `read(offset)` looks into.
+template <int N, int Count, class Read>
+__device__ Values<Count> sample(const Column<N> (&columns)[Count], const Read& read) {
+  Values<Count> values;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    values[i] = weighted_sum(columns[i].weights,
+                             [&](int k) { return Values<1>{{read(columns[i].offsets[k])}}; })[0];
+  }
+  return values;
+}
+
+// `load(input_row)` gives Values, and `store(values)` takes them for one output row after another.
+template <int N, class Load, class Store>
+__device__ void walk(const Axis& height, const RowTaps<N>* rows, int count, const Load& load,
+                     const Store& store) {
+  decltype(load(0)) recent[N] = {};
+  int next = INT32_MIN;
+#pragma unroll 1
+  for (int y = 0; y < count; ++y) {
+    const RowTaps<N> taps = rows[y];
+#pragma unroll 1
+    for (next = ::max(next, taps.begin); next < taps.begin + N; ++next) {
+#pragma unroll
+      for (int k = 1; k < N; ++k) recent[k - 1] = recent[k];
+      recent[N - 1] = load(height.clamp(next));
+    }
+    store(weighted_sum(taps.weights, [&](int k) { return recent[k]; }));
+  }
+}
+
+}  // namespace opgraft::resize

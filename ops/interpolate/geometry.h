@@ -1,0 +1,64 @@
+// One form for every rank, layout and convention.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "axis.h"
+#include "interpolate.h"
+
+namespace opgraft::resize {
+
+// Kernels index with int. A grid may overshoot its work, and a window be four times its axis.
+inline constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 16);
+inline constexpr int64_t kMaxExtent = 1 << 28;
+
+// Both tensors are dense [planes, depth, height, width, channels]. A contiguous tensor has a plane
+// for each of its channels, and `channels` is 1.
+struct Geometry {
+  int planes = 1;
+  Axis depth;
+  Axis height;
+  Axis width;
+  int channels = 1;
+
+  OPGRAFT_HD int in_row() const { return width.in * channels; }
+  OPGRAFT_HD int in_slice() const { return height.in * in_row(); }
+  OPGRAFT_HD int in_plane() const { return depth.in * in_slice(); }
+  OPGRAFT_HD int out_row() const { return width.out * channels; }
+  OPGRAFT_HD int out_slice() const { return height.out * out_row(); }
+  OPGRAFT_HD int out_plane() const { return depth.out * out_slice(); }
+};
+
+// How `op` takes spatial axis `axis` of x to that of y.
+Axis make_axis(const Interpolate& op, int axis, int in, int out, bool is_small_image);
+
+// Moves leading axes that stay as they are to where kernels handle them best.
+Geometry simplified(Geometry g);
+
+// Calls `body(geometry, x, y)` on parts of the batch that an int can index.
+template <class T, class Body>
+void for_each_part(const Interpolate& op, const In<T>& x, const Out<T>& y, const Body& body) {
+  Geometry g;
+  Axis* const from_last[] = {&g.width, &g.height, &g.depth};
+  const int axes = x.rank() - 2;
+  const bool is_small_image = axes == 2 && y.size(2) + y.size(3) <= 128;
+  for (int axis = 0; axis < axes; ++axis) {
+    *from_last[axes - 1 - axis] =
+        make_axis(op, axis, int(x.size(axis + 2)), int(y.size(axis + 2)), is_small_image);
+  }
+  g.channels = x.channels_last() ? int(x.size(1)) : 1;
+
+  const int64_t planes = x.numel() / g.in_plane();
+  const int64_t part = kMaxElements / std::max(g.in_plane(), g.out_plane());
+  for (int64_t first = 0; first < planes; first += part) {
+    g.planes = int(std::min(part, planes - first));
+    body(simplified(g), x.data() + first * g.in_plane(), y.data() + first * g.out_plane());
+  }
+}
+
+// For a >= 0 and b > 0.
+OPGRAFT_HD constexpr int divide_up(int a, int b) { return int((unsigned(a) + b - 1) / b); }
+OPGRAFT_HD constexpr int round_up(int a, int b) { return divide_up(a, b) * b; }
+
+}  // namespace opgraft::resize
