@@ -5,7 +5,6 @@ namespace opgraft {
 namespace grid_sample {
 namespace {
 
-constexpr int kPlanesAtOnce = 16;  // The rows that they have in use stay in the L2 cache.
 constexpr int kTapsPerTask = 1 << 17;
 
 // Some channels of up to kBatch points.
@@ -17,7 +16,7 @@ struct Batch {
 };
 
 template <int K, int D, class T>
-void sample_planes(const Problem<T>& p, const Batch& batch) {
+void sample_planes(const Problem<T>& p, const Batch& batch, bool scattered) {
   const Windows<K, D> windows(p, batch.image, batch.point);
   for (int channel = batch.begin; channel < batch.end; ++channel) {
     const T* x = p.x_at(batch.image, channel);
@@ -28,7 +27,8 @@ void sample_planes(const Problem<T>& p, const Batch& batch) {
       const int64_t planes = is_last ? batch.begin - channel : 1;
       const int further = is_last ? windows.count : 0;
       prefetch(y, planes * p.points + further, windows.count);
-      const Lookahead ahead{planes * p.pixels + further, 2 * p.axes[1].stride()};
+      const Lookahead ahead =
+          scattered ? Lookahead{} : Lookahead{planes * p.pixels + further, 2 * p.axes[1].stride()};
       vectorized([&] { blend_plane(windows, x, ahead, y); });
     } else {
       blend_channels<1>(windows, p, 1, x, y);
@@ -58,9 +58,37 @@ void sample_channels_last(const Problem<T>& p, const Batch& batch) {
   }
 }
 
+template <class T>
+bool is_scattered(const Problem<T>& p) {
+  constexpr int kProbes = 32;
+  const int64_t spacing = (p.images * p.points - 1) / kProbes;
+  if (spacing == 0) return false;
+  int far = 0;
+  for (int probe = 0; probe < kProbes; ++probe) {
+    float apart = 0;
+    for (int d = 0; d < p.dims; ++d) {
+      const int64_t offset = probe * spacing * p.dims + d;
+      apart += fabsf(p.distance(offset + p.dims) - p.distance(offset)) * p.axes[d].scale();
+    }
+    far += int{apart > kFarInPixels};
+  }
+  return far > kProbes / 2;
+}
+
+// Channels that share their windows. What they have in use must stay cached: a few rows of each
+// plane in a warp, but whole planes if the points are scattered.
+template <class T>
+int channel_group(const Problem<T>& p, bool scattered) {
+  if (p.channels_last) return p.channels;
+  constexpr size_t kCachedBytes = 4'000'000;
+  const int most = std::min(p.channels, 16);
+  return scattered ? clamp(int(kCachedBytes / sizeof(T) / p.pixels), 1, most) : most;
+}
+
 template <int K, int D, class T>
 void sample(const Cpu& ctx, const Problem<T>& p) {
-  const int group = p.channels_last ? p.channels : std::min(p.channels, kPlanesAtOnce);
+  const bool scattered = is_scattered(p);
+  const int group = channel_group(p, scattered);
   const int64_t groups = divide_up(int64_t{p.channels}, group);
   const int64_t batches = divide_up(p.points, kBatch);
   const int64_t taps = int64_t{std::min(p.points, kBatch)} * group * power(K, D);
@@ -73,7 +101,7 @@ void sample(const Cpu& ctx, const Problem<T>& p) {
       if (p.channels_last) {
         sample_channels_last<K, D>(p, batch);
       } else {
-        sample_planes<K, D>(p, batch);
+        sample_planes<K, D>(p, batch, scattered);
       }
     }
   });

@@ -10,9 +10,8 @@ inline constexpr int kBatch = 512;  // Its windows and their pixels stay in the 
 // Through an integer, since the place may lie outside the tensor.
 template <class T>
 void prefetch(const T* data, int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(
-      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data) + offset * sizeof(T)));
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + offset * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <class T>

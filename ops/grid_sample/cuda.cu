@@ -42,7 +42,8 @@ void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks,
   cudaFuncAttributes code{};
   if (copy.texels != nullptr) check_cuda(cudaFuncGetAttributes(&code, kernel));
   if (code.ptxVersion < 90) return ctx.launch({blocks, kThreads}, kernel, arguments..., copy);
-  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{dim3(blocks.x, blocks.y), kThreads, 0, ctx.stream(), &early, 1};
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments..., copy));

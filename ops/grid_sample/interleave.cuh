@@ -60,7 +60,6 @@ class TexelSource {
 // Whether `a` lies far from `b` in most threads of the warp.
 template <int D>
 __device__ bool are_scattered(const Axis* axes, const Point<D>& a, const Point<D>& b) {
-  constexpr float kFarInPixels = 16;
   float apart = 0;
   for (int d = 0; d < D; ++d) apart += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
   return __popc(__ballot_sync(~0U, apart > kFarInPixels)) > kWarp / 2;

@@ -14,6 +14,9 @@ constexpr OPGRAFT_HD Int divide_up(Int count, int divisor) {
   return (count + divisor - 1) / divisor;
 }
 
+// A grid is scattered if most of its consecutive points lie further apart than this.
+inline constexpr float kFarInPixels = 16;
+
 // A pixel is a position in x, and a point one in the grid and in y. Axes come in the order of the
 // grid's coordinates, so the width is first.
 template <class T>
