@@ -65,6 +65,12 @@ struct Axis {
     return filter == Filter::nearest && in == out && step == 1 && origin == 0;
   }
   OPGRAFT_HD bool is_nearest() const { return filter < Filter::linear; }
+  // Whether output i is input i / 2. Beyond 2^23, coordinates in float lose count.
+  bool doubles() const {
+    const bool rounds_down =
+        filter == Filter::nearest ? origin >= 0 && origin < 0.5 : out < 1 << 23;
+    return is_nearest() && rounds_down && step == 0.5 && out == 2 * in;
+  }
   // Whether `taps` describes it.
   OPGRAFT_HD bool has_fixed_taps() const { return squeeze == 1; }
 

@@ -1,9 +1,7 @@
 // Weighted sums of whole rows: how the CPU resizes along depth and height.
 #pragma once
 
-#include <opgraft/opgraft.h>
-
-#include <algorithm>
+#include "cpu_vector.h"
 
 namespace opgraft::resize {
 
@@ -13,34 +11,36 @@ struct Term {
   float weight;
 };
 
-// Elements [at, at + N). With N fixed, the sums stay in vector registers.
-template <int N, class From, class To>
-void blend_piece(const Term<From>* terms, int count, int64_t at, To* __restrict out) {
-  float sums[N];
-#pragma GCC unroll 4
-  for (int i = 0; i < N; ++i) sums[i] = terms[0].weight * terms[0].row[at + i];
-  for (int k = 1; k < count; ++k) {
-    const Term<From> term = terms[k];
-#pragma GCC unroll 4
-    for (int i = 0; i < N; ++i) sums[i] += term.weight * term.row[at + i];
+// kVectors vectors of N elements, from `at` on.
+template <int N, int kVectors, class T>
+void blend_piece(const Term<T>* terms, int count, int64_t at, float* out) {
+  Vector<N> sums[kVectors];
+  for (int i = 0; i < kVectors; ++i) {
+    sums[i].load(terms[0].row + at + i * N);
+    sums[i].lanes *= terms[0].weight;
   }
-#pragma GCC unroll 4
-  for (int i = 0; i < N; ++i) out[at + i] = sums[i];
+  for (int k = 1; k < count; ++k) {
+    for (int i = 0; i < kVectors; ++i) {
+      Vector<N> values;
+      values.load(terms[k].row + at + i * N);
+      sums[i].lanes += terms[k].weight * values.lanes;
+    }
+  }
+  for (int i = 0; i < kVectors; ++i) sums[i].store(out + at + i * N);
 }
 
-// `out` must not be one of the rows: the last piece overlaps the one before it.
-template <class From, class To>
-void blend(const Term<From>* terms, int count, int64_t length, To* out) {
-  vectorized([=] {
-    int64_t at = 0;
-    if (length < 16) {
-      for (; at + 4 <= length; at += 4) blend_piece<4>(terms, count, at, out);
-      for (; at < length; ++at) blend_piece<1>(terms, count, at, out);
-      return;
-    }
-    for (; at + 64 <= length; at += 64) blend_piece<64>(terms, count, at, out);
-    for (; at < length; at += 16) blend_piece<16>(terms, count, std::min(at, length - 16), out);
-  });
+// `out` must not be one of the rows: the last vector overlaps the one before it.
+template <int N, class T>
+void blend(const Term<T>* terms, int count, int64_t length, float* out) {
+  if constexpr (N > 1) {
+    if (length < N) return blend<(N > 4 ? 4 : 1)>(terms, count, length, out);
+  }
+  int64_t at = 0;
+  if constexpr (N > 1) {
+    for (; at + 4 * N <= length; at += 4 * N) blend_piece<N, 4>(terms, count, at, out);
+  }
+  for (; at < length; at += N)
+    blend_piece<N, 1>(terms, count, at + N < length ? at : length - N, out);
 }
 
 }  // namespace opgraft::resize

@@ -1,6 +1,8 @@
 // An Axis, tabulated for the CPU.
 #pragma once
 
+#include <opgraft/cpu.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -22,21 +24,10 @@ class WeightTable {
       : pitch_(size_t(std::min(axis.max_taps, axis.in) + padding - 1) / padding * padding),
         spans_(axis.out),
         weights_(axis.out * pitch_) {
-    for (int output = 0; output < axis.out; ++output) {
-      const Window window = axis.window(output);
-      const int end = std::min(window.end, window.begin + axis.max_taps);
-      const auto [first, count] = axis.inside(window.begin, end);
-      float* weights = &weights_[output * pitch_];
-      double sum = 0;
-      for (int input = window.begin; input < end; ++input) {
-        const float weight = axis.weight(window, input);
-        weights[axis.clamp(input) - first] += weight;
-        sum += weight;
-      }
-      const double scale = 1 / sum;
-      for (int k = 0; k < count; ++k) weights[k] = float(weights[k] * scale);
-      spans_[output] = {first, count};
-    }
+    // Dispatched for the sake of rounding, which is slow in baseline x86.
+    vectorized([&] {
+      for (int output = 0; output < axis.out; ++output) fill(axis, output);
+    });
   }
 
   Entry operator[](int output) const {
@@ -44,6 +35,30 @@ class WeightTable {
   }
 
  private:
+  void fill(const Axis& axis, int output) {
+    float* weights = &weights_[output * pitch_];
+    if (axis.filter == Filter::linear && axis.has_fixed_taps()) {  // A shortcut for long signals.
+      const Taps<2> taps = axis.taps<2>(output);
+      spans_[output] = axis.inside(taps.begin, taps.begin + 2);
+      if (spans_[output].count == 2) {
+        std::copy_n(taps.weights, 2, weights);
+        return;
+      }
+    }
+
+    const Window window = axis.window(output);
+    const int end = std::min(window.end, window.begin + axis.max_taps);
+    const auto [first, count] = spans_[output] = axis.inside(window.begin, end);
+    double sum = 0;
+    for (int input = window.begin; input < end; ++input) {
+      const float weight = axis.weight(window, input);
+      weights[axis.clamp(input) - first] += weight;
+      sum += weight;
+    }
+    const double scale = 1 / sum;
+    for (int k = 0; k < count; ++k) weights[k] = float(weights[k] * scale);
+  }
+
   size_t pitch_;
   std::vector<Span> spans_;
   std::vector<float> weights_;

@@ -28,17 +28,10 @@ __global__ void doubling_kernel(int packs, Divisor per_pixel, Divisor per_row,
   }
 }
 
-inline bool doubles(const Axis& axis) {
-  // Beyond 2^23, PyTorch's float coordinates lose count.
-  const bool takes_half = axis.filter == Filter::nearest ? axis.origin >= 0 && axis.origin < 0.5
-                                                         : axis.is_nearest() && axis.out < 1 << 23;
-  return takes_half && axis.step == 0.5 && axis.out == 2 * axis.in;
-}
-
 template <class T>
 bool try_doubling(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   const bool channels_last = g.channels > 1;
-  if (!g.depth.is_identity() || !doubles(g.height) || !doubles(g.width) || misalignment(x) != 0 ||
+  if (!g.is_doubling() || misalignment(x) != 0 ||
       !starts_packs(y, channels_last ? g.channels : g.width.out)) {
     return false;
   }

@@ -28,6 +28,8 @@ struct Geometry {
   OPGRAFT_HD int out_row() const { return width.out * channels; }
   OPGRAFT_HD int out_slice() const { return height.out * out_row(); }
   OPGRAFT_HD int out_plane() const { return depth.out * out_slice(); }
+
+  bool is_doubling() const { return depth.is_identity() && height.doubles() && width.doubles(); }
 };
 
 // How `op` takes spatial axis `axis` of x to that of y.

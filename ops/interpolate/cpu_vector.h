@@ -1,0 +1,109 @@
+// Vectors of floats, as wide as the CPU has them.
+#pragma once
+
+#include <opgraft/opgraft.h>
+
+#include <cstring>
+#include <new>
+#include <vector>
+
+namespace opgraft::resize {
+
+inline constexpr int kCacheLine = 64;
+
+template <class T>
+struct LineAllocator {
+  using value_type = T;
+
+  T* allocate(size_t count) {
+    return static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{kCacheLine}));
+  }
+  void deallocate(T* data, size_t) { ::operator delete(data, std::align_val_t{kCacheLine}); }
+  bool operator==(LineAllocator) const { return true; }
+  bool operator!=(LineAllocator) const { return false; }
+};
+
+// A vector that straddles two cache lines takes twice as long to load.
+template <class T>
+using AlignedArray = std::vector<T, LineAllocator<T>>;
+
+// NOLINTBEGIN(modernize-use-using): an alias would drop the attributes.
+template <class T, int N>
+struct Builtin {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+  // In place of memcpy, which GCC splits in halves under AVX2.
+  typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(alignof(T)), may_alias));
+};
+// NOLINTEND(modernize-use-using)
+
+// Wrapped, since a bare vector would be passed differently under each instruction set.
+template <int N>
+struct Vector {
+  using Lanes = typename Builtin<float, N>::type;
+  Lanes lanes;
+
+  template <class T>
+  void load(const T* from) {
+    if constexpr (std::is_same_v<T, float>) {
+      lanes = *reinterpret_cast<const typename Builtin<float, N>::unaligned*>(from);
+    } else {
+      float wide[N];
+      for (int i = 0; i < N; ++i) wide[i] = from[i];
+      load(wide);
+    }
+  }
+  void store(float* to) const {
+    *reinterpret_cast<typename Builtin<float, N>::unaligned*>(to) = lanes;
+  }
+
+  // Sets the other lanes to 0.
+  void keep_first(int count) {
+    using Bits = typename Builtin<int, N>::type;
+    static constexpr int kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const Bits indices = *reinterpret_cast<const typename Builtin<int, N>::unaligned*>(kIndices);
+    lanes = Lanes(Bits(lanes) & (indices - count) >> 31);
+  }
+
+  float sum() const {
+    if constexpr (N == 4) {
+      return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+    } else {
+      Vector<N / 2> halves[2];
+      std::memcpy(halves, &lanes, sizeof lanes);
+      halves[0].lanes += halves[1].lanes;
+      return halves[0].sum();
+    }
+  }
+};
+
+template <int N>
+using LaneCount = std::integral_constant<int, N>;
+
+inline int best_lanes() { return best_isa() == Isa::avx512 ? 16 : best_isa() == Isa::avx2 ? 8 : 4; }
+
+template <class Body>
+__attribute__((flatten)) void with_4_lanes(const Body& body) {
+  body(LaneCount<4>{});
+}
+#ifdef __x86_64__
+template <class Body>
+__attribute__((target(OPGRAFT_AVX2), flatten)) void with_8_lanes(const Body& body) {
+  body(LaneCount<8>{});
+}
+template <class Body>
+__attribute__((target(OPGRAFT_AVX512), flatten)) void with_16_lanes(const Body& body) {
+  body(LaneCount<16>{});
+}
+#endif
+
+// As `vectorized`, but tells `body` the number of lanes, as a constant.
+template <class Body>
+void with_best_lanes(const Body& body) {
+#ifdef __x86_64__
+  if (best_lanes() == 16) return with_16_lanes(body);
+  if (best_lanes() == 8) return with_8_lanes(body);
+#endif
+  with_4_lanes(body);
+}
+
+}  // namespace opgraft::resize
