@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
     from opgraft.graph.builder import Builder
 
+# Up to this height plus width, PyTorch's nearest ignores a factor that gives 1 or 2 times the size.
+SMALL_IMAGE = 128
+
 
 class Interpolate(Op):
     def __call__(

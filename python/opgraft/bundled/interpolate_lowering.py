@@ -12,10 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.bundled.interpolate import SMALL_IMAGE
 from opgraft.graph.builder import Builder
 
 FLOAT, DOUBLE, INT64 = int(ir.DataType.FLOAT), int(ir.DataType.DOUBLE), int(ir.DataType.INT64)
-SMALL_IMAGE = 128  # The largest height plus width for PyTorch's other nearest-neighbour kernel.
 
 
 class Lowering:
@@ -186,5 +186,5 @@ class Lowering:
 
 
 def _survives_resize(factor: float) -> bool:
-    """Exact in float32, and not so near 1 that a size may stay, which runtimes treat differently."""
+    """Exact in float32, and too far from 1 to leave a size as it is, where runtimes differ."""
     return (factor * 16).is_integer() and not 1 < factor < 1.5

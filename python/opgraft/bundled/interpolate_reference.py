@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Attributes = Mapping[str, Any]
+from opgraft.bundled.interpolate import SMALL_IMAGE
 
-SMALL_IMAGE = 128  # The largest height plus width for PyTorch's other nearest-neighbour kernel.
+Attributes = Mapping[str, Any]
 
 
 def interpolate(x: Tensor, sizes: Sequence[int] | None, attributes: Attributes) -> Tensor:
@@ -59,14 +59,15 @@ def _filtered(
             x = rows.reshape(*x.shape[:-1], out).movedim(-1, axis)
         return x
 
-    if factors[0] and (antialias or not is_cubic):
+    kept = [factor for factor in factors if factor]
+    if kept and (antialias or not is_cubic):
         # On the CPU, PyTorch ignores a factor that leaves the size as it is. This makes CUDA agree.
-        axes = zip(x.shape[2:], extents, factors, strict=True)
-        factors = [1.0 if length == out else factor for length, out, factor in axes]
+        axes = zip(x.shape[2:], extents, kept, strict=True)
+        kept = [1.0 if length == out else factor for length, out, factor in axes]
     return functional.interpolate(
         x,
-        size=None if factors[0] else extents,
-        scale_factor=factors if factors[0] else None,
+        size=None if kept else extents,
+        scale_factor=kept or None,
         mode="bicubic" if is_cubic else ("linear", "bilinear", "trilinear")[x.dim() - 3],
         align_corners=attributes["align_corners"],
         antialias=antialias,
