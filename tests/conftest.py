@@ -1,8 +1,16 @@
+import json
 import os
+import runpy
 import tempfile
 
 import pytest
 import torch
+from sample_ops import load_samples
+from support import EXAMPLES, Launcher
+
+from opgraft.cli import main
+from opgraft.jit.toolchain import find_nvcc
+
 
 
 def pytest_configure(config):
@@ -11,11 +19,14 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="opgraft-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["OPGRAFT_CACHE_DIR"] = cache.name
+    torch.set_num_threads(2)  # Enough to use the pools, without workers crowding each other.
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("nvcc") and not find_nvcc():
+        pytest.skip("needs nvcc")
 
 
 @pytest.fixture(autouse=True)
@@ -42,14 +53,35 @@ def dtype(request):
 )
 def launch(request):
     """Calls a function on the CPU, on a GPU, or captured in a CUDA graph from its first call."""
-    from support import Launcher
-
     return Launcher(request.param)
 
 
 @pytest.fixture(scope="session")
 def samples():
     """Ops that between them have every feature."""
-    from sample_ops import load_samples
-
     return load_samples()
+
+
+@pytest.fixture(scope="session")
+def masked_pool():
+    return runpy.run_path(EXAMPLES / "masked_pool.py")["library"].masked_pool
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """For what is built once for all workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, and gives its status, its JSON and its standard error."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([*map(str, words), "--json"])
+        captured = capsys.readouterr()
+        return status, json.loads(captured.out), captured.err
+
+    return run

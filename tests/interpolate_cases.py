@@ -46,6 +46,8 @@ def random_calls(count, seed, most_elements=60_000):
         if math.prod(batch) * (math.prod(lengths) + math.prod(sizes)) > most_elements:
             continue
         arguments = _random_mode(draw, axes) | _random_target(draw, lengths, sizes)
+        if arguments.get("antialias") and sizes[-1] == 1 and torch.__version__ < "2.16":
+            continue  # PyTorch 2.11 gets these wrong on the CPU.
         channels_last, offset = axes > 1 and draw.random() < 0.35, draw.choice([0, 0, 0, 1, 3])
         calls.append(Call((*batch, *lengths), arguments, channels_last, offset))
     return calls

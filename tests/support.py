@@ -6,16 +6,23 @@ import sys
 import textwrap
 from pathlib import Path
 
+import onnx
 import onnxruntime
+import pytest
 import torch
+from onnx import helper
 from torch.utils import _pytree as pytree
 
 from opgraft.pytorch.arrays import from_numpy, to_numpy
+from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
 from opgraft.runtimes import ort
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+
+# Its dynamic_shapes are nested: ((for x, for y, ...),).
+Lambda = AsModule
 
 
 def assert_matches_oracle(op, result, *args, **attributes):
@@ -43,18 +50,6 @@ class Launcher:
         return result
 
 
-class Lambda(torch.nn.Module):
-    """A function as a module. Its dynamic_shapes are nested: ((for x, for y, ...),)."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        self.eval()
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
 def plain_session(path, *libraries):
     """A session made without opgraft's help, with just these libraries."""
     options = onnxruntime.SessionOptions()
@@ -68,6 +63,31 @@ def run_session(session, *tensors):
     names = [each.name for each in session.get_inputs()]
     arrays = ort.run(session, dict(zip(names, map(to_numpy, tensors), strict=True)))
     return from_numpy(arrays[0]) if len(arrays) == 1 else tuple(map(from_numpy, arrays))
+
+
+def node_model(path, op_type, domain, inputs, outputs, opset=20, **attributes):
+    """Writes a model of one node by hand. Inputs and outputs map names to (ONNX type, shape)."""
+
+    def infos(tensors):
+        return [helper.make_tensor_value_info(name, *each) for name, each in tensors.items() if name]
+
+    node = helper.make_node(op_type, inputs, outputs, "the_node", domain=domain, **attributes)
+    graph = helper.make_graph([node], "test", infos(inputs), infos(outputs))
+    imports = [helper.make_opsetid(name, version) for name, version in {domain: 1, "": opset}.items()]
+    onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), path)
+    return path
+
+
+def op_types(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def tensorrt_file(name):
+    """A file of the installed TensorRT wheels, or one from PYTHONPATH on a machine without them."""
+    for folder in map(Path, sys.path):
+        for file in (*folder.glob(f"tensorrt*_libs/{name}"), *folder.glob(name)):
+            return file
+    pytest.skip(f"needs {name}")
 
 
 def run_python(code, *args, check=True, **environment):

@@ -74,3 +74,10 @@ def load(path: StrPath | Sequence[StrPath], **build_options: Any) -> Library:
     if len(files) != 1 or build_options:
         raise Error("load takes either source files with build options, or one built library")
     return Library(files[0])
+
+
+def open_any(path: StrPath) -> Path:
+    """Loads an op library or its source, lets another's plugin library pass, and gives the file."""
+    file = existing_file(path).resolve()
+    is_ours = is_source(file) or b"opgraft_library" in file.read_bytes()
+    return load(file).path if is_ours else file

@@ -7,9 +7,12 @@
 #include <tuple>
 
 #include "core/library.h"
+#include "tensorrt/slots.h"
 
 namespace opgraft::host {
 namespace {
+
+constexpr std::string_view kCreatorV3 = "PLUGIN CREATOR_V3ONE";
 
 std::string text_or_empty(const char* text) { return text ? text : ""; }
 
@@ -56,6 +59,14 @@ bool operator==(const Field& a, const Field& b) {
 
 bool operator==(const Identity& a, const Identity& b) {
   return std::tie(a.name, a.version, a.name_space) == std::tie(b.name, b.version, b.name_space);
+}
+
+std::optional<Identity> identify(nv::IPluginCreatorInterface& creator) {
+  const std::string kind = text_or_empty(creator.getInterfaceInfo().kind);
+  if (kind == kCreatorV3) return identity_of(static_cast<nv::IPluginCreatorV3One&>(creator));
+  if (kind != "PLUGIN CREATOR_V1") return std::nullopt;
+  const auto text = [&](int slot) { return text_or_empty(tensorrt::call_slot<const char*>(&creator, slot)); };
+  return Identity{text(4), text(5), text(10)};
 }
 
 void expect(bool succeeded, const char* method) {
@@ -134,7 +145,7 @@ std::vector<Creator> load_creators(const std::string& path) {
   expect(all != nullptr && count > 0, "getCreators");
   std::vector<Creator> creators;
   for (int i = 0; i < count; ++i) {
-    if (text_or_empty(all[i]->getInterfaceInfo().kind) == "PLUGIN CREATOR_V3ONE") {
+    if (text_or_empty(all[i]->getInterfaceInfo().kind) == kCreatorV3) {
       creators.emplace_back(*static_cast<nv::IPluginCreatorV3One*>(all[i]));
     }
   }

@@ -28,6 +28,9 @@ struct Identity {
 };
 bool operator==(const Identity& a, const Identity& b);
 
+// Of a creator of V3 plugins or of the older ones; nothing for any other kind.
+std::optional<Identity> identify(nv::IPluginCreatorInterface& creator);
+
 // Throws an error that holds what the plugin has logged, unless `succeeded`.
 void expect(bool succeeded, const char* method);
 

@@ -1,6 +1,6 @@
 #include "host/services.h"
 
-#include "tensorrt/runtime.h"
+#include "tensorrt/slots.h"
 
 namespace opgraft::host {
 namespace {

@@ -19,4 +19,5 @@ NB_MODULE(_core, module) {
   bind_kernel(module);
   bind_session(module);
   bind_host(module);
+  bind_checks(module);
 }

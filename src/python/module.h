@@ -21,6 +21,7 @@ void bind_node(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_host(nb::module_& module);
+void bind_checks(nb::module_& module);
 
 Values to_values(const OpgraftOp& op, const nb::dict& attributes);
 nb::object from_value(const Value& value, bool is_list);

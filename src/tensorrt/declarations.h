@@ -1,6 +1,6 @@
 // The part of TensorRT's binary interface that plugins and their hosts use, the same from 10.0 on.
 // pip installs have no headers, hence these declarations. Methods stand in the order of their
-// slots; class names enter the RTTI, so they are TensorRT's. compare_layouts.cpp checks it all.
+// slots; class names enter the RTTI, so they are TensorRT's. sdk/compare_layouts.cpp checks it all.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ enum class PluginFieldType : int32_t {
   kDIMS = 7, kUNKNOWN = 8, kBF16 = 9, kINT64 = 10,
 };
 enum class TensorFormat : int32_t { kLINEAR = 0, kHWC8 = 2, kDHWC8 = 6, kHWC = 8, kDHWC = 12 };
-enum class DimensionOperation : int32_t { kSUM = 0, kPROD = 1, kFLOOR_DIV = 7, kCEIL_DIV = 8 };
+enum class DimensionOperation : int32_t { kSUM, kPROD, kMAX, kMIN, kSUB, kEQUAL, kLESS, kFLOOR_DIV, kCEIL_DIV };
 enum class PluginCapabilityType : int32_t { kCORE = 0, kBUILD = 1, kRUNTIME = 2 };
 enum class TensorRTPhase : int32_t { kBUILD = 0, kRUNTIME = 1 };
 enum class APILanguage : int32_t { kCPP = 0 };

@@ -101,6 +101,10 @@ std::vector<nv::IPluginCreatorInterface*> Runtime::creators() const {
   return {first, first + count};
 }
 
+bool Runtime::load_library(const std::string& path) const {
+  return call_slot<void*>(call("getPluginRegistry"), slots().load_library, path.c_str()) != nullptr;
+}
+
 bool Runtime::add(nv::IPluginCreatorInterface& creator, const char* name_space) const {
   return call_slot<bool>(call("getPluginRegistry"), slots().register_creator, &creator, name_space);
 }

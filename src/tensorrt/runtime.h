@@ -5,28 +5,14 @@
 #include <vector>
 
 #include "tensorrt/api.h"
+#include "tensorrt/slots.h"
 
 namespace opgraft::tensorrt {
 
-// Calls the virtual method in `slot`, for the classes whose slots moved in TensorRT 11.
-template <class Result, class... Arguments>
-Result call_slot(void* object, int slot, Arguments... arguments) {
-  void* const* table = *static_cast<void* const* const*>(object);
-  return reinterpret_cast<Result (*)(void*, Arguments...)>(table[slot])(object, arguments...);
-}
-
-struct Slots {
-  int log;
-  int find_logger;
-  int register_creator;
-  int get_all_creators;
-  int deregister_creator;
-};
-inline constexpr Slots kSlots10{0, 0, 12, 13, 15};
-inline constexpr Slots kSlots11{4, 4, 8, 9, 11};
-
 class Runtime {
  public:
+  // The library must be loaded.
+  explicit Runtime(const char* path);
   // Those that take plugins: TensorRT 10 and 11, full or lean.
   static std::vector<Runtime> all_loaded();
   // The one that `address` lies in. Any other host counts as TensorRT 10.
@@ -34,14 +20,15 @@ class Runtime {
   // Whether the file is TensorRT's, or TensorRT-RTX's.
   static bool is_library(const char* path);
 
+  int32_t version() const { return version_; }
   const Slots& slots() const;
   void* logger() const;
   std::vector<nv::IPluginCreatorInterface*> creators() const;
+  bool load_library(const std::string& path) const;
   bool add(nv::IPluginCreatorInterface& creator, const char* name_space) const;
   void remove(nv::IPluginCreatorInterface& creator) const;
 
  private:
-  explicit Runtime(const char* path);
   void* call(const char* function) const;
 
   std::string path_;

@@ -45,6 +45,7 @@ def call(shape, size, mode, channels_last=False, **rest):
 # Named after the CUDA kernel and the part of it that each is shaped to reach.
 PATHS = {
     "doubling": call((2, 5, 21, 40), (42, 80), "nearest"),
+    "doubling_odd_rows": call((2, 5, 21, 3), (42, 6), "nearest"),
     "doubling_channels_last": call((2, 24, 21, 13), (42, 26), "nearest-exact", True),
     "tiled_packs": call((2, 75, 32, 40), (128, 160), "bilinear"),
     "tiled_gathered": call((1, 9, 150, 296), (259, 518), "bilinear", align_corners=True),

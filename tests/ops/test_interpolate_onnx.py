@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from opgraft import ops
 from opgraft.graph.lower import lower
 from opgraft.pytorch.hosted import HostedOp
+from packaging.version import Version
 from support import Lambda, assert_matches_oracle, plain_session, run_session
 from torch.export import Dim
 from torch.nn import functional
@@ -27,6 +28,10 @@ COORDINATES = [
     "asymmetric",
 ]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+# Before onnx 1.24, its reference and its cases gave these another meaning than runtimes do.
+MISDEFINED = (
+    ["pytorch_half_pixel", "align_corners"] if Version(onnx.__version__) < Version("1.24") else []
+)
 
 
 def node(x, **attributes):
@@ -76,7 +81,7 @@ def test_random_calls_with_the_library_and_lowered(tmp_path, axes):
     export_dynamic(lambda x: [ops.interpolate(x, **each) for each in calls], (example,), path)
 
     for session in (with_library(path), lowered(path)):
-        for shape in [(1, 2, 5, 7, 6), (3, 2, 23, 8, 9)]:
+        for shape in [(1, 2, 5, 11, 6), (3, 2, 23, 14, 9)]:
             x = torch.randn(shape[: axes + 2])
             for y, arguments in zip(run_session(session, x), calls, strict=True):
                 assert_equals_pytorch(y, x, arguments)
@@ -125,8 +130,10 @@ def test_a_half_model_runs_without_the_library(tmp_path):
 @pytest.mark.gpu
 def test_random_calls_through_the_plugin_interface(dtype):
     for each in random_calls(60, 3):
-        x = each._replace(offset=0).make_input(dtype, "cuda")
-        plugin = HostedOp(ops.interpolate, [(x,)], each.arguments, channels_last=each.channels_last)
+        # TensorRT's 16-bit channels-last formats are dense only for multiples of 8 channels.
+        channels_last = each.channels_last and (dtype == torch.float32 or each.shape[1] % 8 == 0)
+        x = Call(each.shape, {}, channels_last).make_input(dtype, "cuda")
+        plugin = HostedOp(ops.interpolate, [(x,)], each.arguments, channels_last=channels_last)
         assert_equals_pytorch(plugin(x), x, each.arguments)
 
 
@@ -182,6 +189,8 @@ def random_resize(draw, mode, coordinates):
 @pytest.mark.parametrize("coordinates", COORDINATES)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize_attributes_mean_what_onnx_says(device, mode, coordinates):
+    if coordinates in MISDEFINED:
+        pytest.skip("needs onnx 1.24")
     draw = random.Random(mode + coordinates)
     for _ in range(40):
         x, attributes = random_resize(draw, mode, coordinates)
@@ -210,8 +219,9 @@ def test_onnxs_own_cases(device):
         for each in resize_node.attribute:
             value = onnx.helper.get_attribute_value(each)
             attributes[each.name] = value.decode() if isinstance(value, bytes) else value
+        left_out = ["tf_crop_and_resize", *MISDEFINED]
         if (
-            "crop" in attributes["coordinate_transformation_mode"]
+            attributes["coordinate_transformation_mode"] in left_out
             or "keep_aspect_ratio_policy" in attributes
         ):
             continue
@@ -224,7 +234,7 @@ def test_onnxs_own_cases(device):
         y = node(torch.tensor(x, device=device), **attributes)
         np.testing.assert_allclose(y.cpu(), expected, rtol=1e-5, err_msg=case.name)
         checked += 1
-    assert checked >= 30
+    assert checked >= (24 if MISDEFINED else 30)
 
 
 def test_resize_attributes_lower_to_one_resize(tmp_path):

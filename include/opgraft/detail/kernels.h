@@ -90,15 +90,15 @@ struct Preference<0> {};
 
 // Overloads in order of preference: a body for this device, one for both, an elementwise function.
 template <class Op, class... T>
-constexpr auto find_kernel(Cpu*, Types<T...>, Preference<4>) -> decltype(&Op::template cpu<T...>) {
+auto find_kernel(Cpu*, Types<T...>, Preference<4>) -> decltype(&Op::template cpu<T...>) {
   return &Op::template cpu<T...>;
 }
 template <class Op, class... T>
-constexpr auto find_kernel(Cuda*, Types<T...>, Preference<4>) -> decltype(&Op::template cuda<T...>) {
+auto find_kernel(Cuda*, Types<T...>, Preference<4>) -> decltype(&Op::template cuda<T...>) {
   return &Op::template cuda<T...>;
 }
 template <class Op, class Ctx, class... T>
-constexpr auto find_kernel(Ctx*, Types<T...>, Preference<3>)
+auto find_kernel(Ctx*, Types<T...>, Preference<3>)
     -> decltype(&Op::template run<T..., Ctx>) {
   static_assert(!std::is_member_pointer_v<decltype(&Op::template run<T..., Ctx>)>,
                 "make `run` static and take the op as its second parameter: "
@@ -106,21 +106,21 @@ constexpr auto find_kernel(Ctx*, Types<T...>, Preference<3>)
   return &Op::template run<T..., Ctx>;
 }
 template <class Op, class Ctx, class T, std::enable_if_t<kIsElementwise<Op>, int> = 0>
-constexpr auto find_kernel(Ctx*, Types<T>, Preference<2>) {
+auto find_kernel(Ctx*, Types<T>, Preference<2>) {
   using Indices = std::make_index_sequence<Op::schema.names.inputs.count>;
   return &Elementwise<Op, T, Indices>::template run<Ctx>;
 }
 // Kernels for fixed types need not be templates.
 template <class Op, class Row>
-constexpr auto find_kernel(Cpu*, Row, Preference<1>) -> decltype(&Op::cpu) {
+auto find_kernel(Cpu*, Row, Preference<1>) -> decltype(&Op::cpu) {
   return &Op::cpu;
 }
 template <class Op, class Row>
-constexpr auto find_kernel(Cuda*, Row, Preference<1>) -> decltype(&Op::cuda) {
+auto find_kernel(Cuda*, Row, Preference<1>) -> decltype(&Op::cuda) {
   return &Op::cuda;
 }
 template <class Op, class Row>
-constexpr std::nullptr_t find_kernel(Context*, Row, Preference<0>) {
+std::nullptr_t find_kernel(Context*, Row, Preference<0>) {
   return nullptr;
 }
 
@@ -134,22 +134,23 @@ template <class Op, class Row>
 using KernelParameters = decltype(parameters_of(
     KernelType<Op, std::conditional_t<kHasKernel<Op, Cpu, Row>, Cpu, Cuda>, Row>{}));
 
+// Not std::apply, which nvcc would also compile for the device, along with the kernel's host code.
+template <class Op, class Ctx, class Row, class Views, size_t... I>
+void call_with(const Op& op, const Ctx& ctx, const Views& views, std::index_sequence<I...>) {
+  const auto kernel = find_kernel<Op>(static_cast<Ctx*>(nullptr), Row{}, Preference<4>{});
+  if constexpr (std::is_member_pointer_v<KernelType<Op, Ctx, Row>>) {
+    (op.*kernel)(ctx, std::get<I>(views)...);
+  } else {
+    kernel(ctx, op, std::get<I>(views)...);
+  }
+}
+
 template <class Op, class Ctx, class Row, class... P>
 void call_kernel(const Op& op, const OpgraftCall& call, Types<P...>) {
-  constexpr auto kernel = find_kernel<Op>(static_cast<Ctx*>(nullptr), Row{}, Preference<4>{});
   size_t scratch_used = 0;
-  const Ctx ctx(call, scratch_used);
   Cursor at{&call, Op::schema.names.size_inputs.count};
   const std::tuple<P...> views{Parameter<P>::take(at)...};  // Braces keep the order.
-  std::apply(
-      [&](const P&... view) {
-        if constexpr (std::is_member_pointer_v<KernelType<Op, Ctx, Row>>) {
-          (op.*kernel)(ctx, view...);
-        } else {
-          kernel(ctx, op, view...);
-        }
-      },
-      views);
+  call_with<Op, Ctx, Row>(op, Ctx(call, scratch_used), views, std::index_sequence_for<P...>{});
 }
 
 template <class Op, class Row>

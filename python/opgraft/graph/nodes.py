@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx.defs
 import onnx_ir as ir
 
 from opgraft import _core
@@ -44,6 +45,18 @@ def node_form(op: Op, dtypes: Sequence[int | None], attributes: Mapping[str, Any
     return NodeForm(written, num_inputs, placeholders)
 
 
+def make_node(op: Op, inputs: Sequence[ir.Value | None], form: NodeForm) -> ir.Node:
+    """`inputs` must have the form's placeholders in place."""
+    return ir.node(
+        op.name.name,
+        inputs[: form.num_inputs],
+        {name: ir.tensor(value) if isinstance(value, np.ndarray) else value for name, value in form.attributes.items()},
+        domain=op.name.domain,
+        num_outputs=len(op.schema.outputs),
+        version=1 if op.name.domain else None,
+    )
+
+
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """Also those in subgraphs and functions."""
     for graph in (model.graph, *model.functions.values()):
@@ -51,8 +64,6 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 
 def is_custom(node: ir.Node) -> bool:
-    import onnx.defs
-
     domain = "" if node.domain == "ai.onnx" else node.domain
     is_standard = domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type, domain)
     return "plugin_version" in node.attributes or not is_standard

@@ -1,13 +1,15 @@
 """Teaches torch.onnx.export(dynamo=True) to write an op as one node."""
 
+import functools
 from typing import Any
 
 import onnx_ir as ir
 import onnxscript
 from onnxscript.function_libs.torch_lib import registration
+from onnxscript.onnx_types import TensorType
 
 from opgraft.graph.builder import Builder
-from opgraft.graph.nodes import node_form
+from opgraft.graph.nodes import make_node, node_form
 from opgraft.op import Op
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.schema import qualified_name
@@ -18,10 +20,16 @@ def register(op: Op) -> None:
     if qualified_name(op.name) in registration.default_registry:
         return
 
+    @functools.wraps(_plain_signature)
     def translate(*args: Any, **attributes: Any) -> Any:
         return _write_node(op, args, attributes)
 
     registration.torch_op(qualified_name(op.name), trace_only=True)(translate)
+
+
+def _plain_signature(x: TensorType) -> TensorType:
+    """What onnxscript is shown of a translation, since it warns about *args. It is never called."""
+    return x
 
 
 def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
@@ -31,14 +39,7 @@ def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> An
     form = node_form(op, [None if x is None else int(x.dtype or 0) for x in inputs], attributes)
     for index, placeholder in form.placeholders.items():
         inputs[index] = graph.constant(placeholder)
-    node = ir.node(
-        op.name.name,
-        inputs[: form.num_inputs],
-        {name: ir.tensor(v) if hasattr(v, "dtype") else v for name, v in form.attributes.items()},
-        domain=op.name.domain,
-        num_outputs=len(op.schema.outputs),
-        version=1 if op.name.domain else None,
-    )
+    node = make_node(op, inputs, form)
     recorder: Any = onnxscript.evaluator.default()
     recorder.nodes.extend([*graph.nodes, node])
     return node.outputs[0] if len(node.outputs) == 1 else node.outputs

@@ -3,7 +3,7 @@
 import collections
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -119,14 +119,12 @@ class _Example:
         for size in self._sizes:
             inputs.append(torch.ones(len(size or ()), dtype=torch.int64))
             dynamic.append({})
-        module = _Function(self._call).eval()
-        model = export_program(
-            module, (inputs[:num_inputs],), (dynamic[:num_inputs],), warn=False, opset_version=opset
-        ).model
+        arguments, shapes = tuple(inputs[:num_inputs]), (tuple(dynamic[:num_inputs]),)
+        model = export_program(AsModule(self._call), arguments, shapes, warn=False, opset_version=opset).model
         lower(model)
         return normalised(model.graph)
 
-    def _call(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    def _call(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         given = [*self._tensors, *self._sizes]
         flat: list[Any] = [None if original is None else inputs[index] for index, original in enumerate(given)]
         tensors, sizes = flat[: len(self._tensors)], flat[len(self._tensors) :]
@@ -136,10 +134,13 @@ class _Example:
         return call_reference(self._op, Arguments(self._op.schema).join(tensors, sizes), self._attributes)
 
 
-class _Function(torch.nn.Module):
+class AsModule(torch.nn.Module):
+    """A function, for the exporters, which take only modules."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
+        self.eval()
 
-    def forward(self, inputs: list[torch.Tensor]) -> Any:
-        return self.function(inputs)
+    def forward(self, *args: Any) -> Any:
+        return self.function(*args)

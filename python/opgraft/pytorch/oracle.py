@@ -21,12 +21,17 @@ class Deviation(NamedTuple):
         return self.error <= self.bound
 
 
+@torch.no_grad()
+def exact_outputs(op: Op, args: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
+    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, list(args))
+    return call_reference(op, wide, attributes)
+
+
 def deviation(op: Op, result: Any, args: Sequence[Any], attributes: Mapping[str, Any]) -> Deviation:
     """Of the output that fares worst. The reference runs on the inputs' device."""
-    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, list(args))
     outputs = pytree.tree_leaves(result)
+    exact = exact_outputs(op, args, attributes)
     with torch.no_grad():
-        exact = call_reference(op, wide, attributes)
         has_fp32 = any(output.dtype == torch.float32 for output in outputs)
         plain = call_reference(op, args, attributes) if has_fp32 else exact
     found = []

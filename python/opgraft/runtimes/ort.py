@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,14 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.doctor.diagnosis import diagnose
+from opgraft.graph.files import load_model, save_model
+from opgraft.graph.tensorrt_provider import move_to_plugin_domain
 from opgraft.library import load
 from opgraft.op import loaded_ops
 from opgraft.paths import StrPath, existing_file
 
+TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 _ORT_ERRORS = tuple(
     kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)
 )
@@ -41,18 +47,58 @@ def session(
         providers = ["CUDAExecutionProvider"] * (has_cuda and _core.cuda_available())
         providers = [*providers, "CPUExecutionProvider"]
     options = options or onnxruntime.SessionOptions()
-    _core.choose_session_ops([op.schema for op in loaded_ops()])
-    with explained_errors():
+    with explained_errors(file), tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+        if TENSORRT_PROVIDER in map(_provider_name, providers):
+            file, providers = _for_tensorrt_provider(file, providers, Path(folder))
+        _core.choose_session_ops([op.schema for op in loaded_ops()])
         options.register_custom_ops_library(_core.__file__)
         return onnxruntime.InferenceSession(file, options, providers=providers)
 
 
+def quiet_options() -> onnxruntime.SessionOptions:
+    """Errors are raised anyway, so ONNX Runtime need not print them too."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    return options
+
+
+def _provider_name(provider: Any) -> Any:
+    return provider if isinstance(provider, str) else provider[0]
+
+
+def _for_tensorrt_provider(file: Path, providers: Sequence[Any], folder: Path) -> tuple[Path, list[Any]]:
+    if TENSORRT_PROVIDER not in onnxruntime.get_available_providers():
+        raise Error(f"this ONNX Runtime has no {TENSORRT_PROVIDER}: install onnxruntime-gpu")
+    model = load_model(file)
+    move_to_plugin_domain(model)
+    save_model(model, folder / file.name)
+    # The provider reads this list once per process, so it gets all libraries, not just the model's.
+    libraries = sorted({str(op.library_path) for op in loaded_ops()})
+    # It only reopens them, which enters no plugins in a TensorRT that came after them.
+    for name in ("libnvinfer.so.11", "libnvinfer.so.10"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name)
+    for library in libraries:
+        ctypes.CDLL(library).opgraft_register_plugins()
+
+    def configured(provider: Any) -> Any:
+        if _provider_name(provider) != TENSORRT_PROVIDER:
+            return provider
+        settings = {} if isinstance(provider, str) else provider[1]
+        return TENSORRT_PROVIDER, {"trt_extra_plugin_lib_paths": ";".join(libraries), **settings}
+
+    return folder / file.name, list(map(configured, providers))
+
+
 @contextlib.contextmanager
-def explained_errors() -> Iterator[None]:
+def explained_errors(file: Path | None = None) -> Iterator[None]:
+    """Given the model, it adds what the doctor finds, such as the library that is missing."""
     try:
         yield
     except _ORT_ERRORS as error:
-        raise Error(str(error).strip()) from error
+        found = [each for each in diagnose(load_model(file)) if each.cause] if file else []
+        causes = [f"{each.node} ({each.op}): {each.detail}; {each.fix}" for each in found[:3]]
+        raise Error("\n".join(causes) or " ".join(str(error).split())) from error
 
 
 def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:

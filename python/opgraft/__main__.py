@@ -1,0 +1,5 @@
+import sys
+
+from opgraft.cli import main
+
+sys.exit(main())

@@ -1,0 +1,120 @@
+"""Measures one case: checks our result, then times it beside the peers and a copy."""
+
+import dataclasses
+import functools
+import importlib
+import logging
+import pkgutil
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opgraft._core import Error
+from opgraft.accuracy import error_bound
+from opgraft.bench import cases
+from opgraft.bench.case import Case
+from opgraft.bench.timing import Sets, time_on_cpu, time_on_gpu
+from opgraft.pytorch.arguments import dense
+from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.compile import compile as compile_model
+from opgraft.pytorch.export import OPSET, AsModule
+from opgraft.runtimes import ort
+from opgraft.runtimes.trt.flavour import load_flavour
+
+_ROTATED_BYTES = 200e6  # Several times any GPU's L2 cache.
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    device: str
+    dtype: torch.dtype
+    channels_last: bool = False
+    extra: int = 0
+    with_compile: bool = True
+
+
+@dataclasses.dataclass
+class Row:
+    case: str
+    ours: float
+    copy: float
+    peers: dict[str, float]
+    error: float
+    is_right: bool
+
+    @property
+    def speedup(self) -> float:
+        return min(self.peers.values()) / self.ours
+
+
+def title(case: Case) -> str:
+    return f"{case.op.name.name} {case.name}"
+
+
+def select_cases(words: Sequence[str], device: str) -> list[Case]:
+    modules = (f"{cases.__name__}.{each.name}" for each in pkgutil.iter_modules(cases.__path__))
+    every = [case for name in modules for case in importlib.import_module(name).CASES if device in case.devices]
+    for word in words:
+        if not any(word in title(case) for case in every):
+            raise Error(f"no case fits {word!r}; the ops are {', '.join(sorted({case.op.name.name for case in every}))}")
+    return [case for case in every if not words or any(word in title(case) for word in words)]
+
+
+def describe_device(device: str) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
+
+
+@torch.no_grad()
+def measure(case: Case, setting: Setting) -> Row:
+    def make() -> tuple[torch.Tensor, ...]:
+        first, *rest = case.make_inputs(setting.dtype, setting.device, setting.extra)
+        return dense(first, setting.channels_last), *rest
+
+    torch.manual_seed(0)
+    ours, peer = (functools.partial(function, **case.arguments) for function in (case.op, case.peer))
+    inputs = make()
+    result = ours(*inputs)
+    exact = peer(*(tensor.double() for tensor in inputs))
+    error, peer_error = (float((each - exact).norm() / exact.norm()) for each in (result, peer(*inputs)))
+    is_right = error <= error_bound(str(setting.dtype).removeprefix("torch."), peer_error)
+
+    size = result.nbytes + sum(tensor.nbytes for tensor in inputs)
+    on_gpu = setting.device == "cuda"
+    time = time_on_gpu if on_gpu else time_on_cpu
+    sets = [make() for _ in range(min(32, max(4, int(_ROTATED_BYTES // size) + 1)) if on_gpu else 2)]
+    copy = time(torch.clone, [(torch.rand(size // 8, device=setting.device),) for _ in sets])
+    row = Row(title(case), time(ours, sets), copy, {"PyTorch": time(peer, sets)}, error, is_right)
+    if not on_gpu and setting.dtype == torch.float32 and not setting.channels_last:
+        row.peers |= _time_in_onnx_runtime(peer, sets)
+    if on_gpu and setting.with_compile:
+        torch.compiler.reset()
+        row.peers["compiled"] = time(torch.compile(peer, dynamic=False), sets)
+    if on_gpu and load_flavour("tensorrt"):
+        try:
+            row.peers["TensorRT"] = time(compile_model(AsModule(peer), inputs, "tensorrt"), sets)
+        except (Error, torch.onnx.OnnxExporterError) as refusal:
+            logging.getLogger("opgraft").warning("%s: no TensorRT peer: %s", row.case, refusal)
+    return row
+
+
+def _time_in_onnx_runtime(peer: Callable[..., Any], sets: Sets) -> dict[str, float]:
+    options = ort.quiet_options()
+    options.intra_op_num_threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+        path = Path(folder, "peer.onnx")
+        try:
+            torch.onnx.export(AsModule(peer), tuple(sets[0]), path, opset_version=OPSET, verbose=False)
+            session = ort.session(path, providers=["CPUExecutionProvider"], options=options)
+        except (Error, torch.onnx.OnnxExporterError):
+            return {}  # ONNX, or ONNX Runtime, lacks this op.
+    names = [each.name for each in session.get_inputs()]
+    feeds = [(None, dict(zip(names, map(to_numpy, inputs), strict=True))) for inputs in sets]
+    return {"ONNX Runtime": time_on_cpu(session.run, feeds)}

@@ -1,0 +1,124 @@
+"""Chooses the fields and the inputs that a plugin is checked with."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.array_files import load_array
+from opgraft.examples import find_example, random_array
+from opgraft.graph.nodes import node_form
+from opgraft.library import Library, load
+from opgraft.runtimes.fields import FIELD_TYPES, make_field, make_fields
+
+Call = list[np.ndarray]
+
+# What is known of other projects' plugins: their inputs and fields.
+_RECIPES: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "ROIAlign_TRT": (
+        ["float32:2x3x8x8..3x3x11x13", "float32:2x4..5x4", "int32:2..5"],
+        {"output_height": 2, "output_width": 3, "sampling_ratio": 2, "spatial_scale": 4.0},
+    )
+}
+_GUESS = ["float32:2x8x4x6..3x8x7x9"]
+
+
+class NotCheckable(Exception):
+    """The plugin cannot be driven as asked, which is no defect of its own."""
+
+
+def make_subject(
+    library: str, name: str, version: str, inputs: Sequence[str], fields: Mapping[str, Any]
+) -> _core.Subject:
+    creator = _core.find_creator(library, name, version)
+    declared = {field.name: field.type for field in creator.declared_fields}
+    fields = {key: value for key, value in fields.items() if key in declared}
+    try:
+        ours = load(library)
+    except Error:
+        pass
+    else:
+        return _own_subject(creator, ours, name, int(version), inputs, fields)
+
+    known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
+    dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
+    # Without a value for any field, nothing could show that one gets lost.
+    given = {**known_fields, **fields} or {key: 2 for key, kind in declared.items() if kind in dtypes}
+    made = [
+        make_field(key, value if isinstance(value, str) else np.array(value, dtypes.get(declared[key])))
+        for key, value in given.items()
+    ]
+    subject = _subject(creator, made, _calls(inputs or known_inputs))
+    if not _core.cuda_available() or not (inputs or name in _RECIPES):
+        try:
+            subject.try_building()
+        except Error as error:
+            hints = [] if inputs or name in _RECIPES else ["give its --input and --field"]
+            hints += [] if _core.cuda_available() else ["it may need a GPU"]
+            raise NotCheckable(f"{error}; {', or '.join(hints)}") from error
+    return subject
+
+
+def _own_subject(
+    creator: _core.Creator,
+    library: Library,
+    name: str,
+    version: int,
+    inputs: Sequence[str],
+    fields: Mapping[str, Any],
+) -> _core.Subject:
+    op = next(op for op in library if (op.name.qualified, op.name.version) == (name, version))
+    if "cuda" not in op.schema.devices:
+        raise NotCheckable("it has no CUDA kernel, or its library was built without nvcc")
+    calls = _calls(inputs)
+    try:
+        if not inputs:
+            example = find_example(op, fields)
+            calls = [example.arrays(example.small), example.arrays(example.large)]
+        form = node_form(op, [int(ir.DataType.from_numpy(x.dtype)) for x in calls[0]], fields)
+    except Error as error:
+        raise NotCheckable(f"{error}; give its --input and --field") from error
+    sizes = [index for index, argument in enumerate(op.schema.inputs) if argument.is_size]
+    return _subject(creator, make_fields(creator, form.attributes), calls, sizes)
+
+
+def _calls(inputs: Sequence[str]) -> list[Call]:
+    """A small call and a large one, from "float32:2x8..4x8" or a file for each input."""
+    random = np.random.default_rng(0)
+    calls: list[Call] = [[], []]
+    numbers = {_core.dtype_name(number): number for number in range(1, 17)}
+    for text in inputs:
+        match = re.fullmatch(r"(\w+):((?:\d+x)*\d+|)(?:\.\.((?:\d+x)*\d+))?", text)
+        if text.endswith(".npy"):
+            arrays = [load_array(text)] * 2
+        elif match and match[1] in numbers:
+            shapes = [[int(n) for n in shape.split("x") if n] for shape in (match[2], match[3] or match[2])]
+            arrays = [random_array(random, shape, numbers[match[1]]) for shape in shapes]
+        else:
+            raise Error(f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy file, got {text!r}")
+        for call, array in zip(calls, arrays, strict=True):
+            call.append(array)
+    return calls
+
+
+def _extents(call: Call, sizes: Sequence[int]) -> list[list[int]]:
+    return [array.tolist() if index in sizes else list(array.shape) for index, array in enumerate(call)]
+
+
+def _subject(
+    creator: _core.Creator, fields: list[_core.Field], calls: list[Call], sizes: Sequence[int] = ()
+) -> _core.Subject:
+    samples = [
+        (_extents(call, sizes), [array.tobytes() for index, array in enumerate(call) if index not in sizes])
+        for call in calls
+    ]
+    (small, _), (large, _) = samples
+    profile = [
+        _core.HostInput(int(ir.DataType.from_numpy(array.dtype)), low, high, high, False, index in sizes)
+        for index, (array, low, high) in enumerate(zip(calls[0], small, large, strict=True))
+    ]
+    return _core.Subject(creator, fields, profile, samples)

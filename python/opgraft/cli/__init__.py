@@ -1,0 +1,51 @@
+"""The `opgraft` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import contextlib
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+
+from opgraft._core import VERSION, Error
+from opgraft.cli.common import Result
+
+COMMANDS = {
+    "build": "make an op library from source",
+    "list": "show a library's ops, attributes, types and devices",
+    "run": "run a model or an engine on .npy or .npz inputs",
+    "lower": "rewrite a model in standard ONNX only",
+    "engine": "build a TensorRT engine",
+    "check": "drive a V3 plugin library through its life and report its defects",
+    "doctor": "say what this machine has, and why a model does not load",
+    "selftest": "try every op in every runtime on this machine",
+    "bench": "time the bundled ops beside their peers",
+}
+BAD_INPUT = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Gives 0 on success, 1 for a failed check and 2 for bad input."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="opgraft", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"opgraft {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        if words[:1] == [name]:  # The others' imports would only cost time.
+            module = importlib.import_module(f"opgraft.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            result: Result = args.run(args)
+    except (Error, OSError, ModuleNotFoundError) as error:
+        print(f"opgraft {args.command}: {error}", file=sys.stderr)
+        if args.json:
+            print(json.dumps({"error": str(error)}))
+        return BAD_INPUT
+    print(json.dumps(result.data, indent=2) if args.json else result.text)
+    return int(result.failed)

@@ -1,0 +1,47 @@
+import argparse
+import collections
+import dataclasses
+from pathlib import Path
+
+from opgraft import _core
+from opgraft.cli.common import Result, add_library_option, printable, table
+from opgraft.doctor.diagnosis import Diagnosis, diagnose
+from opgraft.doctor.machine import ask_registry, describe_machine, tensorrt_libraries
+from opgraft.graph.files import load_model
+from opgraft.library import open_any
+from opgraft.paths import library_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", type=Path, metavar="MODEL")
+    parser.add_argument("--arch", action="append", type=int, help="a GPU to run on, such as 87; by default those at hand")
+    add_library_option(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    model = None if args.model is None else load_model(args.model)
+    libraries = list(dict.fromkeys([library_path(), *map(open_any, args.library)]))
+    registries = [ask_registry(runtime, libraries) for runtime in tensorrt_libraries()]
+    machine = describe_machine()
+    machine["bundled ops"] = ", ".join(["cpu", *(f"sm_{each}" for each in _core.open_library(str(library_path())).cuda_architectures)])
+    for registry in registries:
+        machine[f"{registry.runtime} registry"] = "; ".join([f"{len(registry.creators)} plugins", *registry.problems])
+
+    architectures = args.arch or [architecture for _, architecture in _core.gpus()]
+    nodes = [] if model is None else list(diagnose(model, registries, architectures))
+    text = table(machine.items()) + ("" if model is None else f"\n\n{_text(nodes)}")
+    data = {"machine": machine, "nodes": [dataclasses.asdict(each) for each in nodes]}
+    return Result(data, text, any(each.cause for each in nodes))
+
+
+def _text(diagnoses: list[Diagnosis]) -> str:
+    alike = collections.defaultdict(list)
+    for each in diagnoses:
+        alike[dataclasses.replace(each, node="")].append(each.node)
+    lines = []
+    for each, nodes in alike.items():
+        others = f" and {len(nodes) - 1} more" if nodes[1:] else ""
+        verdict = f"fails ({each.cause})" if each.cause else "ok"
+        lines.append(printable(f"{each.op}, {nodes[0]}{others}: {verdict}: {each.detail}"))
+        lines += [printable(f"  fix: {each.fix}")] if each.fix else []
+    return "\n".join(lines) or "The model has no custom nodes."

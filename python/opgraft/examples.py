@@ -1,0 +1,82 @@
+"""Finds inputs that an op accepts, by asking its shape rule."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.op import Op
+
+Shapes = list[list[int]]
+
+
+@dataclasses.dataclass
+class Example:
+    """Two calls of different sizes. A size input has its values in place of a shape."""
+
+    dtypes: list[int]
+    is_size: list[bool]
+    small: Shapes
+    large: Shapes
+    attributes: Mapping[str, Any]
+
+    def arrays(self, shapes: Shapes) -> list[np.ndarray]:
+        random = np.random.default_rng(0)
+        return [
+            np.array(shape, np.int64) if is_size else random_array(random, shape, dtype)
+            for dtype, is_size, shape in zip(self.dtypes, self.is_size, shapes, strict=True)
+        ]
+
+
+def random_array(random: np.random.Generator, shape: list[int], dtype: int) -> np.ndarray:
+    """Floats lie in [-1, 1]. Integers are 0 or 1, since they may be indices."""
+    kind = ir.DataType(dtype)
+    values = random.uniform(-1, 1, shape) if kind.is_floating_point() else random.integers(2, size=shape)
+    return np.asarray(values).astype(kind.numpy())
+
+
+def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
+    """Starts from equal extents, and then grows each as far as the rule lets it."""
+    node = _core.Node(op.schema, dict(attributes))
+    refusal = None
+
+    def accepts(shapes: Shapes) -> bool:
+        nonlocal refusal
+        try:
+            node.infer([(0, shape) for shape in shapes])
+        except Error as error:
+            refusal = refusal or error
+            return False
+        return True
+
+    small = next(filter(accepts, _uniform_shapes(op.schema)), None)
+    if small is None:
+        raise Error(f"found no inputs that the op accepts; the first try gave: {refusal}")
+    large = [list(shape) for shape in small]
+    axes = [(index, axis) for index, shape in enumerate(small) for axis in range(len(shape))]
+    for count in (1, 2, 3):
+        for group in itertools.combinations(axes, count):
+            if all(large[index][axis] == small[index][axis] for index, axis in group):
+                grown = [list(shape) for shape in large]
+                for index, axis in group:
+                    grown[index][axis] += 1 + 2 * (group[0][1] % 4)
+                large = grown if accepts(grown) else large
+    inputs = op.schema.inputs[: len(small)]
+    dtypes = op.schema.signatures[signature][: len(small)]
+    return Example(dtypes, [each.is_size for each in inputs], small, large, attributes)
+
+
+def _uniform_shapes(schema: _core.Schema) -> Iterator[Shapes]:
+    inputs = schema.inputs
+    required = max(index for index, each in enumerate(inputs) if not each.optional or index == 0) + 1
+    for count in range(len(inputs), required - 1, -1):
+        for rank, length, extent in itertools.product((4, 3, 2, 1, 5), (2, 1, 3, 4), (2, 3, 4, 5, 8, 16, 1)):
+            yield [
+                [extent] * (length if each.is_size else rank if each.rank is None else each.rank)
+                for each in inputs[:count]
+            ]

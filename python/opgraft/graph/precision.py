@@ -1,0 +1,90 @@
+"""Narrows an fp32 model by casts, since a strongly typed engine has no precision flags.
+
+Matrix products and the data of opgraft's ops are narrowed. Cheap nodes follow when all their
+inputs are narrow already. All else stays fp32: reductions, coordinates, inputs and outputs.
+"""
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from opgraft._core import Error
+from opgraft.graph.nodes import is_custom, name_of
+from opgraft.op import find
+
+_FP32 = ir.DataType.FLOAT
+_PRECISIONS = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_FOLLOWERS = {
+    "Add", "Concat", "Expand", "Flatten", "Gather", "Gelu", "HardSwish", "LeakyRelu", "MaxPool", "Mul",
+    "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose", "Unsqueeze",
+}  # fmt: skip
+
+
+def reduce_precision(model: ir.Model, precision: str) -> None:
+    if precision not in _PRECISIONS:
+        raise Error(f"the precision must be fp16 or bf16, got {precision!r}")
+    narrow = _PRECISIONS[precision]
+    passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    for graph in model.graphs():
+        born_narrow: set[ir.Value] = set()
+        twins: dict[ir.Value, ir.Value] = {}
+        for node in list(graph):
+            inputs, outputs = _to_narrow(node, narrow, born_narrow)
+            for index in inputs:
+                value = node.inputs[index]
+                assert value is not None
+                if value not in twins:
+                    graph.insert_before(node, cast := _cast(value, narrow))
+                    twins[value] = cast.outputs[0]
+                node.replace_input_with(index, twins[value])
+            for value in (node.outputs[index] for index in outputs):
+                wide = _widen_for_users(graph, node, value, narrow)
+                born_narrow.add(wide)
+                twins[wide] = value
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+
+
+def _cast(value: ir.Value | None, dtype: ir.DataType) -> ir.Node:
+    node = ir.node("Cast", [value], {"to": int(dtype)})
+    node.outputs[0].dtype = dtype
+    node.outputs[0].shape = None if value is None else value.shape
+    return node
+
+
+def _widen_for_users(graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir.DataType) -> ir.Value:
+    """Puts an fp32 copy, under the value's name, in the place of a value that becomes narrow."""
+    cast = _cast(None, _FP32)
+    wide = cast.outputs[0]
+    wide.shape, wide.name, value.name = value.shape, value.name, f"{value.name}_narrow"
+    graph.insert_after(node, cast)
+    ir.convenience.replace_all_uses_with(value, wide, replace_graph_outputs=True)
+    cast.replace_input_with(0, value)
+    value.type = ir.TensorType(narrow)
+    return wide
+
+
+def _to_narrow(node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]) -> tuple[list[int], list[int]]:
+    """The indices of the node's inputs and outputs that change their type."""
+    present = {index: value for index, value in enumerate(node.inputs) if value is not None}
+    inputs = [index for index, value in present.items() if value.dtype == _FP32]
+    outputs = [index for index, value in enumerate(node.outputs) if value.dtype == _FP32]
+    if not inputs or any(value.dtype is None for value in (*present.values(), *node.outputs)):
+        return [], []
+    if not is_custom(node):
+        follows = node.op_type in _FOLLOWERS and all(present[index] in born_narrow for index in inputs)
+        return (inputs, outputs) if follows or node.op_type in _PRODUCTS else ([], [])
+
+    op = find(name_of(node))
+    if op is None or node.inputs[0] not in born_narrow:
+        return [], []
+    count = len(op.schema.inputs)
+    choices = []
+    for row in op.schema.signatures:
+        wanted = {index: row[min(index, count - 1)] for index in present}
+        changed = [index for index in present if wanted[index] != present[index].dtype]
+        if 0 in changed and all(index in inputs and wanted[index] == narrow for index in changed):
+            choices.append((changed, [index for index in outputs if row[count + index] == narrow]))
+    # The signature that keeps the most in fp32, unless that would narrow what was computed in fp32.
+    changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
+    return (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])

@@ -1,0 +1,44 @@
+"""An exported program's dynamic dimensions as a TensorRT profile."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from opgraft._core import Error
+from opgraft.pytorch.fake import example_value
+from opgraft.runtimes.trt.profile import Profile, ShapeRange
+
+
+def profile_of(program: Any, given: Profile) -> Profile:
+    """The example is the usual shape. Inputs that `given` has keep their entry there."""
+    exported = program.exported_program
+    user_inputs = set(exported.graph_signature.user_inputs)
+    examples = [
+        node.meta["val"]
+        for node in exported.graph.find_nodes(op="placeholder")
+        if node.name in user_inputs and isinstance(node.meta["val"], torch.Tensor)
+    ]
+    profile = dict(given)
+    for value, example in zip(program.model.graph.inputs, examples, strict=True):
+        if value.name not in given and example.dim() > 0:
+            axes = [
+                _axis_range(f"axis {axis} of input {value.name!r}", extent, exported.range_constraints)
+                for axis, extent in enumerate(example.shape)
+            ]
+            profile[value.name] = ShapeRange(*zip(*axes, strict=True))
+    return profile
+
+
+def _axis_range(name: str, extent: Any, constraints: Mapping[Any, Any]) -> tuple[int, int, int]:
+    usual = example_value(extent)
+    assert usual is not None
+    if isinstance(extent, int) or extent.node.expr.is_number:
+        return usual, usual, usual
+    expression = extent.node.expr
+    ranges = {symbol: constraints[symbol] for symbol in expression.free_symbols}
+    if not all(each.upper.is_Integer for each in ranges.values()):
+        raise Error(f"TensorRT needs an upper bound for {name}: give torch.export.Dim(..., max=)")
+    low = expression.subs({symbol: max(each.lower, 1) for symbol, each in ranges.items()})
+    high = expression.subs({symbol: each.upper for symbol, each in ranges.items()})
+    return min(int(low), usual), usual, int(high)

@@ -1,0 +1,39 @@
+"""Runs an ONNX file on torch tensors, through ONNX Runtime."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opgraft.pytorch.arrays import from_numpy, to_numpy
+from opgraft.runtimes import ort
+
+
+class SessionModule(torch.nn.Module):
+    """Takes the model's inputs in order. Tensors pass through host memory."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        """`files` holds model.onnx and its external data."""
+        super().__init__()
+        self.files = files
+        self._open()
+
+    def _open(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+            for name, contents in self.files.items():
+                Path(folder, Path(name).name).write_bytes(contents)
+            self.session = ort.session(Path(folder, "model.onnx"))
+        self._names = [each.name for each in self.session.get_inputs()]
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        arrays = ort.run(self.session, dict(zip(self._names, map(to_numpy, inputs), strict=True)))
+        outputs = [from_numpy(array).to(inputs[0].device if inputs else None) for array in arrays]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "session": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._open()

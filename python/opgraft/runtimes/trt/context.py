@@ -1,0 +1,89 @@
+"""An execution context: binds the inputs, finds room for the outputs, and enqueues."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft._core import Error
+from opgraft.runtimes.trt.flavour import Flavour
+
+# Takes a size in bytes. Gives an object that owns that much GPU memory, and its address.
+Allocate = Callable[[int], tuple[Any, int]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: ir.DataType
+    on_host: bool
+
+
+@dataclasses.dataclass
+class Output:
+    port: Port
+    shape: tuple[int, ...]
+    memory: Any
+
+
+class Context:
+    """Serves one call at a time."""
+
+    def __init__(self, flavour: Flavour, context: Any, inputs: list[Port], outputs: list[Port]) -> None:
+        self._context = context
+        self._flavour = flavour
+        self._inputs, self._outputs = inputs, outputs
+        self._allocator = _make_allocator(flavour.trt)
+
+    def run(self, inputs: Sequence[tuple[Sequence[int], int]], allocate: Allocate, stream: int) -> list[Output]:
+        """Takes each input's shape and address. Waits only for extents that depend on data."""
+        context, flavour, allocator = self._context, self._flavour, self._allocator
+        for port, (shape, address) in zip(self._inputs, inputs, strict=True):
+            if not context.set_input_shape(port.name, tuple(shape)):
+                raise Error(f"input {port.name!r} cannot have the shape {list(shape)}: {flavour.take_errors()}")
+            context.set_tensor_address(port.name, address)
+
+        outputs = [Output(port, tuple(context.get_tensor_shape(port.name)), None) for port in self._outputs]
+        allocator.allocate, allocator.pending = allocate, {}
+        for output in outputs:
+            name, dtype = output.port.name, output.port.dtype
+            if -1 in output.shape:
+                allocator.pending[name] = output
+                context.set_tensor_address(name, 0)  # Or the last call's output would be reused.
+                context.set_output_allocator(name, allocator)
+            elif output.port.on_host:
+                output.memory = np.empty(output.shape, dtype.numpy())
+                context.set_tensor_address(name, output.memory.ctypes.data)
+            else:
+                # TensorRT wants an address for an empty tensor too.
+                output.memory, address = allocate(int(max(math.prod(output.shape), 1) * dtype.itemsize))
+                context.set_tensor_address(name, address)
+        if not context.execute_async_v3(stream):
+            raise Error(f"{flavour} cannot run the engine: {flavour.take_errors()}")
+        return outputs
+
+    @property
+    def waits_for_data(self) -> bool:
+        """Whether the last call had an extent that depends on data."""
+        return bool(self._allocator.pending)
+
+
+def _make_allocator(trt: Any) -> Any:
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        allocate: Allocate
+        pending: dict[str, Output]
+
+        def reallocate_output(self, tensor_name: str, memory: int, size: int, alignment: int) -> int:
+            self.pending[tensor_name].memory, address = self.allocate(max(size, 8))
+            return address
+
+        def reallocate_output_async(self, tensor_name: str, memory: int, size: int, alignment: int, stream: int) -> int:
+            return self.reallocate_output(tensor_name, memory, size, alignment)
+
+        def notify_shape(self, tensor_name: str, shape: Any) -> None:
+            self.pending[tensor_name].shape = tuple(shape)
+
+    return Allocator()

@@ -1,0 +1,79 @@
+"""Which TensorRT is installed."""
+
+import dataclasses
+import functools
+import importlib
+import logging
+from typing import Any
+
+from opgraft import _core
+from opgraft._core import Error
+
+_MODULES = {"tensorrt": "TensorRT", "tensorrt_lean": "TensorRT lean", "tensorrt_rtx": "TensorRT-RTX"}
+BUILDERS = ("tensorrt", "tensorrt_rtx")
+_WITHOUT_RTX = (90, 100, 103)  # Architectures of the data centre only.
+
+
+@dataclasses.dataclass(frozen=True)
+class Flavour:
+    module: str
+    trt: Any
+    logger: Any
+    """TensorRT keeps the first logger that it is given, so there is one for the process."""
+
+    @property
+    def takes_plugins(self) -> bool:
+        return self.module != "tensorrt_rtx"
+
+    def __str__(self) -> str:
+        return f"{_MODULES[self.module]} {self.trt.__version__}"
+
+    def why_it_cannot_run(self) -> str | None:
+        gpus = _core.gpus()
+        if not gpus:
+            return "running an engine takes a CUDA GPU, and there is none"
+        if not self.takes_plugins and gpus[0][1] in _WITHOUT_RTX:
+            return f"{self} does not run on an {gpus[0][0]}"
+        return None
+
+    def take_errors(self) -> str:
+        errors, self.logger.errors = self.logger.errors, []
+        return "; ".join(dict.fromkeys(errors))
+
+
+def _make_logger(trt: Any) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            levels = (logging.INFO, logging.INFO, logging.INFO, logging.DEBUG, logging.DEBUG - 5)
+            if int(severity) <= 1:
+                self.errors.append(message)
+            logging.getLogger("opgraft.tensorrt").log(levels[int(severity)], "%s", message)
+
+    return Logger()
+
+
+@functools.cache
+def load_flavour(module: str) -> Flavour | None:
+    if module not in _MODULES:
+        return None
+    try:
+        trt = importlib.import_module(module)
+    except (ImportError, OSError):
+        return None
+    if module != "tensorrt_rtx" and int(trt.__version__.split(".")[0]) < 10:
+        return None
+    return Flavour(module, trt, _make_logger(trt))
+
+
+def find_builder() -> Flavour | None:
+    return next(filter(None, map(load_flavour, BUILDERS)), None)
+
+
+def require_builder() -> Flavour:
+    if flavour := find_builder():
+        return flavour
+    raise Error("TensorRT 10 or 11 is not installed: pip install tensorrt")

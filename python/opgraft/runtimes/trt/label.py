@@ -1,0 +1,31 @@
+"""What an engine says about itself. It is the network's name, so it can be read before the engine
+is loaded, and the file stays an ordinary plan."""
+
+import dataclasses
+import json
+import re
+
+FORMAT_VERSION = 1
+_PREFIX = "opgraft-engine:"
+
+
+@dataclasses.dataclass(frozen=True)
+class Label:
+    module: str = "tensorrt"
+    """The Python module that built the engine."""
+    ops: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Each op that is a plugin, and its library's file name."""
+    embedded: bool = False
+
+    def encode(self) -> str:
+        return _PREFIX + json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+
+
+def read_label(plan: bytes) -> Label | None:
+    for match in re.finditer(re.escape(_PREFIX).encode() + rb"(\{[ -~]*)", plan):
+        try:
+            fields, _ = json.JSONDecoder().raw_decode(match[1].decode())
+            return Label(str(fields["module"]), dict(fields["ops"]), bool(fields["embedded"]))
+        except (KeyError, TypeError, ValueError):
+            continue
+    return None

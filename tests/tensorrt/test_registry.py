@@ -1,0 +1,130 @@
+"""The real registries of TensorRT 10 and 11 find the plugins, however the library is loaded.
+
+Each test is a new process that reaches the registry by ctypes or C++, with no help from opgraft.
+"""
+
+import shutil
+import subprocess
+
+import pytest
+from support import EXAMPLES, run_python, tensorrt_file
+
+import opgraft
+from opgraft.jit.toolchain import find_cxx
+from opgraft.paths import INCLUDE_DIR
+
+PRELUDE = """
+import ctypes, sys
+from ctypes import c_char_p, c_int32, c_void_p
+runtime_path, major, library = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+LOAD_LIBRARY, GET_CREATOR = (10, 14) if major == 10 else (6, 10)
+
+def call(target, slot, result, *args):
+    table = ctypes.cast(target, ctypes.POINTER(ctypes.POINTER(c_void_p)))[0]
+    return ctypes.CFUNCTYPE(result, c_void_p, *map(type, args))(table[slot])(target, *args)
+
+def load_tensorrt():
+    runtime = ctypes.CDLL(runtime_path)
+    runtime.getPluginRegistry.restype = c_void_p
+    assert runtime.getInferLibVersion() // 10000 == major
+    return runtime.getPluginRegistry()
+
+def find(registry, name, namespace):
+    return call(registry, GET_CREATOR, c_void_p, c_char_p(name), c_char_p(b"1"), c_char_p(namespace))
+
+def creates(registry, name=b"grid_sample", namespace=b"opgraft"):
+    creator = find(registry, name, namespace)
+    assert creator, "not found"
+    plugin = call(creator, 4, c_void_p, c_char_p(b"layer"), c_void_p(), c_int32(0))
+    core = call(plugin, 4, c_void_p, c_int32(0))
+    assert call(core, 4, c_char_p) == name and call(core, 6, c_char_p) == namespace
+"""
+
+WAYS = {
+    "loadLibrary": """
+registry = load_tensorrt()
+assert not find(registry, b"grid_sample", b"opgraft")
+assert call(registry, LOAD_LIBRARY, c_void_p, c_char_p(library.encode()))
+""",
+    "dlopen": """
+registry = load_tensorrt()
+ctypes.CDLL(library)
+""",
+    "dlopen, then dlclose": """
+import _ctypes
+registry = load_tensorrt()
+_ctypes.dlclose(ctypes.CDLL(library)._handle)
+""",
+    "dlopen, then loadLibrary": """
+registry = load_tensorrt()
+ctypes.CDLL(library)
+call(registry, LOAD_LIBRARY, c_void_p, c_char_p(library.encode()))
+""",
+    "dlopen before TensorRT": """
+ours = ctypes.CDLL(library)
+registry = load_tensorrt()
+assert ours.opgraft_register_plugins() == ours.opgraft_register_plugins() == 1
+""",
+}
+
+
+@pytest.fixture(params=[10, 11])
+def runtime(request):
+    return tensorrt_file(f"libnvinfer_lean.so.{request.param}"), request.param
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ways_of_loading(runtime, way):
+    code = PRELUDE + WAYS[way] + "creates(registry); creates(registry, b'silu')"
+    run_python(code, *runtime, opgraft.library_path())
+
+
+@pytest.mark.parametrize("found_by", ["site-packages", "setting"])
+def test_ld_preload_where_tensorrt_loads_later(runtime, found_by):
+    library = opgraft.library_path()
+    settings = {"OPGRAFT_TENSORRT_LIBRARY": runtime[0]} if found_by == "setting" else {}
+    run_python(PRELUDE + "creates(load_tensorrt())", *runtime, library, LD_PRELOAD=library, **settings)
+
+
+def test_a_bare_name_has_the_empty_namespace(runtime):
+    library = opgraft.load(EXAMPLES / "silu.cu").path
+    run_python(PRELUDE + WAYS["loadLibrary"] + "creates(registry, b'SiLU', b'')", *runtime, library)
+
+
+def test_the_newest_build_takes_the_name(runtime, tmp_path):
+    newer = shutil.copy(opgraft.library_path(), tmp_path / "libnewer.so")
+    code = f"""
+first = find(registry, b"silu", b"opgraft")
+ctypes.CDLL(sys.argv[4])
+assert find(registry, b"silu", b"opgraft") not in (first, None)
+creates(registry)
+"""
+    run_python(PRELUDE + WAYS["dlopen"] + code, *runtime, opgraft.library_path(), newer)
+
+
+def test_an_error_without_a_logger_goes_to_standard_error(runtime):
+    code = 'assert not call(find(registry, b"silu", b"opgraft"), 4, c_void_p, c_char_p(b""), c_void_p(), c_int32(1))'
+    result = run_python(PRELUDE + WAYS["loadLibrary"] + code, *runtime, opgraft.library_path())
+    assert "opgraft::silu: the saved fields are missing" in result.stderr
+
+
+PROGRAM = """
+#include <opgraft/link.h>
+OPGRAFT_KEEP_LIBRARY(opgraft_ops);
+extern "C" void* getPluginRegistry();
+int main() {
+  using GetCreator = void* (*)(void*, const char*, const char*, const char*);
+  void* registry = getPluginRegistry();
+  return (*static_cast<GetCreator**>(registry))[SLOT](registry, "silu", "1", "opgraft") ? 0 : 1;
+}
+"""
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_linking_with_as_needed(runtime, tmp_path, ours_first):
+    path, major = runtime
+    (tmp_path / "main.cpp").write_text(PROGRAM)
+    libraries = [opgraft.library_path(), path][:: 1 if ours_first else -1]
+    command = [find_cxx(), "main.cpp", f"-I{INCLUDE_DIR}", f"-DSLOT={14 if major == 10 else 10}", "-Wl,--as-needed"]
+    subprocess.run([*command, *libraries, f"-Wl,-rpath,{path.parent}"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 0

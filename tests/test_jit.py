@@ -1,0 +1,209 @@
+"""Building from source, and the cache."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from support import EXAMPLES, Lambda, run_python, run_session
+
+import opgraft
+from opgraft.jit import cache, toolchain
+
+SOURCE = """#include <opgraft/opgraft.h>
+{prelude}
+struct Scale {{
+  static constexpr auto schema = opgraft::op("jit::scale").inputs("x").outputs("y"){schema};
+  OPGRAFT_HD float operator()(float x) const {{ return x * {factor}; }}
+}};
+OPGRAFT_REGISTER(Scale);
+"""
+
+
+def write(path, factor="2", prelude="", schema="", encoding="utf-8", newline="\n"):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(SOURCE.format(factor=factor, prelude=prelude, schema=schema), encoding, newline=newline)
+    return path
+
+
+def factor_of(source, **options):
+    return opgraft.load(source, **{"cuda": False, **options}).scale(torch.ones(1)).item()
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPGRAFT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_edit_gives_the_new_result_in_pytorch_and_onnx_runtime(tmp_path):
+    x = torch.ones(2)
+    old = opgraft.load(source := write(tmp_path / "scale.cu", "2"), cuda=False)
+    torch.onnx.export(Lambda(old.scale), (x,), path := tmp_path / "m.onnx", dynamo=False)
+    compiled = torch.compile(lambda x: torch.ops.jit.scale(x) + 0, backend="aot_eager")
+    first_session = opgraft.session(path)
+    assert compiled(x)[0] == run_session(first_session, x)[0] == 2
+
+    new = opgraft.load(write(source, "3"), cuda=False)
+    assert new.path != old.path
+    assert new.scale(x)[0] == compiled(x)[0] == run_session(opgraft.session(path), x)[0] == 3
+    assert run_session(first_session, x)[0] == 2
+
+    source.write_text(source.read_text().replace("struct Scale {", "struct Scale { float by = 4;").replace("* 3", "* by").replace('("y")', '("y").attr("by", &Scale::by)'))
+    assert opgraft.load(source, cuda=False).scale(x, by=5.0)[0] == 5
+    assert torch.ops.jit.scale(x)[0] == run_session(opgraft.session(path), x)[0] == 4
+
+
+def test_a_hit_runs_no_tool_and_an_edited_header_misses(tmp_path, monkeypatch):
+    folder = tmp_path / "a b'c\"d$(x),#é"
+    source = write(folder / "my op.cu", "FACTOR", '#include "the factor.h"')
+    for factor in (2, 3):
+        (folder / "the factor.h").write_text(f"#define FACTOR {factor}")
+        assert factor_of(source) == factor
+    (folder / "the factor.h").write_text("#define FACTOR 2")
+    monkeypatch.delattr(subprocess, "Popen")
+    monkeypatch.setitem(sys.modules, "filelock", None)
+    assert factor_of(source) == 2
+
+
+@pytest.mark.nvcc
+def test_nvcc_takes_odd_paths_as_text_and_sees_headers(tmp_path):
+    folder = tmp_path / "a b'c\"d$(touch x)`touch y`,#"
+    source = write(folder / "op.cu", "FACTOR", '#include "factor.h"')
+    (folder / "factor.h").write_text("#define FACTOR 2")
+    library = opgraft.load(source, architectures=["sm_80"])
+    assert library.table.cuda_architectures == [80]
+    assert str(folder.parent) in (library.path.parent / "manifest.json").read_text()
+    assert not [*library.path.parents[1].rglob("[xy]")]
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")])
+def test_other_encodings(tmp_path, encoding, newline):
+    assert factor_of(write(tmp_path / "scale.cpp", "7", "// café", encoding=encoding, newline=newline)) == 7
+
+
+def test_an_error_points_at_the_users_line_and_keeps_the_log(tmp_path):
+    source = write(tmp_path / "scale.cu", "missing")
+    with pytest.raises(opgraft.BuildError, match=f"{source}:5:.*'missing' was not declared") as caught:
+        opgraft.load(source, cuda=False)
+    assert "missing" in caught.value.log.read_text()
+
+
+def test_a_rule_cannot_branch_on_an_extent(tmp_path):
+    text = (EXAMPLES / "masked_pool.cu").read_text().replace("    r.require(stride", "    if (h > 4) return {};\n    r.require(stride")
+    (source := tmp_path / "branch.cu").write_text(text)
+    with pytest.raises(opgraft.BuildError, match=r"branch\.cu:\d+.*Condition' to 'bool'"):
+        opgraft.load(source, cuda=False)
+
+
+CAPTURING = """#include <opgraft/opgraft.h>
+using namespace opgraft;
+struct Fill {
+  float value = 1;
+  static constexpr auto schema = op("jit::fill").inputs("x").outputs("y");
+  Shape shape(Rule&, Shape x) const { return x; }
+  template <class T, class Ctx> void NAME(Ctx ctx, In<T>, Out<T> y) const {
+    ctx.for_each(y.numel(), [=] OPGRAFT_HD(int64_t i) { y[i] = value; });
+  }
+};
+OPGRAFT_REGISTER(Fill);
+"""
+
+
+def test_one_body_cannot_capture_this(tmp_path):
+    (source := tmp_path / "fill.cu").write_text(CAPTURING.replace("NAME", "run"))
+    with pytest.raises(opgraft.BuildError, match="make `run` static"):
+        opgraft.load(source, cuda=False)
+
+
+@pytest.mark.nvcc
+def test_a_cuda_body_cannot_capture_this(tmp_path):
+    (source := tmp_path / "fill.cu").write_text(CAPTURING.replace(", class Ctx> void NAME(Ctx", "> void cuda(Cuda"))
+    with pytest.raises(opgraft.BuildError, match=r"fill\.cu\(8\).*capture of 'this'"):
+        opgraft.load(source)
+
+
+def test_a_definition_that_contradicts_itself(tmp_path):
+    with pytest.raises(opgraft.Error, match="jit::scale: channels_last must list only"):
+        opgraft.load(write(tmp_path / "scale.cu", schema='.channels_last("z")'), cuda=False)
+
+
+def test_without_nvcc_it_builds_for_the_cpu_and_says_so(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("OPGRAFT_NVCC", "none")
+    assert opgraft.load(write(tmp_path / "scale.cu")).scale.schema.devices == ["cpu"]
+    assert "built for the CPU only" in caplog.text
+
+
+def test_nvcc_is_found_in_its_wheel(tmp_path, monkeypatch):
+    (nvcc := tmp_path / "nvidia/cu13/bin/nvcc").parent.mkdir(parents=True)
+    nvcc.touch()
+    (tmp_path / "nvidia/cu13/lib").mkdir()
+    monkeypatch.setattr(os, "environ", {"PATH": ""})
+    monkeypatch.syspath_prepend(tmp_path)
+    assert toolchain.find_nvcc() == nvcc
+    assert toolchain.cuda_library_dirs(nvcc) == [tmp_path / "nvidia/cu13/lib"]
+
+
+def test_compiling_can_be_forbidden_and_damage_is_a_miss(tmp_path, monkeypatch, own_cache):
+    source = write(tmp_path / "scale.cu")
+    built = cache.build([source], cuda=False)
+    with monkeypatch.context() as patch:
+        patch.setenv("OPGRAFT_NO_COMPILE", "1")
+        patch.setenv("CXX", "no-such-compiler")
+        assert cache.build([source], cuda=False) == built
+        built.write_bytes(built.read_bytes()[:5000])
+        with pytest.raises(opgraft.BuildError, match="OPGRAFT_NO_COMPILE"):
+            cache.build([source], cuda=False)
+    assert factor_of(source) == 2
+
+
+def test_a_library_rebuilt_in_place(tmp_path, cli):
+    for factor in (2, 3):
+        source = write(tmp_path / "scale.cu", "FACTOR")
+        assert cli("build", source, "-o", tmp_path / "libscale.so", "--cpu-only", f"-DFACTOR={factor}")[0] == 0
+        assert opgraft.load(tmp_path / "libscale.so").scale(torch.ones(1)) == factor
+
+
+def test_eight_processes_and_one_is_killed_while_compiling(tmp_path, own_cache):
+    source = write(tmp_path / "scale.cu", "6")
+    code = "import opgraft, sys; print(opgraft.load(sys.argv[1], cuda=False).path)"
+    processes = [subprocess.Popen([sys.executable, "-c", code, source], stdout=subprocess.PIPE, text=True) for _ in range(8)]
+
+    def compiling():
+        tasks = [(each, file) for each in processes for file in Path(f"/proc/{each.pid}/task").glob("*/children")]
+        return next((each for each, file in tasks if file.exists() and file.read_text()), None)
+
+    deadline = time.monotonic() + 120
+    while not (list(own_cache.glob("*/draft-*/0.cpp")) and (victim := compiling())):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    victim.send_signal(signal.SIGKILL)
+
+    outputs = [each.communicate(timeout=200)[0] for each in processes]
+    assert sorted(each.returncode for each in processes) == [-signal.SIGKILL] + [0] * 7
+    [library] = {output.strip() for output in outputs if output}
+    assert [str(each) for each in own_cache.glob("*/entry-*/*.so")] == [library]
+    assert factor_of(source) == 6
+
+
+def test_building_and_graph_passes_need_no_torch(tmp_path):
+    code = """
+        import sys
+        sys.modules["torch"] = None
+        import numpy as np
+        import opgraft
+        from opgraft.cli import main
+        from opgraft.graph.files import save_model
+        from opgraft.graph.single_node import single_node_model
+        source, folder = sys.argv[1:]
+        assert main(["build", source, "-o", f"{folder}/lib.so", "--cpu-only"]) == 0
+        save_model(single_node_model(opgraft.ops.silu, [1], [[2]], {}), f"{folder}/m.onnx")
+        np.save(f"{folder}/x.npy", np.ones(2, np.float32))
+        assert main(["lower", f"{folder}/m.onnx", "-o", f"{folder}/low.onnx"]) == 0
+        assert main(["run", f"{folder}/m.onnx", f"{folder}/x.npy"]) == 0
+    """
+    assert "0.7311" in run_python(code, write(tmp_path / "scale.cu"), tmp_path).stdout
