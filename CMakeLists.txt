@@ -3,7 +3,7 @@ project(opgraft VERSION 0.1.0 LANGUAGES CXX)
 
 option(OPGRAFT_CUDA "Build the CUDA kernels if nvcc is found" ON)
 option(OPGRAFT_BUNDLED_OPS "Build the bundled ops" ON)
-option(OPGRAFT_PYTHON "Build the Python module" ${SKBUILD})
+option(OPGRAFT_PYTHON "Build the Python module" OFF)
 option(OPGRAFT_EXAMPLES "Build the C++ examples" OFF)
 option(OPGRAFT_TESTS "Build the C++ tests" OFF)
 set(OPGRAFT_TENSORRT_SDK "" CACHE PATH "A TensorRT SDK, to compile the adapter against its headers")

@@ -5,7 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-BUILD_TOOLS := scikit-build-core nanobind cmake ninja
+# Some dependencies come as source too, and need the last two.
+BUILD_TOOLS := scikit-build-core nanobind cmake ninja setuptools wheel
 NATIVE_FILES := CMakeLists.txt $(shell find cmake include src ops examples/cpp -type f)
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 

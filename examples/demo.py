@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import onnxruntime
 import skimage.data
 import timm
 import torch
 from timm.data import ImageNetInfo
 from torch.nn import functional
 
+import onnxruntime
 import opgraft
 from opgraft.accuracy import relative_error
 from opgraft.pytorch.compile import why_not_tensorrt
@@ -51,7 +51,9 @@ def load_resnet(folder: Path | None) -> torch.nn.Module:
     overlay = None if folder is None else {"file": str(folder / "model.safetensors")}
     if folder is not None and not (folder / "model.safetensors").is_file():
         sys.exit(f"{folder} must hold the model.safetensors of timm/{MODEL}")
-    resnet: torch.nn.Module = timm.create_model(MODEL, pretrained=True, pretrained_cfg_overlay=overlay)
+    resnet: torch.nn.Module = timm.create_model(
+        MODEL, pretrained=True, pretrained_cfg_overlay=overlay
+    )
     return resnet
 
 
@@ -59,28 +61,48 @@ def on_gpu(model: torch.nn.Module) -> Function:
     return lambda image: model.cuda()(image.cuda()).cpu()
 
 
-def runtimes(model: Classifier, gamma: opgraft.Op, images: list[torch.Tensor]) -> Iterator[tuple[str, Function | str]]:
+def runtimes(
+    model: Classifier, gamma: opgraft.Op, images: list[torch.Tensor]
+) -> Iterator[tuple[str, Function | str]]:
     """Each runtime's name, with a function that runs the model or the reason that it is absent."""
-    shapes = {"image": {2: torch.export.Dim("height", min=64, max=1024), 3: torch.export.Dim("width", min=64, max=1024)}}
+    shapes = {
+        "image": {
+            2: torch.export.Dim("height", min=64, max=1024),
+            3: torch.export.Dim("width", min=64, max=1024),
+        }
+    }
     yield "PyTorch, CPU", model
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "classifier.onnx")
         opgraft.export(model, images[0], path, dynamic_shapes=shapes)
         sessions = {
             "ONNX Runtime, CPU": opgraft.session(path, providers=["CPUExecutionProvider"]),
-            "ONNX Runtime, no library": onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]),
+            "ONNX Runtime, no library": onnxruntime.InferenceSession(
+                path, providers=["CPUExecutionProvider"]
+            ),
         }
-        if "CUDAExecutionProvider" in onnxruntime.get_available_providers() and torch.cuda.is_available():
+        if (
+            "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+            and torch.cuda.is_available()
+        ):
             sessions["ONNX Runtime, CUDA"] = opgraft.session(path)
         else:
             yield "ONNX Runtime, CUDA", "needs a GPU and onnxruntime-gpu"
     for name, session in sessions.items():
-        yield name, lambda image, run=session.run: torch.from_numpy(run(None, {"image": image.numpy()})[0])
+        yield (
+            name,
+            lambda image, run=session.run: torch.from_numpy(run(None, {"image": image.numpy()})[0]),
+        )
 
     has_kernels = all("cuda" in op.schema.devices for op in (gamma, opgraft.ops.grid_sample))
-    obstacle = "needs a GPU" if not torch.cuda.is_available() else None if has_kernels else "needs nvcc"
+    obstacle = (
+        "needs a GPU" if not torch.cuda.is_available() else None if has_kernels else "needs nvcc"
+    )
     absent = why_not_tensorrt() or obstacle
-    yield "TensorRT", absent or on_gpu(opgraft.compile(model, images[0], "tensorrt", dynamic_shapes=shapes))
+    yield (
+        "TensorRT",
+        absent or on_gpu(opgraft.compile(model, images[0], "tensorrt", dynamic_shapes=shapes)),
+    )
     yield "PyTorch, CUDA", obstacle or on_gpu(model)
     yield "Plugin host, CUDA", obstacle or on_gpu(with_plugins(model, gamma, images))
 
@@ -89,14 +111,22 @@ def with_plugins(model: Classifier, gamma: opgraft.Op, images: list[torch.Tensor
     """Both ops run through the TensorRT plugin interface, and PyTorch runs the rest."""
     grids = [torch.empty(1, *image.shape[2:], 2) for image in images]
     hosted_gamma = HostedOp(gamma, [[image] for image in images], {"exponent": 0.9})
-    hosted_sample = HostedOp(opgraft.ops.grid_sample, list(zip(images, grids, strict=True)), {"padding_mode": "reflection"})
-    return Classifier(model.resnet, lambda x, **_: hosted_gamma(x), lambda x, grid, *_: hosted_sample(x, grid))
+    hosted_sample = HostedOp(
+        opgraft.ops.grid_sample,
+        list(zip(images, grids, strict=True)),
+        {"padding_mode": "reflection"},
+    )
+    return Classifier(
+        model.resnet, lambda x, **_: hosted_gamma(x), lambda x, grid, *_: hosted_sample(x, grid)
+    )
 
 
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weights", type=Path, help="a folder with model.safetensors, instead of a download")
+    parser.add_argument(
+        "--weights", type=Path, help="a folder with model.safetensors, instead of a download"
+    )
     resnet = load_resnet(parser.parse_args().weights)
     torch.backends.cudnn.allow_tf32 = False  # Its error would hide the ops'.
 
@@ -105,7 +135,10 @@ def main() -> int:
     opgraft.reference(gamma)(gamma_reference)
 
     photograph = torch.from_numpy(skimage.data.chelsea()).permute(2, 0, 1)[None] / 255
-    images = [functional.interpolate(photograph, size, mode="bilinear", antialias=True).contiguous() for size in SIZES]
+    images = [
+        functional.interpolate(photograph, size, mode="bilinear", antialias=True).contiguous()
+        for size in SIZES
+    ]
     expected = list(map(Classifier(resnet, gamma_reference, functional.grid_sample), images))
 
     print("A photograph of a cat. Errors are relative to stock PyTorch ops on the CPU.")
@@ -123,7 +156,9 @@ def main() -> int:
             label = ImageNetInfo().index_to_description(int(logits.argmax())).split(",")[0]
             error = relative_error(logits, wanted)
             all_agree &= error < (1e-2 if name == "TensorRT" else TOLERANCE)
-            print(f"{name:26}{height}x{width}  {label:14} error {error:.1e}  {milliseconds:6.1f} ms")
+            print(
+                f"{name:26}{height}x{width}  {label:14} error {error:.1e}  {milliseconds:6.1f} ms"
+            )
     return 0 if all_agree else 1
 
 

@@ -24,7 +24,8 @@ struct MaskedPool {
 
   // Calls visit(row, column) on each pixel of a window that the mask lets through.
   template <class Visit>
-  OPGRAFT_HD int visit_window(In<int32_t, 3> mask, int64_t n, int64_t i, int64_t j, Visit visit) const {
+  OPGRAFT_HD int visit_window(In<int32_t, 3> mask, int64_t n, int64_t i, int64_t j,
+                              Visit visit) const {
     int count = 0;
     for (int64_t row = i * stride; row < mask.size(1) && row / stride == i; ++row) {
       for (int64_t column = j * stride; column < mask.size(2) && column / stride == j; ++column) {

@@ -19,7 +19,9 @@ def masked_pool(
         padded = functional.pad(image, (0, stride - 1, 0, stride - 1), value=fill)
         height, width = image.shape[-2:]
         shifts = [(i, j) for i in range(stride) for j in range(stride)]
-        return torch.stack([padded[..., i : i + height : stride, j : j + width : stride] for i, j in shifts])
+        return torch.stack(
+            [padded[..., i : i + height : stride, j : j + width : stride] for i, j in shifts]
+        )
 
     passes = (mask != 0).unsqueeze(1)
     count = windows(passes.float(), 0).sum(0)

@@ -10,7 +10,7 @@ from support import EXAMPLES, Launcher
 
 from opgraft.cli import main
 from opgraft.jit.toolchain import find_nvcc
-
+from opgraft.op import define, loaded_ops
 
 
 def pytest_configure(config):
@@ -32,6 +32,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def ops_restored():
+    """A test may load another build under a name that later tests use."""
+    before = [(op.schema, op.library_path) for op in loaded_ops()]
+    yield
+    for schema, library_path in before:
+        define(schema, library_path)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

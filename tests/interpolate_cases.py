@@ -5,10 +5,11 @@ import random
 from typing import NamedTuple
 
 import torch
+from torch.nn import functional
+
 from opgraft import ops
 from opgraft.accuracy import error_bound, relative_error
 from opgraft.pytorch.reference import call_reference
-from torch.nn import functional
 
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 

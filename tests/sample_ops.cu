@@ -217,7 +217,8 @@ struct Tile {
   static void run(Ctx ctx, const Tile&, In<T, 2> x, Out<T, 2> y) {
     auto* source = ctx.template scratch<int64_t>(y.size(1));
     ctx.for_each(y.size(1), [=] OPGRAFT_HD(int64_t j) { source[j] = j % x.size(1); });
-    ctx.for_each(y, [=] OPGRAFT_HD(int64_t i, int64_t j) { y(i, j) = x(i % x.size(0), source[j]); });
+    ctx.for_each(y,
+                 [=] OPGRAFT_HD(int64_t i, int64_t j) { y(i, j) = x(i % x.size(0), source[j]); });
   }
 };
 OPGRAFT_REGISTER(Tile);
@@ -250,8 +251,9 @@ struct Extents {
 
   Shapes shape(Rule&, Shape x) const {
     auto [a, b] = x.dims<2>();
-    return {{0, a + b, a * b, max(a, b), min(a, b), a.scaled(factor)},
-            {0, (a - 2 * b) / 3 + b, ceil_div(a, b), a % b, select(a == b, 5, select(a < b, 6, 7))}};
+    return {
+        {0, a + b, a * b, max(a, b), min(a, b), a.scaled(factor)},
+        {0, (a - 2 * b) / 3 + b, ceil_div(a, b), a % b, select(a == b, 5, select(a < b, 6, 7))}};
   }
 
   template <class T, class Ctx>
@@ -287,10 +289,11 @@ struct Faulty {
   enum class Fault : uint8_t { exception, scratch, count };
   Fault fault = Fault::exception;
 
-  static constexpr auto schema = op("test::faulty")
-                                     .inputs("x")
-                                     .outputs("y", "count")
-                                     .attr("fault", &Faulty::fault, "exception", "scratch", "count");
+  static constexpr auto schema =
+      op("test::faulty")
+          .inputs("x")
+          .outputs("y", "count")
+          .attr("fault", &Faulty::fault, "exception", "scratch", "count");
 
   Shapes shape(Rule& r, Shape x) const { return {{r.counted_by(1, x[0])}, {}}; }
 

@@ -26,14 +26,20 @@ def affine(x, scale, shift):
 
 
 def tile(x, size):
-    rows, columns = (torch.arange(extent, device=x.device) for extent in size)
-    return x[rows % x.shape[0]][:, columns % x.shape[1]]
+    def wrapped(extent, period):
+        index = torch.arange(extent, device=x.device)
+        return index - index // period * period  # The exporter lacks % by a symbol.
+
+    rows, columns = map(wrapped, size, x.shape)
+    return x[rows][:, columns]
 
 
 REFERENCES = {
     "echo": echo,
     "lookup": lambda index, table: table[index],
-    "ramp": lambda x, period, journal: x + (torch.arange(x.numel(), device=x.device) % period).view_as(x),
+    "ramp": lambda x, period, journal: (
+        x + (torch.arange(x.numel(), device=x.device) % period).view_as(x)
+    ),
     "reverse": lambda x: (x.flip(0), torch.zeros((), dtype=torch.int32, device=x.device)),
     "affine": affine,
     "join": torch.cat,
@@ -58,7 +64,11 @@ def make_call(case, n=5, device="cpu", dtype=torch.float32):
         return torch.randn(shape, device=device).to(dtype)
 
     return {
-        "weights": ("lookup", [torch.randint(3, (n, 2), device=device)], {"table": [0.5, -2.0, 1e-3]}),
+        "weights": (
+            "lookup",
+            [torch.randint(3, (n, 2), device=device)],
+            {"table": [0.5, -2.0, 1e-3]},
+        ),
         "state": ("ramp", [values(n, 3)], {"period": 4}),
         "workspace": ("reverse", [values(100 * n)], {}),
         "all optionals": ("affine", [values(2, n), values(n), values(n)], {}),

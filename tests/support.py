@@ -7,12 +7,12 @@ import textwrap
 from pathlib import Path
 
 import onnx
-import onnxruntime
 import pytest
 import torch
 from onnx import helper
 from torch.utils import _pytree as pytree
 
+import onnxruntime
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
@@ -69,11 +69,15 @@ def node_model(path, op_type, domain, inputs, outputs, opset=20, **attributes):
     """Writes a model of one node by hand. Inputs and outputs map names to (ONNX type, shape)."""
 
     def infos(tensors):
-        return [helper.make_tensor_value_info(name, *each) for name, each in tensors.items() if name]
+        return [
+            helper.make_tensor_value_info(name, *each) for name, each in tensors.items() if name
+        ]
 
     node = helper.make_node(op_type, inputs, outputs, "the_node", domain=domain, **attributes)
     graph = helper.make_graph([node], "test", infos(inputs), infos(outputs))
-    imports = [helper.make_opsetid(name, version) for name, version in {domain: 1, "": opset}.items()]
+    imports = [
+        helper.make_opsetid(name, version) for name, version in {domain: 1, "": opset}.items()
+    ]
     onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), path)
     return path
 

@@ -22,32 +22,55 @@ SILU = X / (1 + np.exp(-X))
 @pytest.fixture
 def model(tmp_path):
     tensor = (TensorProto.FLOAT, ["n", 3])
-    return node_model(tmp_path / "m.onnx", "silu", "opgraft", {"x": tensor}, {"file": tensor}, plugin_version="1")
+    return node_model(
+        tmp_path / "m.onnx", "silu", "opgraft", {"x": tensor}, {"file": tensor}, plugin_version="1"
+    )
 
 
 def test_build_then_list(cli, tmp_path, capsys):
-    status, result, _ = cli("build", EXAMPLES / "masked_pool.cu", "-o", library := tmp_path / "new/libpool.so", "--cpu-only")
+    status, result, _ = cli(
+        "build",
+        EXAMPLES / "masked_pool.cu",
+        "-o",
+        library := tmp_path / "new/libpool.so",
+        "--cpu-only",
+    )
     assert (status, result["ops"], result["targets"]) == (0, ["demo::masked_pool"], ["cpu"])
     # In another process, or this CPU-only build would replace the op for the other tests.
-    output = run_python("import sys, opgraft.cli; opgraft.cli.main(sys.argv[1:])", "list", library).stdout
+    output = run_python(
+        "import sys, opgraft.cli; opgraft.cli.main(sys.argv[1:])", "list", library
+    ).stdout
     assert 'reduce: "mean" or "max"; default "mean"' in output
     assert "float16, int32 -> float16, int32" in output
 
 
 def test_list_shows_the_bundled_ops(cli):
     ops = {op["name"]: op for op in cli("list")[1]["ops"]}
-    assert {"name": "align_corners", "type": "bool", "default": False} in ops["opgraft::grid_sample"]["attributes"]
+    assert {"name": "align_corners", "type": "bool", "default": False} in ops[
+        "opgraft::grid_sample"
+    ]["attributes"]
     assert ["bfloat16", "bfloat16"] in ops["opgraft::silu"]["types"]
 
 
-@pytest.mark.parametrize("spelling", ["npy", "named", "npz", "positional npz", "float64", "big-endian", "fortran"])
+@pytest.mark.parametrize(
+    "spelling", ["npy", "named", "npz", "positional npz", "float64", "big-endian", "fortran"]
+)
 def test_run_takes_arrays_in_any_spelling(cli, model, tmp_path, spelling):
-    arrays = {"float64": X.astype(np.float64), "big-endian": X.astype(">f4"), "fortran": np.asfortranarray(X)}
+    arrays = {
+        "float64": X.astype(np.float64),
+        "big-endian": X.astype(">f4"),
+        "fortran": np.asfortranarray(X),
+    }
     np.save(word := tmp_path / "a=b.npy", arrays.get(spelling, X))
     if "npz" in spelling:
         np.savez(word := tmp_path / "in.npz", **({"x": X} if spelling == "npz" else {"arr_0": X}))
-    status, result, _ = cli("run", model, f"x={word}" if spelling == "named" else word, "-o", tmp_path / "out.npz")
-    assert (status, result["outputs"]) == (0, [{"name": "file", "dtype": "float32", "shape": [2, 3]}])
+    status, result, _ = cli(
+        "run", model, f"x={word}" if spelling == "named" else word, "-o", tmp_path / "out.npz"
+    )
+    assert (status, result["outputs"]) == (
+        0,
+        [{"name": "file", "dtype": "float32", "shape": [2, 3]}],
+    )
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["file"], SILU, rtol=1e-6)
 
 
@@ -62,7 +85,9 @@ def test_run_takes_arrays_in_any_spelling(cli, model, tmp_path, spelling):
 )
 def test_run_refuses_wrong_inputs(cli, model, tmp_path, array, message):
     np.save(tmp_path / "x.npy", array)
-    status, result, error = cli("run", model, *[tmp_path / "x.npy"] * (array is not None), "-o", tmp_path / "out.npz")
+    status, result, error = cli(
+        "run", model, *[tmp_path / "x.npy"] * (array is not None), "-o", tmp_path / "out.npz"
+    )
     assert status == 2
     assert message in error
     assert message in result["error"]
@@ -71,21 +96,35 @@ def test_run_refuses_wrong_inputs(cli, model, tmp_path, array, message):
 
 def with_weights(folder, location, count):
     """y = silu(weights[index]), with the weights in external data."""
-    weights = TensorProto(name="weights", data_type=TensorProto.FLOAT, dims=[count], data_location=TensorProto.EXTERNAL)
+    weights = TensorProto(
+        name="weights",
+        data_type=TensorProto.FLOAT,
+        dims=[count],
+        data_location=TensorProto.EXTERNAL,
+    )
     weights.external_data.add(key="location", value=location)
     nodes = [
         helper.make_node("Gather", ["weights", "index"], ["picked"]),
         helper.make_node("silu", ["picked"], ["y"], domain="opgraft", plugin_version="1"),
     ]
-    index, y = helper.make_tensor_value_info("index", TensorProto.INT64, [1]), helper.make_tensor_value_info("y", TensorProto.FLOAT, [1])
+    index, y = (
+        helper.make_tensor_value_info("index", TensorProto.INT64, [1]),
+        helper.make_tensor_value_info("y", TensorProto.FLOAT, [1]),
+    )
     imports = [helper.make_opsetid("", 20), helper.make_opsetid("opgraft", 1)]
-    proto = helper.make_model(helper.make_graph(nodes, "test", [index], [y], [weights]), opset_imports=imports, ir_version=10)
+    proto = helper.make_model(
+        helper.make_graph(nodes, "test", [index], [y], [weights]),
+        opset_imports=imports,
+        ir_version=10,
+    )
     (folder / "big.onnx").write_bytes(proto.SerializeToString())
     return folder / "big.onnx"
 
 
 @pytest.mark.parametrize("command", ["lower", "run", "doctor", "engine"])
-@pytest.mark.parametrize("fault", ["absent", "empty", "truncated", "text", "folder", "no data", "short data", "outside"])
+@pytest.mark.parametrize(
+    "fault", ["absent", "empty", "truncated", "text", "folder", "no data", "short data", "outside"]
+)
 def test_a_bad_model_gives_one_line_and_no_output(cli, model, tmp_path, command, fault):
     contents = {"empty": b"", "truncated": model.read_bytes()[:-9], "text": b"name,value\n1,2\n"}
     path = tmp_path if fault == "folder" else tmp_path / "bad.onnx"
@@ -94,9 +133,13 @@ def test_a_bad_model_gives_one_line_and_no_output(cli, model, tmp_path, command,
     elif fault in ("no data", "short data", "outside"):
         (tmp_path / "short.bin").write_bytes(bytes(16 if fault == "outside" else 8))
         (folder := tmp_path / "inner").mkdir()
-        location = {"no data": "gone.bin", "short data": "short.bin", "outside": "../short.bin"}[fault]
+        location = {"no data": "gone.bin", "short data": "short.bin", "outside": "../short.bin"}[
+            fault
+        ]
         path = with_weights(folder if fault == "outside" else tmp_path, location, 4)
-    status, _, error = cli(command, path, *(["-o", tmp_path / "out"] if command != "doctor" else []))
+    status, _, error = cli(
+        command, path, *(["-o", tmp_path / "out"] if command != "doctor" else [])
+    )
     assert status == 2
     assert error.count("\n") == 1
     assert str(path) in error
@@ -107,7 +150,9 @@ def test_a_bad_model_gives_one_line_and_no_output(cli, model, tmp_path, command,
 @pytest.mark.parametrize("fault", ["truncated", "text", "another library"])
 def test_a_bad_library(cli, tmp_path, command, fault):
     whole = opgraft.library_path().read_bytes()
-    (path := tmp_path / "libbad.so").write_bytes(whole[: len(whole) // 2] if fault == "truncated" else b"hello" * 50)
+    (path := tmp_path / "libbad.so").write_bytes(
+        whole[: len(whole) // 2] if fault == "truncated" else b"hello" * 50
+    )
     if fault == "another library":
         shutil.copy(opgraft._core.__file__, path)
     status, _, error = cli(command, path)
@@ -124,8 +169,11 @@ def test_a_model_past_2_gb(cli, tmp_path):
     np.save(tmp_path / "index.npy", [count - 1])
     try:
         assert cli("doctor", path)[0] == 0
-        assert cli("lower", path, "-o", lowered := tmp_path / "out/low.onnx")[0] == 0
-        assert "silu" not in [node.op_type for node in onnx.load(lowered, load_external_data=False).graph.node]
+        lowered = tmp_path / "out/low.onnx"
+        assert cli("lower", path, "-o", lowered)[0] == 0
+        assert "silu" not in [
+            node.op_type for node in onnx.load(lowered, load_external_data=False).graph.node
+        ]
         for each in (path, lowered):
             assert cli("run", each, tmp_path / "index.npy", "-o", tmp_path / "y.npy")[0] == 0
             np.testing.assert_allclose(np.load(tmp_path / "y.npy"), [1.7615942], rtol=1e-6)
@@ -159,5 +207,9 @@ def test_bench_prints_ours_beside_the_peers_and_the_copy(cli):
 
 
 def test_bench_fails_on_a_wrong_result(cli, monkeypatch):
-    monkeypatch.setattr(silu_cases, "CASES", [dataclasses.replace(case, peer=torch.relu) for case in silu_cases.CASES])
+    monkeypatch.setattr(
+        silu_cases,
+        "CASES",
+        [dataclasses.replace(case, peer=torch.relu) for case in silu_cases.CASES],
+    )
     assert cli("bench", "silu", "--device", "cpu", "--dtype", "bf16")[0] == 1

@@ -48,7 +48,10 @@ def test_each_fault_has_its_own_diagnosis(tmp_path, change, cause, words):
 def test_no_code_for_this_gpu(tmp_path, cli):
     status, result, _ = cli("doctor", model(tmp_path), "--arch", 61)
     assert status == 1
-    assert (result["nodes"][0]["cause"], result["nodes"][0]["fix"]) == ("no code for this GPU", "rebuild it with --arch 61")
+    assert (result["nodes"][0]["cause"], result["nodes"][0]["fix"]) == (
+        "no code for this GPU",
+        "rebuild it with --arch 61",
+    )
     assert [can_run([80, 90], each) for each in (75, 87, 90, 120)] == [False, True, True, True]
     assert not can_run([80, 120], 90)
 
@@ -56,7 +59,9 @@ def test_no_code_for_this_gpu(tmp_path, cli):
 def test_a_strangers_plugin_is_found_in_the_live_registry(tmp_path, cli):
     path = model(tmp_path, "ROIAlign_TRT", "", plugin_version="2")
     tensorrt_file("libnvinfer_lean.so.11")
-    status, result, _ = cli("doctor", path, "--library", tensorrt_file("libnvinfer_vc_plugin.so.11"))
+    status, result, _ = cli(
+        "doctor", path, "--library", tensorrt_file("libnvinfer_vc_plugin.so.11")
+    )
     assert status == 0
     assert "a plugin in TensorRT lean" in result["nodes"][0]["detail"]
     assert result["machine"]["opgraft"] == opgraft.__version__
@@ -69,7 +74,7 @@ def test_the_install_moved_to_another_folder(tmp_path):
         shutil.copytree(folder, tmp_path / "moved/opgraft", dirs_exist_ok=True)
     code = """
         import sys
-        sys.meta_path[:] = [each for each in sys.meta_path if "editable" not in type(each).__module__ + repr(each).lower()]
+        sys.meta_path[:] = [each for each in sys.meta_path if "editable" not in repr(each).lower()]
         sys.path.insert(0, sys.argv[1])
         import opgraft.cli
         assert str(opgraft.library_path()).startswith(sys.argv[1])
@@ -84,12 +89,19 @@ def test_selftest_runs_what_is_here_and_lists_the_rest(cli):
     status, result, _ = cli("selftest", "--library", EXAMPLES / "gamma.cu")
     assert status == 0, [each for each in result["findings"] if each["status"] == "failed"]
     for subject in ("opgraft::silu", "opgraft::grid_sample", "opgraft::interpolate", "demo::gamma"):
-        statuses = {each["check"]: each["status"] for each in result["findings"] if each["subject"] == subject}
+        statuses = {
+            each["check"]: each["status"]
+            for each in result["findings"]
+            if each["subject"] == subject
+        }
         assert statuses["PyTorch CPU"] == statuses["ONNX Runtime CPU"] == "passed"
         on_gpu = "passed" if torch.cuda.is_available() else "not run"
         assert statuses["PyTorch CUDA"] == statuses["plugin host"] == on_gpu
         in_engine = on_gpu if load_flavour("tensorrt") else "not run"
-        assert {statuses[name] for name in ("TensorRT engine", "embedded library", "reload without PyTorch")} == {in_engine}
+        assert {
+            statuses[name]
+            for name in ("TensorRT engine", "embedded library", "reload without PyTorch")
+        } == {in_engine}
 
 
 def test_selftest_fails_where_kernel_and_reference_differ(monkeypatch):

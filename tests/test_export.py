@@ -24,9 +24,16 @@ def export_plainly(function, args, path, dynamo):
     if dynamo:
         shapes = {"dynamic_shapes": (tuple(dict.fromkeys(range(x.dim()), Dim.AUTO) for x in args),)}
     else:
-        shapes = {"dynamic_axes": {name: {axis: f"{name}_{axis}" for axis in range(x.dim())} for name, x in zip(names, args, strict=True)}}
+        shapes = {
+            "dynamic_axes": {
+                name: {axis: f"{name}_{axis}" for axis in range(x.dim())}
+                for name, x in zip(names, args, strict=True)
+            }
+        }
     model = function if isinstance(function, torch.nn.Module) else Lambda(function)
-    torch.onnx.export(model, tuple(args), path, input_names=names, dynamo=dynamo, verbose=False, **shapes)
+    torch.onnx.export(
+        model, tuple(args), path, input_names=names, dynamo=dynamo, verbose=False, **shapes
+    )
     return path
 
 
@@ -39,7 +46,9 @@ def as_function(op, args, attributes):
 
     def function(*tensors):
         remaining = iter(tensors)
-        return op(*pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), args), **attributes)
+        return op(
+            *pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), args), **attributes
+        )
 
     return function
 
@@ -49,7 +58,9 @@ def as_function(op, args, attributes):
 def test_each_feature_is_one_node_that_runs_at_another_size(samples, tmp_path, dynamo, case):
     name, args, attributes = make_call(case)
     op = getattr(samples, name)
-    path = export_plainly(as_function(op, args, attributes), tensors_of(args), tmp_path / "m.onnx", dynamo)
+    path = export_plainly(
+        as_function(op, args, attributes), tensors_of(args), tmp_path / "m.onnx", dynamo
+    )
     assert [each for each in op_types(path) if each != "Constant"] == [op.name.name]
     onnx.checker.check_model(path, full_check=True)
 
@@ -58,7 +69,9 @@ def test_each_feature_is_one_node_that_runs_at_another_size(samples, tmp_path, d
     assert_matches_oracle(op, result, *args, **attributes)
 
 
-@pytest.mark.parametrize("case", ["weights", "middle omitted", "variadic", "size input", "data-dependent"])
+@pytest.mark.parametrize(
+    "case", ["weights", "middle omitted", "variadic", "size input", "data-dependent"]
+)
 def test_each_feature_has_a_function_body(samples, tmp_path, case):
     name, args, attributes = make_call(case)
     op = getattr(samples, name)
@@ -78,14 +91,18 @@ def test_a_size_follows_another_tensors_shape(samples, tmp_path, dynamo):
 
 
 @both_exporters
-@pytest.mark.parametrize("attributes", [{}, AWKWARD_ATTRIBUTES, EMPTY_ATTRIBUTES], ids=["defaults", "awkward", "empty"])
+@pytest.mark.parametrize(
+    "attributes", [{}, AWKWARD_ATTRIBUTES, EMPTY_ATTRIBUTES], ids=["defaults", "awkward", "empty"]
+)
 def test_attributes_are_spelled_out_and_arrive_exactly(samples, tmp_path, dynamo, attributes):
     x = torch.zeros(2)
     path = export_plainly(lambda x: samples.echo(x, **attributes), [x], tmp_path / "m.onnx", dynamo)
     [node] = onnx.load(path).graph.node
     names = [attribute.name for attribute in samples.echo.schema.attributes]
     assert {each.name for each in node.attribute} == {*names, "plugin_namespace", "plugin_version"}
-    assert torch.equal(run_session(plain_session(path, samples.path), x), samples.echo(x, **attributes))
+    assert torch.equal(
+        run_session(plain_session(path, samples.path), x), samples.echo(x, **attributes)
+    )
 
 
 @both_exporters
@@ -103,7 +120,9 @@ def test_one_node_per_call_and_the_declared_types(tmp_path, dynamo, dtype):
     path = export_plainly(Model().to(dtype).eval(), args, tmp_path / "m.onnx", dynamo)
     assert op_types(path) == ["Conv", "silu", "grid_sample", "silu", "Conv"]
     graph = onnx.load(path).graph
-    types = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
+    types = {
+        each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)
+    }
     wanted = {torch.float32: 1, torch.float16: 10, torch.bfloat16: 16}[dtype]
     assert [types[node.output[0]] for node in graph.node[1:]] == [wanted] * 4
 
@@ -129,8 +148,15 @@ def test_the_same_result_with_the_library_and_without(masked_pool, tmp_path):
         warnings.filterwarnings("error", ".*function body")
         opgraft.export(Lambda(function), inputs(2, 8, 10), path := tmp_path / "m.onnx", shapes)
     onnx.checker.check_model(path, full_check=True)
-    needs = json.loads({each.key: each.value for each in onnx.load(path).metadata_props}["opgraft.needs"])
-    assert needs["ops"][0] == {"domain": "demo", "name": "masked_pool", "version": 1, "library": "libmasked_pool.so"}
+    needs = json.loads(
+        {each.key: each.value for each in onnx.load(path).metadata_props}["opgraft.needs"]
+    )
+    assert needs["ops"][0] == {
+        "domain": "demo",
+        "name": "masked_pool",
+        "version": 1,
+        "library": "libmasked_pool.so",
+    }
     for session in (opgraft.session(path), plain_session(path)):
         for args in (inputs(2, 8, 10), inputs(3, 9, 13), inputs(1, 1, 2)):
             torch.testing.assert_close(run_session(session, *args), function(*args))
@@ -173,10 +199,20 @@ def test_without_a_reference_it_warns_and_lower_names_the_node(samples, tmp_path
 @pytest.mark.parametrize("shape", [(2, 3, 5, 7), (1, 2, 1, 4), (1, 2, 3, 4, 5)], ids=str)
 def test_every_grid_sample_mode_through_the_kernel_and_lowered(tmp_path, cli, shape):
     names = ("mode", "padding_mode", "align_corners")
-    choices = itertools.product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True))
+    choices = itertools.product(
+        ("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True)
+    )
     settings = [dict(zip(names, choice, strict=True)) for choice in choices]
-    x, grid = torch.randn(shape), torch.rand(shape[0], *(3, 4, 6)[5 - len(shape) :], len(shape) - 2) * 3 - 1.5
-    path = export_plainly(lambda *args: [ops.grid_sample(*args, **each) for each in settings], [x, grid], tmp_path / "m.onnx", dynamo=False)
+    x, grid = (
+        torch.randn(shape),
+        torch.rand(shape[0], *(3, 4, 6)[5 - len(shape) :], len(shape) - 2) * 3 - 1.5,
+    )
+    path = export_plainly(
+        lambda *args: [ops.grid_sample(*args, **each) for each in settings],
+        [x, grid],
+        tmp_path / "m.onnx",
+        dynamo=False,
+    )
     assert cli("lower", path, "-o", tmp_path / "lowered.onnx")[0] == 0
     kernels = run_session(plain_session(path, opgraft.library_path()), x, grid)
     lowered = run_session(plain_session(tmp_path / "lowered.onnx"), x, grid)
@@ -200,7 +236,14 @@ def test_a_hand_written_symbolic_finds_the_bare_name(tmp_path):
     model = Lambda(lambda a, b: b + Activation.apply(a))
     fallback = torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK
     examples = (torch.zeros(1, 3, 3, 3), torch.zeros(1, 1, 3, 3))
-    torch.onnx.export(model, examples, path := tmp_path / "m.onnx", opset_version=12, operator_export_type=fallback, dynamo=False)
+    torch.onnx.export(
+        model,
+        examples,
+        path := tmp_path / "m.onnx",
+        opset_version=12,
+        operator_export_type=fallback,
+        dynamo=False,
+    )
     assert op_types(path) == ["SiLU", "Add"]
     library = opgraft.load(EXAMPLES / "silu.cu")
     args = [torch.randn_like(each) for each in examples]
@@ -208,15 +251,22 @@ def test_a_hand_written_symbolic_finds_the_bare_name(tmp_path):
         torch.testing.assert_close(run_session(session, *args), model(*args))
 
 
-def test_a_bare_name_in_every_exporter(tmp_path, monkeypatch):
+def test_a_bare_name_in_every_exporter(tmp_path, monkeypatch, cli):
     silu = opgraft.load(EXAMPLES / "silu.cu").SiLU
     monkeypatch.setattr(silu, "reference", torch.nn.functional.silu)
     x = torch.randn(2, 3)
-    paths = [export_plainly(torch.ops.opgraft_global.SiLU, [x], tmp_path / f"{dynamo}.onnx", dynamo) for dynamo in (True, False)]
-    opgraft.export(Lambda(silu), x, with_body := tmp_path / "m.onnx")
+    paths = [
+        export_plainly(torch.ops.opgraft_global.SiLU, [x], tmp_path / f"{dynamo}.onnx", dynamo)
+        for dynamo in (True, False)
+    ]
+    with pytest.warns(UserWarning, match="SiLU has no function body.*it has no domain"):
+        opgraft.export(Lambda(silu), x, with_body := tmp_path / "m.onnx")
     for path in (*paths, with_body):
-        assert [(node.domain, node.op_type) for node in onnx.load(path).graph.node] == [("", "SiLU")]
+        assert [(node.domain, node.op_type) for node in onnx.load(path).graph.node] == [
+            ("", "SiLU")
+        ]
         torch.testing.assert_close(run_session(opgraft.session(path), x), silu(x))
+    assert cli("lower", with_body, "-o", with_body)[0] == 0
     torch.testing.assert_close(run_session(plain_session(with_body), x), silu(x))
 
 
@@ -227,7 +277,12 @@ def test_the_node_survives_other_tools_folding(tmp_path, tool):
         return y.reshape(y.shape[0], y.shape[1] * y.shape[2], -1)
 
     pytest.importorskip(tool)
-    path = export_plainly(function, [torch.randn(2, 3, 5, 7), torch.rand(2, 4, 6, 2)], tmp_path / "m.onnx", dynamo=False)
+    path = export_plainly(
+        function,
+        [torch.randn(2, 3, 5, 7), torch.rand(2, 4, 6, 2)],
+        tmp_path / "m.onnx",
+        dynamo=False,
+    )
     assert {"Shape", "Reshape"} <= set(op_types(path))
     if tool == "onnxslim":
         from onnxslim import slim as fold

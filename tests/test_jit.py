@@ -26,7 +26,9 @@ OPGRAFT_REGISTER(Scale);
 
 def write(path, factor="2", prelude="", schema="", encoding="utf-8", newline="\n"):
     path.parent.mkdir(exist_ok=True)
-    path.write_text(SOURCE.format(factor=factor, prelude=prelude, schema=schema), encoding, newline=newline)
+    path.write_text(
+        SOURCE.format(factor=factor, prelude=prelude, schema=schema), encoding, newline=newline
+    )
     return path
 
 
@@ -53,7 +55,12 @@ def test_an_edit_gives_the_new_result_in_pytorch_and_onnx_runtime(tmp_path):
     assert new.scale(x)[0] == compiled(x)[0] == run_session(opgraft.session(path), x)[0] == 3
     assert run_session(first_session, x)[0] == 2
 
-    source.write_text(source.read_text().replace("struct Scale {", "struct Scale { float by = 4;").replace("* 3", "* by").replace('("y")', '("y").attr("by", &Scale::by)'))
+    source.write_text(
+        source.read_text()
+        .replace("struct Scale {", "struct Scale { float by = 4;")
+        .replace("* 3", "* by")
+        .replace('("y")', '("y").attr("by", &Scale::by)')
+    )
     assert opgraft.load(source, cuda=False).scale(x, by=5.0)[0] == 5
     assert torch.ops.jit.scale(x)[0] == run_session(opgraft.session(path), x)[0] == 4
 
@@ -81,20 +88,31 @@ def test_nvcc_takes_odd_paths_as_text_and_sees_headers(tmp_path):
     assert not [*library.path.parents[1].rglob("[xy]")]
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")]
+)
 def test_other_encodings(tmp_path, encoding, newline):
-    assert factor_of(write(tmp_path / "scale.cpp", "7", "// café", encoding=encoding, newline=newline)) == 7
+    assert (
+        factor_of(write(tmp_path / "scale.cpp", "7", "// café", encoding=encoding, newline=newline))
+        == 7
+    )
 
 
 def test_an_error_points_at_the_users_line_and_keeps_the_log(tmp_path):
     source = write(tmp_path / "scale.cu", "missing")
-    with pytest.raises(opgraft.BuildError, match=f"{source}:5:.*'missing' was not declared") as caught:
+    with pytest.raises(
+        opgraft.BuildError, match=f"{source}:5:.*'missing' was not declared"
+    ) as caught:
         opgraft.load(source, cuda=False)
     assert "missing" in caught.value.log.read_text()
 
 
 def test_a_rule_cannot_branch_on_an_extent(tmp_path):
-    text = (EXAMPLES / "masked_pool.cu").read_text().replace("    r.require(stride", "    if (h > 4) return {};\n    r.require(stride")
+    text = (
+        (EXAMPLES / "masked_pool.cu")
+        .read_text()
+        .replace("    r.require(stride", "    if (h > 4) return {};\n    r.require(stride")
+    )
     (source := tmp_path / "branch.cu").write_text(text)
     with pytest.raises(opgraft.BuildError, match=r"branch\.cu:\d+.*Condition' to 'bool'"):
         opgraft.load(source, cuda=False)
@@ -122,7 +140,9 @@ def test_one_body_cannot_capture_this(tmp_path):
 
 @pytest.mark.nvcc
 def test_a_cuda_body_cannot_capture_this(tmp_path):
-    (source := tmp_path / "fill.cu").write_text(CAPTURING.replace(", class Ctx> void NAME(Ctx", "> void cuda(Cuda"))
+    (source := tmp_path / "fill.cu").write_text(
+        CAPTURING.replace(", class Ctx> void NAME(Ctx", "> void cuda(Cuda")
+    )
     with pytest.raises(opgraft.BuildError, match=r"fill\.cu\(8\).*capture of 'this'"):
         opgraft.load(source)
 
@@ -164,17 +184,29 @@ def test_compiling_can_be_forbidden_and_damage_is_a_miss(tmp_path, monkeypatch, 
 def test_a_library_rebuilt_in_place(tmp_path, cli):
     for factor in (2, 3):
         source = write(tmp_path / "scale.cu", "FACTOR")
-        assert cli("build", source, "-o", tmp_path / "libscale.so", "--cpu-only", f"-DFACTOR={factor}")[0] == 0
+        assert (
+            cli(
+                "build", source, "-o", tmp_path / "libscale.so", "--cpu-only", f"-DFACTOR={factor}"
+            )[0]
+            == 0
+        )
         assert opgraft.load(tmp_path / "libscale.so").scale(torch.ones(1)) == factor
 
 
 def test_eight_processes_and_one_is_killed_while_compiling(tmp_path, own_cache):
     source = write(tmp_path / "scale.cu", "6")
     code = "import opgraft, sys; print(opgraft.load(sys.argv[1], cuda=False).path)"
-    processes = [subprocess.Popen([sys.executable, "-c", code, source], stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    processes = [
+        subprocess.Popen([sys.executable, "-c", code, source], stdout=subprocess.PIPE, text=True)
+        for _ in range(8)
+    ]
 
     def compiling():
-        tasks = [(each, file) for each in processes for file in Path(f"/proc/{each.pid}/task").glob("*/children")]
+        tasks = [
+            (each, file)
+            for each in processes
+            for file in Path(f"/proc/{each.pid}/task").glob("*/children")
+        ]
         return next((each for each, file in tasks if file.exists() and file.read_text()), None)
 
     deadline = time.monotonic() + 120

@@ -12,7 +12,9 @@ import opgraft
 
 
 def run(*command, **environment):
-    result = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     return result.stdout
 
@@ -23,7 +25,16 @@ def build(shared_folder):
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -Werror"
     options = ["TESTS=ON", "EXAMPLES=ON", "CUDA=OFF", "BUNDLED_OPS=OFF"]
     with FileLock(shared_folder / "native.lock"):
-        run("cmake", "-S", ROOT, "-B", folder, "-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_CXX_FLAGS={flags}", *(f"-DOPGRAFT_{option}" for option in options))
+        run(
+            "cmake",
+            "-S",
+            ROOT,
+            "-B",
+            folder,
+            "-DCMAKE_BUILD_TYPE=None",
+            f"-DCMAKE_CXX_FLAGS={flags}",
+            *(f"-DOPGRAFT_{option}" for option in options),
+        )
         run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
     return folder
 
@@ -38,7 +49,9 @@ def test_cpp_tests_pass(build):
 def test_host_example_runs_grid_sample(build):
     # CUDA maps memory where AddressSanitizer would otherwise forbid it.
     settings = "protect_shadow_gap=0:detect_leaks=0"
-    output = run(build / "examples/cpp/host_grid_sample", opgraft.library_path(), ASAN_OPTIONS=settings)
+    output = run(
+        build / "examples/cpp/host_grid_sample", opgraft.library_path(), ASAN_OPTIONS=settings
+    )
     assert output.count("largest error") == 3
 
 

@@ -69,7 +69,8 @@ def test_capture_on_the_very_first_call_of_a_process(samples, through):
             x.normal_(), grid.uniform_(-1, 1), index.random_(2)
             graph.replay()
             assert torch.equal(y, sample(x, grid) * look_up(index))
-            torch.testing.assert_close(y, torch.nn.functional.grid_sample(x, grid) * (0.5 + 1.5 * index), atol=1e-4, rtol=0)
+            expected = torch.nn.functional.grid_sample(x, grid) * (0.5 + 1.5 * index)
+            torch.testing.assert_close(y, expected, atol=1e-4, rtol=0)
     """
     run_python(code, samples.path, through)
 
@@ -80,14 +81,18 @@ def test_outputs_and_workspace_full_of_nan(samples):
     context = layer.attach(0)
     context.reshape([[1000]])
     for _ in range(2):
-        y, used, workspace = (torch.full((n,), torch.nan, device="cuda") for n in (1000, 1, layer.workspace_size))
+        y, used, workspace = (
+            torch.full((n,), torch.nan, device="cuda") for n in (1000, 1, layer.workspace_size)
+        )
         context.enqueue([x.data_ptr()], [y.data_ptr(), used.data_ptr()], workspace.data_ptr(), 0)
         assert torch.equal(y, x.flip(0))
 
 
 def test_code_for_an_older_gpu_runs_from_ptx_and_for_a_newer_one_says_so():
     x = torch.randn(100, device="cuda")
-    torch.testing.assert_close(opgraft.load(EXAMPLES / "silu.cu", architectures=[75]).SiLU(x), ops.silu(x))
+    torch.testing.assert_close(
+        opgraft.load(EXAMPLES / "silu.cu", architectures=[75]).SiLU(x), ops.silu(x)
+    )
     if torch.cuda.get_device_capability() < (12, 0):
         with pytest.raises(opgraft.Error, match=r"SiLU: CUDA: .*no code for this GPU \(sm_\d+\)"):
             opgraft.load(EXAMPLES / "silu.cu", architectures=[120]).SiLU(x)

@@ -28,7 +28,9 @@ def test_features(samples, launch, dtype, case):
 def test_the_pooling_example(masked_pool, launch, dtype, reduce):
     x = torch.randn(2, 3, 7, 10, device=launch.device).to(dtype)
     mask = (torch.rand(2, 7, 10, device=launch.device) > 0.6).int()
-    assert_matches_oracle(masked_pool, launch(masked_pool, x, mask, 3, reduce), x, mask, stride=3, reduce=reduce)
+    assert_matches_oracle(
+        masked_pool, launch(masked_pool, x, mask, 3, reduce), x, mask, stride=3, reduce=reduce
+    )
 
 
 @pytest.mark.parametrize("attributes", [{}, AWKWARD_ATTRIBUTES, EMPTY_ATTRIBUTES])
@@ -84,11 +86,17 @@ def test_state_is_made_once(samples, device, tmp_path):
 
 
 def test_shape_operations_are_pythons(samples):
-    for a, b in torch.randint(1, 200, (50, 2)).tolist() + [[90, 90], [10, 7]]:
+    for a, b in [*torch.randint(1, 200, (50, 2)).tolist(), [90, 90], [10, 7]]:
         for device in ("cpu", "meta"):
             y, z = samples.extents(torch.empty(a, b, device=device))
             assert y.shape == (0, a + b, a * b, max(a, b), min(a, b), int(a * 0.7))
-            assert z.shape == (0, (a - 2 * b) // 3 + b, -(-a // b), a % b, 5 if a == b else 6 if a < b else 7)
+            assert z.shape == (
+                0,
+                (a - 2 * b) // 3 + b,
+                -(-a // b),
+                a % b,
+                5 if a == b else 6 if a < b else 7,
+            )
 
 
 def ones(*shape, dtype=torch.float32):
@@ -101,11 +109,27 @@ MASK = ones(1, 4, 4, dtype=torch.int32)
 @pytest.mark.parametrize(
     ("args", "attributes", "message"),
     [
-        ([ones(4, 4), MASK[0]], {}, r"x must have rank 4, got rank 2 \[4, 4\]; mask must have rank 3, got rank 2"),
-        ([ones(1, 2, 4, 4).double(), MASK], {}, "x must be float32, float16 or bfloat16, got float64"),
-        ([ones(1, 2, 4, 4).to(torch.float8_e5m2), MASK], {}, "x must be float32, .* got an unknown type"),
+        (
+            [ones(4, 4), MASK[0]],
+            {},
+            r"x must have rank 4, got rank 2 \[4, 4\]; mask must have rank 3, got rank 2",
+        ),
+        (
+            [ones(1, 2, 4, 4).double(), MASK],
+            {},
+            "x must be float32, float16 or bfloat16, got float64",
+        ),
+        (
+            [ones(1, 2, 4, 4).to(torch.float8_e5m2), MASK],
+            {},
+            "x must be float32, .* got an unknown type",
+        ),
         ([ones(1, 2, 4, 4), MASK.long()], {}, "mask must be int32, got int64"),
-        ([ones(1, 2, 4, 5), MASK], {}, r"mask must be \[N, H, W\]; got x \[1, 2, 4, 5\], mask \[1, 4, 4\]"),
+        (
+            [ones(1, 2, 4, 5), MASK],
+            {},
+            r"mask must be \[N, H, W\]; got x \[1, 2, 4, 5\], mask \[1, 4, 4\]",
+        ),
         ([ones(1, 2, 4, 4), MASK], {"stride": 0}, "stride must be positive; got .* stride=0"),
         ([ones(1, 2, 4, 4), MASK], {"reduce": "sum"}, 'reduce must be "mean" or "max", got "sum"'),
         ([ones(1, 2, 4, 4), MASK.to("meta")], {}, "mask must be on cpu, as x is, got meta"),
@@ -118,7 +142,9 @@ def test_errors_name_what_was_expected_and_what_came(masked_pool, args, attribut
 
 
 def test_an_attribute_of_the_wrong_type(masked_pool):
-    with pytest.raises(RuntimeError, match=r"demo::masked_pool.*'int' for argument 'stride'.*'str'"):
+    with pytest.raises(
+        RuntimeError, match=r"demo::masked_pool.*'int' for argument 'stride'.*'str'"
+    ):
         masked_pool(ones(1, 2, 4, 4), MASK, stride="two")
 
 
@@ -131,7 +157,12 @@ def test_types_that_do_not_go_together():
     ("name", "args", "attributes", "message"),
     [
         ("faulty", [ones(3)], {"fault": "exception"}, "on purpose"),
-        ("faulty", [ones(3)], {"fault": "scratch"}, "the kernel asks for 4 bytes of scratch memory"),
+        (
+            "faulty",
+            [ones(3)],
+            {"fault": "scratch"},
+            "the kernel asks for 4 bytes of scratch memory",
+        ),
         ("faulty", [ones(3)], {"fault": "count"}, "the count of y must be 0 to 3, got 4"),
         ("gpu_only", [ones(3)], {}, "x must be on cuda, got cpu"),
         ("ramp", [ones(3)], {"period": 0}, "period must be positive"),
@@ -140,7 +171,12 @@ def test_types_that_do_not_go_together():
         ("tile", [ones(2, 2), [2**40, 2**40]], {}, "a tensor must have fewer than 2\\^60 elements"),
         ("tile", [ones(2, 2), [2]], {}, "size must have rank 2"),
         ("extents", [ones(2, 0)], {}, "the shape rule overflows or divides by zero"),
-        ("join", [[ones(2), ones(2).half()]], {}, r"parts\[1\] must be float32 when parts\[0\] is float32"),
+        (
+            "join",
+            [[ones(2), ones(2).half()]],
+            {},
+            r"parts\[1\] must be float32 when parts\[0\] is float32",
+        ),
     ],
 )
 def test_faults_come_back_as_errors(samples, name, args, attributes, message):

@@ -12,7 +12,9 @@ from opgraft import ops
 
 
 def with_grad(args):
-    return pytree.tree_map_only(torch.Tensor, lambda x: x.requires_grad_(x.is_floating_point()), args)
+    return pytree.tree_map_only(
+        torch.Tensor, lambda x: x.requires_grad_(x.is_floating_point()), args
+    )
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -28,7 +30,9 @@ def test_opcheck_of_the_bundled_ops(device, layout):
     x = torch.randn(2, 3, 5, 7, device=device).contiguous(memory_format=layout)
     x, grid = with_grad([x, torch.rand(2, 4, 6, 2, device=device) * 2 - 1])
     torch.library.opcheck(torch.ops.opgraft.silu.default, (x,))
-    torch.library.opcheck(torch.ops.opgraft.grid_sample.default, (x, grid), {"padding_mode": "border"})
+    torch.library.opcheck(
+        torch.ops.opgraft.grid_sample.default, (x, grid), {"padding_mode": "border"}
+    )
 
 
 def test_opcheck_in_three_dimensions():

@@ -51,7 +51,8 @@ std::string build(ILogger& logger, const char* model, const char* library, int64
   IOptimizationProfile* profile = builder->createOptimizationProfile();
   for (int i = 0; i < network->getNbInputs(); ++i) {
     const ITensor* input = network->getInput(i);
-    for (const auto point : {OptProfileSelector::kMIN, OptProfileSelector::kOPT, OptProfileSelector::kMAX}) {
+    for (const auto point :
+         {OptProfileSelector::kMIN, OptProfileSelector::kOPT, OptProfileSelector::kMAX}) {
       profile->setDimensions(input->getName(), point, with_extent(input->getDimensions(), extent));
     }
   }
@@ -63,7 +64,8 @@ std::string build(ILogger& logger, const char* model, const char* library, int64
 void run(ILogger& logger, const std::string& plan, int64_t extent) {
   const auto runtime = own(createInferRuntime(logger), "making a runtime");
   runtime->setEngineHostCodeAllowed(true);  // Only for engines that you trust.
-  const auto engine = own(runtime->deserializeCudaEngine(plan.data(), plan.size()), "loading the engine");
+  const auto engine =
+      own(runtime->deserializeCudaEngine(plan.data(), plan.size()), "loading the engine");
   const auto context = own(engine->createExecutionContext(), "making a context");
 
   std::vector<std::shared_ptr<void>> buffers;
@@ -82,11 +84,15 @@ void run(ILogger& logger, const std::string& plan, int64_t extent) {
       void* memory = nullptr;
       require(cudaMalloc(&memory, bytes) == cudaSuccess, "allocating");
       buffers.emplace_back(memory, cudaFree);
-      require(cudaMemset(memory, 0, bytes) == cudaSuccess && context->setTensorAddress(name, memory), "binding");
+      require(
+          cudaMemset(memory, 0, bytes) == cudaSuccess && context->setTensorAddress(name, memory),
+          "binding");
     }
   }
-  require(context->enqueueV3(cudaStreamPerThread) && cudaDeviceSynchronize() == cudaSuccess, "running");
-  std::printf("Ran an engine of %zu bytes with %d tensors\n", plan.size(), engine->getNbIOTensors());
+  require(context->enqueueV3(cudaStreamPerThread) && cudaDeviceSynchronize() == cudaSuccess,
+          "running");
+  std::printf("Ran an engine of %zu bytes with %d tensors\n", plan.size(),
+              engine->getNbIOTensors());
 }
 
 }  // namespace

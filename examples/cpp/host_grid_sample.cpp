@@ -26,13 +26,15 @@ float largest_error(host::Context& context, int64_t height, int64_t width) {
     }
   }
 
-  const OpgraftTensor y = context.reshape({{1, kChannels, height, width}, {1, height, width, 2}})[0];
+  const OpgraftTensor y =
+      context.reshape({{1, kChannels, height, width}, {1, height, width, 2}})[0];
   const cuda::Stream stream;
   const cuda::Buffer x_memory(image.size() * sizeof(half), image.data());
   const cuda::Buffer grid_memory(grid.size() * sizeof(float), grid.data());
   const cuda::Buffer y_memory(byte_size(y));
   const cuda::Buffer workspace(context.blueprint().workspace_size());
-  context.enqueue({x_memory.get(), grid_memory.get()}, {y_memory.get()}, workspace.get(), stream.get());
+  context.enqueue({x_memory.get(), grid_memory.get()}, {y_memory.get()}, workspace.get(),
+                  stream.get());
 
   std::vector<half> mirrored(numel(y));
   cuda::copy(mirrored.data(), y_memory.get(), byte_size(y), stream.get());
@@ -49,10 +51,11 @@ float largest_error(host::Context& context, int64_t height, int64_t width) {
 
 int main(int argc, char** argv) try {
   if (argc != 2) fail("usage: host_grid_sample path/to/libopgraft_ops.so");
-  const host::Layer layer(host::find_creator(argv[1], "opgraft::grid_sample"),
-                          {host::Field::text("padding_mode", "border"), host::Field::integer("align_corners", 0)},
-                          {{OPGRAFT_FLOAT16, {1, kChannels, 4, 4}, {1, kChannels, 64, 64}, {1, kChannels, 200, 300}},
-                           {OPGRAFT_FLOAT32, {1, 4, 4, 2}, {1, 64, 64, 2}, {1, 200, 300, 2}}});
+  const host::Layer layer(
+      host::find_creator(argv[1], "opgraft::grid_sample"),
+      {host::Field::text("padding_mode", "border"), host::Field::integer("align_corners", 0)},
+      {{OPGRAFT_FLOAT16, {1, kChannels, 4, 4}, {1, kChannels, 64, 64}, {1, kChannels, 200, 300}},
+       {OPGRAFT_FLOAT32, {1, 4, 4, 2}, {1, 64, 64, 2}, {1, 200, 300, 2}}});
   host::Context context = layer.attach();
   bool all_right = true;
   for (const auto& [height, width] : {std::pair{200, 300}, {4, 4}, {37, 91}}) {

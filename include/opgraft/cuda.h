@@ -43,4 +43,12 @@ class Cuda : public Context {
 
 #ifdef __CUDACC__
 #include <opgraft/detail/launch.cuh>
+#elif !OPGRAFT_CUDA
+// A library without CUDA never calls these, but a `cuda` body that is no template must compile.
+template <class... Parameters, class... Arguments>
+void opgraft::Cuda::launch(const Launch&, void (*)(Parameters...), Arguments...) const {}
+template <class Body>
+void opgraft::Cuda::for_each(int64_t, const Body&) const {}
+template <class T, int Rank, class Function, class... Inputs>
+void opgraft::Cuda::map(const View<T, Rank>&, const Function&, const Inputs&...) const {}
 #endif

@@ -95,7 +95,8 @@ struct Binding<Op, Types<Entry...>> {
       if constexpr (kIsElementwise<Op>) {
         *tape = rule.finish(symbols.all_alike());
       } else {
-        *tape = rule.finish(call_rule(*static_cast<const Op*>(instance), &Op::shape, rule, symbols));
+        *tape =
+            rule.finish(call_rule(*static_cast<const Op*>(instance), &Op::shape, rule, symbols));
       }
     });
   }
@@ -150,7 +151,8 @@ __attribute__((constructor(200))) static void register_own_architectures() {
 #define OPGRAFT_JOIN_(a, b) a##b
 #define OPGRAFT_JOIN(a, b) OPGRAFT_JOIN_(a, b)
 
-// Puts an op into the library. The priority runs it before the library announces itself to TensorRT.
+// Puts an op into the library. The priority runs it before the library announces itself to
+// TensorRT.
 #define OPGRAFT_REGISTER(...)                                                                    \
   __attribute__((constructor(200))) static void OPGRAFT_JOIN(opgraft_register_, __COUNTER__)() { \
     ::opgraft::detail::register_op(::opgraft::detail::Binding<__VA_ARGS__>::describe);           \

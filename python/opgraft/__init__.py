@@ -16,7 +16,9 @@ from opgraft.paths import library_path
 if TYPE_CHECKING:
     from opgraft.pytorch.compile import compile
     from opgraft.pytorch.export import export
+    from opgraft.pytorch.graft import graft
     from opgraft.runtimes.ort import session
+    from opgraft.verifier import verify
 
 __all__ = [
     "BuildError",
@@ -26,22 +28,28 @@ __all__ = [
     "__version__",
     "compile",
     "export",
+    "graft",
     "library_path",
     "load",
     "ops",
     "reference",
     "session",
+    "verify",
 ]
 
 # These import PyTorch or ONNX Runtime, which takes seconds and may be impossible.
 _ON_DEMAND = {
     "compile": "opgraft.pytorch.compile",
     "export": "opgraft.pytorch.export",
+    "graft": "opgraft.pytorch.graft",
     "session": "opgraft.runtimes.ort",
+    "verify": "opgraft.verifier",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plugin", "torch2trt"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'opgraft' has no attribute {name!r}")
     return getattr(importlib.import_module(_ON_DEMAND[name]), name)

@@ -7,13 +7,19 @@ from numpy.typing import ArrayLike
 
 # Relative L2 errors against the reference in float64.
 BOUNDS = {"float64": 1e-12, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}
+# Of a kernel inside a model, against its standard form in fp32, which rounds positions itself.
+KERNEL_BOUNDS = {"float64": 2e-4, "float32": 2e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
+# Of whole models, whose errors add up.
+MODEL_BOUNDS = {"float64": 1e-3, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 def relative_error(actual: ArrayLike, expected: ArrayLike) -> float:
     """In the L2 norm. Infinite if the shapes or the non-finite values differ."""
     got, wanted = np.asarray(actual).astype(np.float64), np.asarray(expected).astype(np.float64)
     finite = np.isfinite(wanted)
-    if got.shape != wanted.shape or not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+    if got.shape != wanted.shape or not np.array_equal(
+        got[~finite], wanted[~finite], equal_nan=True
+    ):
         return math.inf
     difference = float(np.linalg.norm(got[finite] - wanted[finite]))
     if math.isnan(difference):

@@ -22,7 +22,9 @@ class ChildRun:
     """How the process ended, if the function did not."""
 
 
-def run_in_child(function: Callable[..., Iterator[Any]], *args: Any, timeout: float = 120) -> ChildRun:
+def run_in_child(
+    function: Callable[..., Iterator[Any]], *args: Any, timeout: float = 120
+) -> ChildRun:
     """The arguments and the items travel as JSON. An opgraft.Error is raised again here."""
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         # A file, since plugins write to the standard streams as they please.
@@ -32,7 +34,10 @@ def run_in_child(function: Callable[..., Iterator[Any]], *args: Any, timeout: fl
         start = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as child; child.serve()"
         try:
             process = subprocess.run(
-                [sys.executable, "-c", start], input=request.encode(), capture_output=True, timeout=timeout
+                [sys.executable, "-c", start],
+                input=request.encode(),
+                capture_output=True,
+                timeout=timeout,
             )
             death = _describe_death(process)
         except subprocess.TimeoutExpired:
@@ -41,7 +46,9 @@ def run_in_child(function: Callable[..., Iterator[Any]], *args: Any, timeout: fl
     if entries and "error" in entries[-1]:
         raise Error(entries[-1]["error"])
     finished = bool(entries) and "finished" in entries[-1]
-    return ChildRun([entry["item"] for entry in entries if "item" in entry], None if finished else death)
+    return ChildRun(
+        [entry["item"] for entry in entries if "item" in entry], None if finished else death
+    )
 
 
 def _describe_death(process: subprocess.CompletedProcess[bytes]) -> str:

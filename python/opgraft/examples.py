@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from opgraft._core import Error
 from opgraft.op import Op
 
 Shapes = list[list[int]]
+Group = tuple[tuple[int, int], ...]  # Each is an input and one of its axes.
 
 
 @dataclasses.dataclass
@@ -36,46 +38,74 @@ class Example:
 def random_array(random: np.random.Generator, shape: list[int], dtype: int) -> np.ndarray:
     """Floats lie in [-1, 1]. Integers are 0 or 1, since they may be indices."""
     kind = ir.DataType(dtype)
-    values = random.uniform(-1, 1, shape) if kind.is_floating_point() else random.integers(2, size=shape)
+    values = (
+        random.uniform(-1, 1, shape) if kind.is_floating_point() else random.integers(2, size=shape)
+    )
     return np.asarray(values).astype(kind.numpy())
 
 
 def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
     """Starts from equal extents, and then grows each as far as the rule lets it."""
     node = _core.Node(op.schema, dict(attributes))
-    refusal = None
-
-    def accepts(shapes: Shapes) -> bool:
-        nonlocal refusal
-        try:
-            node.infer([(0, shape) for shape in shapes])
-        except Error as error:
-            refusal = refusal or error
-            return False
-        return True
-
-    small = next(filter(accepts, _uniform_shapes(op.schema)), None)
-    if small is None:
-        raise Error(f"found no inputs that the op accepts; the first try gave: {refusal}")
-    large = [list(shape) for shape in small]
-    axes = [(index, axis) for index, shape in enumerate(small) for axis in range(len(shape))]
-    for count in (1, 2, 3):
-        for group in itertools.combinations(axes, count):
-            if all(large[index][axis] == small[index][axis] for index, axis in group):
-                grown = [list(shape) for shape in large]
-                for index, axis in group:
-                    grown[index][axis] += 1 + 2 * (group[0][1] % 4)
-                large = grown if accepts(grown) else large
+    large = small = next(accepted_shapes(op, node))
+    for group in free_groups(node, small):
+        index, axis = group[0]
+        grown = with_extent(large, group, small[index][axis] + 1 + 2 * (axis % 4))
+        large = grown if accepts(node, grown) else large
     inputs = op.schema.inputs[: len(small)]
     dtypes = op.schema.signatures[signature][: len(small)]
     return Example(dtypes, [each.is_size for each in inputs], small, large, attributes)
 
 
+def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -> bool:
+    try:
+        outputs = node.infer([(0, shape) for shape in shapes]).outputs
+    except Error:
+        return False
+    every = (*shapes, *(extents for _, _, extents in outputs))
+    return all(math.prod(n or 1 for n in shape) <= most_elements for shape in every)
+
+
+def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
+    """Gives at least one set, or throws."""
+    found = (shapes for shapes in _uniform_shapes(op.schema) if accepts(node, shapes))
+    if (first := next(found, None)) is None:
+        try:
+            node.infer([(0, shape) for shape in next(_uniform_shapes(op.schema))])
+        except Error as refusal:
+            raise Error(f"found no inputs that the op accepts; the first gave: {refusal}") from None
+    yield from itertools.chain([first or []], found)
+
+
+def free_groups(node: _core.Node, shapes: Shapes) -> list[Group]:
+    """The smallest sets of equal extents that the rule lets change together."""
+    groups: list[Group] = []
+    axes = [(index, axis) for index, shape in enumerate(shapes) for axis in range(len(shape))]
+    for count in (1, 2, 3):
+        for group in itertools.combinations(axes, count):
+            extents = {shapes[index][axis] for index, axis in group}
+            is_new = len(extents) == 1 and not any(set(group) & set(each) for each in groups)
+            if is_new and accepts(node, with_extent(shapes, group, extents.pop() + 1)):
+                groups.append(group)
+    return groups
+
+
+def with_extent(shapes: Shapes, group: Group, extent: int) -> Shapes:
+    return [
+        [extent if (index, axis) in group else old for axis, old in enumerate(shape)]
+        for index, shape in enumerate(shapes)
+    ]
+
+
 def _uniform_shapes(schema: _core.Schema) -> Iterator[Shapes]:
     inputs = schema.inputs
-    required = max(index for index, each in enumerate(inputs) if not each.optional or index == 0) + 1
+    required = (
+        max(index for index, each in enumerate(inputs) if not each.optional or index == 0) + 1
+    )
     for count in range(len(inputs), required - 1, -1):
-        for rank, length, extent in itertools.product((4, 3, 2, 1, 5), (2, 1, 3, 4), (2, 3, 4, 5, 8, 16, 1)):
+        for rank, length, extent in itertools.product(
+            (4, 3, 2, 1, 5), (2, 1, 3, 4), (2, 3, 4, 5, 8, 16, 1)
+        ):
             yield [
                 [extent] * (length if each.is_size else rank if each.rank is None else each.rank)
                 for each in inputs[:count]

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import runpy
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.jit.cache import build
 from opgraft.jit.recipe import is_source
-from opgraft.op import Op, define
+from opgraft.op import Op, define, loaded_ops
 from opgraft.paths import StrPath, cache_dir, existing_file, written_whole
 
 _opened: dict[Path, tuple[int, int, int]] = {}
@@ -76,8 +77,22 @@ def load(path: StrPath | Sequence[StrPath], **build_options: Any) -> Library:
     return Library(files[0])
 
 
-def open_any(path: StrPath) -> Path:
-    """Loads an op library or its source, lets another's plugin library pass, and gives the file."""
+def load_or_run(paths: Iterable[StrPath]) -> list[Library]:
+    """For the command line, where a .py file may load ops and attach their references."""
+    libraries = []
+    for path in map(existing_file, paths):
+        if path.suffix != ".py":
+            libraries.append(load(path))
+            continue
+        before = {op.library_path for op in loaded_ops()}
+        names = runpy.run_path(str(path))
+        held = {each.path for each in names.values() if isinstance(each, Library)}
+        libraries += map(Library, sorted(held | {op.library_path for op in loaded_ops()} - before))
+    return libraries
+
+
+def open_any(path: StrPath) -> list[Path]:
+    """Loads what `load_or_run` does, lets another's plugin library pass, and gives the files."""
     file = existing_file(path).resolve()
-    is_ours = is_source(file) or b"opgraft_library" in file.read_bytes()
-    return load(file).path if is_ours else file
+    is_ours = is_source(file) or file.suffix == ".py" or b"opgraft_library" in file.read_bytes()
+    return [library.path for library in load_or_run([file])] if is_ours else [file]

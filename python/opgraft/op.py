@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from opgraft.graph.builder import Builder
+    from opgraft.mappings import CallMappings, NodeMapping
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OpType = TypeVar("OpType", bound="Op")
@@ -58,6 +59,14 @@ class Op:
     ) -> Sequence[ir.Value] | None:
         """Builds the op from standard ONNX nodes. None leaves that to the reference."""
         return None
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        """The ONNX nodes that `opgraft graft` may replace by this op."""
+        return ()
+
+    def call_mappings(self) -> CallMappings:
+        """The PyTorch calls that `opgraft.graft` may replace by this op."""
+        return {}
 
     def __reduce__(self) -> tuple[Callable[[OpName], Op], tuple[OpName]]:
         return require, (self.name,)

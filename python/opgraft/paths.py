@@ -31,7 +31,9 @@ def cache_dir() -> Path:
 def existing_file(path: StrPath) -> Path:
     path = Path(path)
     if not path.is_file():
-        raise Error(f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist")
+        raise Error(
+            f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist"
+        )
     return path
 
 

@@ -24,7 +24,8 @@ bool all_of(const Items& items, Test test) {
 
 template <class Narrow>
 bool fits(int64_t number) {
-  return number >= std::numeric_limits<Narrow>::min() && number <= std::numeric_limits<Narrow>::max();
+  return number >= std::numeric_limits<Narrow>::min() &&
+         number <= std::numeric_limits<Narrow>::max();
 }
 
 size_t length(const Value& value) {
@@ -99,7 +100,8 @@ std::optional<Value> convert(const OpgraftAttribute& attribute, const Value& val
       return as_integers(value);
     case OPGRAFT_ATTR_BOOL: {
       auto flags = as_integers(value);
-      if (flags && all_of(*flags, [](int64_t flag) { return flag == 0 || flag == 1; })) return flags;
+      if (flags && all_of(*flags, [](int64_t flag) { return flag == 0 || flag == 1; }))
+        return flags;
       return std::nullopt;
     }
     case OPGRAFT_ATTR_FLOAT: {

@@ -66,7 +66,9 @@ void Cpu::split(int64_t count, int64_t grain, const void* body, Range range) con
     }
   };
   if (tasks > 1 && call().parallel_for) {
-    const OpgraftTask erased = [](void* user, int64_t i) { (*static_cast<decltype(task)*>(user))(i); };
+    const OpgraftTask erased = [](void* user, int64_t i) {
+      (*static_cast<decltype(task)*>(user))(i);
+    };
     call().parallel_for(call().pool, tasks, erased, &task);
   } else {
     for (int64_t index = 0; index < tasks; ++index) task(index);

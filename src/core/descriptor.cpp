@@ -69,7 +69,8 @@ void Descriptor::add_arguments() {
   const detail::SchemaNames& names = spec_.names;
   const std::vector<detail::ParameterSpec>& parameters = spec_.signatures.front();
   const int num_inputs = names.inputs.count + names.size_inputs.count;
-  if (names.inputs.count == 0 || names.outputs.count == 0) fail("an op needs an input and an output");
+  if (names.inputs.count == 0 || names.outputs.count == 0)
+    fail("an op needs an input and an output");
   if (spec_.is_elementwise) spec_.rule_flags.resize(names.inputs.count);
   if (int(spec_.rule_flags.size()) != num_inputs) {
     fail("the shape rule must take a shape for each of the ", num_inputs, " inputs");
@@ -126,7 +127,8 @@ void Descriptor::add_signatures() {
   }
   // Kernels that are no templates give the same row for every entry of `dtypes`.
   const auto width = ptrdiff_t(argument_table_.size());
-  const bool all_alike = std::equal(signatures_.begin() + width, signatures_.end(), signatures_.begin());
+  const bool all_alike =
+      std::equal(signatures_.begin() + width, signatures_.end(), signatures_.begin());
   spec_.entry.num_signatures = all_alike ? 1 : int32_t(spec_.signatures.size());
   spec_.entry.signatures = signatures_.data();
 }

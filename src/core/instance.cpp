@@ -13,7 +13,9 @@ Instance make_instance(const OpgraftOp& op, const std::vector<Value>& values,
   std::deque<Integers> enum_indices;
   std::deque<std::vector<const char*>> c_strings;
   std::vector<OpgraftValue> plain;
-  const auto add = [&](const auto& items) { plain.push_back({items.data(), int64_t(items.size())}); };
+  const auto add = [&](const auto& items) {
+    plain.push_back({items.data(), int64_t(items.size())});
+  };
 
   for (int i = 0; i < op.num_attributes; ++i) {
     const OpgraftAttribute& attribute = *op.attributes[i];

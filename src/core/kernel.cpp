@@ -25,7 +25,8 @@ Operand size_operand(const OpgraftOp& op, size_t index, const OpgraftTensor& ten
 Operand tensor_operand(const OpgraftTensor& tensor) {
   // 0 would pass for a type that is not known yet.
   Operand operand{tensor.dtype ? tensor.dtype : -1, tensor.rank};
-  for (int axis = 0; axis < tensor.rank; ++axis) operand.dims[axis] = Range::exactly(tensor.shape[axis]);
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    operand.dims[axis] = Range::exactly(tensor.shape[axis]);
   return operand;
 }
 
@@ -74,7 +75,8 @@ Plan make_plan(const Node& node, Tensors inputs, int32_t device, const Operands&
       plan.outputs.push_back(make_tensor(nullptr, output.dtype, shape.data(), output.rank,
                                          follows ? OPGRAFT_CHANNELS_LAST : OPGRAFT_CONTIGUOUS));
     } catch (const Error& error) {
-      fail_in(op, error.what(), ", but ", op.outputs[i]->name, " would be ", describe_shape(output));
+      fail_in(op, error.what(), ", but ", op.outputs[i]->name, " would be ",
+              describe_shape(output));
     }
   }
   return plan;
@@ -83,7 +85,8 @@ Plan make_plan(const Node& node, Tensors inputs, int32_t device, const Operands&
 void check_count(const OpgraftOp& op, const Plan& plan, int output, int64_t count) {
   const int64_t bound = plan.outputs[output].shape[0];
   if (count < 0 || count > bound) {
-    fail_in(op, "the count of ", op.outputs[output]->name, " must be 0 to ", bound, ", got ", count);
+    fail_in(op, "the count of ", op.outputs[output]->name, " must be 0 to ", bound, ", got ",
+            count);
   }
 }
 
@@ -95,11 +98,11 @@ Kernel::Kernel(std::shared_ptr<const Node> node, int32_t device)
     holds_gpu_memory_ = true;
     return node_->weights_on_gpu(attribute, weights);
   };
-  const OpgraftSetup setup{sizeof(OpgraftSetup), device, this,
-                           [](void* self, const void* bytes, size_t size, const void** copy) {
-                             return detail::guarded(
-                                 [&] { *copy = static_cast<Kernel*>(self)->upload(bytes, size); });
-                           }};
+  const OpgraftSetup setup{
+      sizeof(OpgraftSetup), device, this,
+      [](void* self, const void* bytes, size_t size, const void** copy) {
+        return detail::guarded([&] { *copy = static_cast<Kernel*>(self)->upload(bytes, size); });
+      }};
   instance_ = make_instance(node_->op(), node_->values(), locate, &setup);
 }
 
@@ -116,18 +119,10 @@ void Kernel::run(const Plan& plan, const Services& services) const {
   const std::vector<const OpgraftTensor*> inputs = pointers_to(plan.inputs);
   const std::vector<const OpgraftTensor*> outputs = pointers_to(plan.outputs);
   const int32_t pinned = node_->pinned_tactic();
-  const OpgraftCall call{sizeof(OpgraftCall),
-                         device_,
-                         plan.signature,
-                         pinned ? pinned : services.tactic,
-                         int32_t(inputs.size()),
-                         inputs.data(),
-                         outputs.data(),
-                         services.workspace,
-                         plan.workspace_size,
-                         services.stream,
-                         services.pool,
-                         services.parallel_for};
+  const OpgraftCall call{
+      sizeof(OpgraftCall),    device_,         plan.signature, pinned ? pinned : services.tactic,
+      int32_t(inputs.size()), inputs.data(),   outputs.data(), services.workspace,
+      plan.workspace_size,    services.stream, services.pool,  services.parallel_for};
   if (const char* error = node_->op().run(instance_.get(), &call)) fail_in(node_->op(), error);
 }
 

@@ -20,7 +20,8 @@ struct Plan {
 
 // The inputs that may be channels-last must all be so, or none. Size inputs lie on the host,
 // unless `known_outputs` are given; then their data is null.
-Plan make_plan(const Node& node, Tensors inputs, int32_t device, const Operands& known_outputs = {});
+Plan make_plan(const Node& node, Tensors inputs, int32_t device,
+               const Operands& known_outputs = {});
 
 // Throws unless a count that the kernel wrote lies within the output's bound.
 void check_count(const OpgraftOp& op, const Plan& plan, int output, int64_t count);

@@ -15,7 +15,8 @@ std::vector<Value> canonical_values(const OpgraftOp& op, const Values& given) {
     names.emplace_back(field->name);
     try {
       const auto found = given.find(field->name);
-      values.push_back(found == given.end() ? default_of(*field) : canonical(*field, found->second));
+      values.push_back(found == given.end() ? default_of(*field)
+                                            : canonical(*field, found->second));
     } catch (const Error& error) {
       problems.emplace_back(error.what());
     }

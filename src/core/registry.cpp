@@ -13,8 +13,14 @@ struct Registry {
   std::vector<const OpgraftOp*> ops;
   std::vector<int32_t> architectures;
   std::string error;
-  OpgraftLibrary table{sizeof(OpgraftLibrary), OPGRAFT_ABI_VERSION, 0, nullptr, nullptr,
-                       OPGRAFT_VERSION, 0, nullptr};
+  OpgraftLibrary table{sizeof(OpgraftLibrary),
+                       OPGRAFT_ABI_VERSION,
+                       0,
+                       nullptr,
+                       nullptr,
+                       OPGRAFT_VERSION,
+                       0,
+                       nullptr};
 };
 
 // Never destroyed: a runtime may use an op from its own destructors.
@@ -79,6 +85,4 @@ void register_cuda_architectures(std::initializer_list<int> versions) noexcept {
 
 }  // namespace opgraft::detail
 
-const OpgraftLibrary* opgraft_library() {
-  return &opgraft::detail::registry().table;
-}
+const OpgraftLibrary* opgraft_library() { return &opgraft::detail::registry().table; }

@@ -27,11 +27,13 @@ struct OwnedTape : OpgraftTape {
 
 Dim Dim::apply(int32_t code, Dim a, Dim b) {
   Rule* rule = a.rule_ ? a.rule_ : b.rule_;
-  if (!rule) return folded(opgraft::apply(code, Range::exactly(a.value_), Range::exactly(b.value_)));
+  if (!rule)
+    return folded(opgraft::apply(code, Range::exactly(a.value_), Range::exactly(b.value_)));
   // An unchanged extent stays itself, and so keeps its name in ONNX and its symbol in PyTorch.
   const auto is = [](Dim dim, int64_t constant) { return !dim.rule_ && dim.value_ == constant; };
   const bool adds = code == OPGRAFT_SUM || code == OPGRAFT_SUBTRACT;
-  const bool scales = code == OPGRAFT_PRODUCT || code == OPGRAFT_FLOOR_DIV || code == OPGRAFT_CEIL_DIV;
+  const bool scales =
+      code == OPGRAFT_PRODUCT || code == OPGRAFT_FLOOR_DIV || code == OPGRAFT_CEIL_DIV;
   if ((adds && is(b, 0)) || (scales && is(b, 1))) return a;
   if ((code == OPGRAFT_SUM && is(a, 0)) || (code == OPGRAFT_PRODUCT && is(a, 1))) return b;
   if (code == OPGRAFT_PRODUCT && (is(a, 0) || is(b, 0))) return 0;

@@ -7,7 +7,9 @@
 namespace opgraft {
 namespace {
 
-bool is_variadic(const OpgraftOp& op) { return op.inputs[op.num_inputs - 1]->flags & OPGRAFT_VARIADIC; }
+bool is_variadic(const OpgraftOp& op) {
+  return op.inputs[op.num_inputs - 1]->flags & OPGRAFT_VARIADIC;
+}
 
 std::string input_name(const OpgraftOp& op, size_t index) {
   const OpgraftArgument& argument = input_argument(op, index);
@@ -49,7 +51,9 @@ bool fits(const OpgraftOp& op, int signature, const Operands& inputs, size_t cou
 
 }  // namespace
 
-int argument_index(const OpgraftOp& op, size_t index) { return std::min(int(index), op.num_inputs - 1); }
+int argument_index(const OpgraftOp& op, size_t index) {
+  return std::min(int(index), op.num_inputs - 1);
+}
 
 const OpgraftArgument& input_argument(const OpgraftOp& op, size_t index) {
   return *op.inputs[argument_index(op, index)];
@@ -83,7 +87,9 @@ void check_input_count(const OpgraftOp& op, size_t count) {
 
 void check_rank_limit(const OpgraftOp& op, size_t index, size_t rank) {
   if (rank <= OPGRAFT_MAX_RANK) return;
-  fail_in(op, input_name(op, index), is_size_input(op, index) ? " must have at most 8 values" : " must have rank 8 or less", ", got ", rank);
+  fail_in(op, input_name(op, index),
+          is_size_input(op, index) ? " must have at most 8 values" : " must have rank 8 or less",
+          ", got ", rank);
 }
 
 void check_ranks(const OpgraftOp& op, const Operands& inputs) {
@@ -91,7 +97,8 @@ void check_ranks(const OpgraftOp& op, const Operands& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const OpgraftArgument& argument = input_argument(op, i);
     if (inputs[i].is_omitted()) {
-      if (!(argument.flags & OPGRAFT_OPTIONAL)) problems.push_back(input_name(op, i) + " must be given");
+      if (!(argument.flags & OPGRAFT_OPTIONAL))
+        problems.push_back(input_name(op, i) + " must be given");
     } else if (!is_size_input(op, i) && argument.rank != OPGRAFT_ANY_RANK &&
                argument.rank != inputs[i].rank) {
       problems.push_back(concat(input_name(op, i), " must have rank ", argument.rank, ", got rank ",
@@ -126,7 +133,8 @@ std::string describe_shape(const Operand& operand) {
 std::string describe(const OpgraftOp& op, const Operands& inputs) {
   std::vector<std::string> parts;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].is_omitted()) parts.push_back(input_name(op, i) + " " + describe_shape(inputs[i]));
+    if (!inputs[i].is_omitted())
+      parts.push_back(input_name(op, i) + " " + describe_shape(inputs[i]));
   }
   return join(parts);
 }

@@ -10,7 +10,8 @@
 
 namespace opgraft {
 
-// What is known of an input or output. For a size input, `dims` are its values and `rank` their count.
+// What is known of an input or output. For a size input, `dims` are its values and `rank` their
+// count.
 struct Operand {
   int32_t dtype = 0;  // 0 if unknown.
   int32_t rank = OPGRAFT_OMITTED;

@@ -12,7 +12,8 @@ std::vector<bool> derived_from(const OpgraftTape& tape, int32_t code, int32_t ot
   std::vector<bool> marked(tape.num_steps);
   for (int i = 0; i < tape.num_steps; ++i) {
     const OpgraftStep& step = tape.steps[i];
-    const bool reads_a = is_binary(step) || step.code == OPGRAFT_SCALE || step.code == OPGRAFT_COUNTED;
+    const bool reads_a =
+        is_binary(step) || step.code == OPGRAFT_SCALE || step.code == OPGRAFT_COUNTED;
     marked[i] = step.code == code || step.code == other_code || (reads_a && marked[step.a]) ||
                 (is_binary(step) && marked[step.b]);
   }
@@ -87,11 +88,13 @@ std::vector<Range> replay(const OpgraftTape& tape, const Operands& inputs, int32
   std::vector<Range> values(tape.num_steps, Range{INT64_MIN, INT64_MAX});
   for (size_t i = 0; i < known_outputs.size(); ++i) {
     const OpgraftTapeShape& shape = tape.outputs[i];
-    for (int axis = 0; axis < shape.rank; ++axis) values[shape.steps[axis]] = known_outputs[i].dims[axis];
+    for (int axis = 0; axis < shape.rank; ++axis)
+      values[shape.steps[axis]] = known_outputs[i].dims[axis];
   }
   for (int i = 0; i < tape.num_steps; ++i) {
     const Range computed = value_of(tape.steps[i], values, inputs, device);
-    const Range both{std::max(computed.low, values[i].low), std::min(computed.high, values[i].high)};
+    const Range both{std::max(computed.low, values[i].low),
+                     std::min(computed.high, values[i].high)};
     const bool keeps_bound = tape.steps[i].code == OPGRAFT_COUNTED && computed.high != INT64_MAX;
     values[i] = keeps_bound || both.low > both.high ? computed : both;
   }

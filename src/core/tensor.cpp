@@ -15,9 +15,22 @@ struct DtypeInfo {
 
 // By ONNX's numbers. The types of size 0 are here to be named in errors.
 constexpr std::array<DtypeInfo, 17> kDtypes = {{
-    {"an unknown type", 0}, {"float32", 4}, {"uint8", 1}, {"int8", 1}, {"uint16", 0},
-    {"int16", 0}, {"int32", 4}, {"int64", 8}, {"string", 0}, {"bool", 1}, {"float16", 2},
-    {"float64", 8}, {"uint32", 0}, {"uint64", 0}, {"complex64", 0}, {"complex128", 0},
+    {"an unknown type", 0},
+    {"float32", 4},
+    {"uint8", 1},
+    {"int8", 1},
+    {"uint16", 0},
+    {"int16", 0},
+    {"int32", 4},
+    {"int64", 8},
+    {"string", 0},
+    {"bool", 1},
+    {"float16", 2},
+    {"float64", 8},
+    {"uint32", 0},
+    {"uint64", 0},
+    {"complex64", 0},
+    {"complex128", 0},
     {"bfloat16", 2},
 }};
 

@@ -24,15 +24,16 @@ std::string text_of(const Extents& extents) {
 
 void check_within(const Extents& extents, const Input& input, size_t index) {
   if (!lies_within(extents, input) || extents.size() > OPGRAFT_MAX_RANK) {
-    fail("input ", index, " must lie within the profile ", text_of(input.min), " to ", text_of(input.max),
-         " and have at most 8 axes, got ", text_of(extents));
+    fail("input ", index, " must lie within the profile ", text_of(input.min), " to ",
+         text_of(input.max), " and have at most 8 axes, got ", text_of(extents));
   }
 }
 
 nv::Dims evaluate(const nv::DimsExprs& shape, const std::vector<Extents>& extents,
-                             Estimate estimate) {
+                  Estimate estimate) {
   nv::Dims dims{shape.nbDims, {}};
-  for (int axis = 0; axis < shape.nbDims; ++axis) dims.d[axis] = own(*shape.d[axis]).evaluate(extents, estimate);
+  for (int axis = 0; axis < shape.nbDims; ++axis)
+    dims.d[axis] = own(*shape.d[axis]).evaluate(extents, estimate);
   return dims;
 }
 
@@ -76,7 +77,8 @@ void Blueprint::ask_types(const nv::IPluginV3OneBuild& builder) {
   expect(builder.getOutputDataTypes(types.data() + num_device_inputs_, int32_t(outputs_.size()),
                                     types.data(), num_device_inputs_) == 0,
          "getOutputDataTypes");
-  for (const nv::DataType type : types) descs_.push_back({{{}, type, Format::kLINEAR, -1.0F}, {}, {}, {}});
+  for (const nv::DataType type : types)
+    descs_.push_back({{{}, type, Format::kLINEAR, -1.0F}, {}, {}, {}});
 }
 
 void Blueprint::ask_shapes(nv::IPluginV3OneBuild& builder) {
@@ -87,15 +89,18 @@ void Blueprint::ask_shapes(nv::IPluginV3OneBuild& builder) {
     shape.nbDims = int32_t(input.opt.size());
     for (int axis = 0; axis < shape.nbDims; ++axis) {
       const bool is_fixed = input.min[axis] == input.max[axis];
-      shape.d[axis] = is_fixed ? expressions_.constant(input.min[axis]) : expressions_.extent(i, axis);
+      shape.d[axis] =
+          is_fixed ? expressions_.constant(input.min[axis]) : expressions_.extent(i, axis);
     }
   }
-  expect(builder.getOutputShapes(device_inputs_.data(), num_device_inputs_, sizes.data(), int32_t(sizes.size()),
-                                 outputs_.data(), int32_t(outputs_.size()), expressions_) == 0,
+  expect(builder.getOutputShapes(device_inputs_.data(), num_device_inputs_, sizes.data(),
+                                 int32_t(sizes.size()), outputs_.data(), int32_t(outputs_.size()),
+                                 expressions_) == 0,
          "getOutputShapes");
 
   for (int i = 0; i < int(descs_.size()); ++i) {
-    const nv::DimsExprs& shape = i < num_device_inputs_ ? device_inputs_[i] : outputs_[i - num_device_inputs_];
+    const nv::DimsExprs& shape =
+        i < num_device_inputs_ ? device_inputs_[i] : outputs_[i - num_device_inputs_];
     if (shape.nbDims < 0 || shape.nbDims > OPGRAFT_MAX_RANK ||
         std::count(shape.d, shape.d + shape.nbDims, nullptr) > 0) {
       fail("getOutputShapes leaves output ", i - num_device_inputs_, " without a valid shape");
@@ -113,10 +118,12 @@ void Blueprint::ask_shapes(nv::IPluginV3OneBuild& builder) {
 // Inputs come as the caller has them. Outputs are contiguous, or else channels-last.
 void Blueprint::agree_on_formats(nv::IPluginV3OneBuild& builder) {
   std::vector<nv::DynamicPluginTensorDesc> offered(descs_.size());
-  std::memset(offered.data(), 0x7f, offered.size() * sizeof(offered[0]));  // Not for the plugin to read.
+  std::memset(offered.data(), 0x7f,
+              offered.size() * sizeof(offered[0]));  // Not for the plugin to read.
   const auto accepts = [&](int position, bool channels_last) {
     nv::PluginTensorDesc& desc = descs_[position].desc;
-    desc.format = channels_last ? tensorrt::channels_last_format(desc.type, desc.dims) : Format::kLINEAR;
+    desc.format =
+        channels_last ? tensorrt::channels_last_format(desc.type, desc.dims) : Format::kLINEAR;
     offered[position] = descs_[position];
     return channels_last == (desc.format != Format::kLINEAR) &&
            builder.supportsFormatCombination(position, offered.data(), num_device_inputs_,
@@ -158,7 +165,8 @@ std::vector<Extents> Blueprint::at(Extents Input::* point) const {
 }
 
 std::vector<nv::PluginTensorDesc> Blueprint::describe(const std::vector<Extents>& extents) const {
-  if (extents.size() != inputs_.size()) fail("the layer has ", inputs_.size(), " inputs, got ", extents.size());
+  if (extents.size() != inputs_.size())
+    fail("the layer has ", inputs_.size(), " inputs, got ", extents.size());
   for (size_t i = 0; i < inputs_.size(); ++i) check_within(extents[i], inputs_[i], i);
   std::vector<nv::PluginTensorDesc> descs;
   for (const auto* shapes : {&device_inputs_, &outputs_}) {

@@ -11,7 +11,9 @@ struct Footprint {
   std::vector<bool> before, inside, after;
 };
 
-size_t count(const std::vector<bool>& flags) { return std::count(flags.begin(), flags.end(), true); }
+size_t count(const std::vector<bool>& flags) {
+  return std::count(flags.begin(), flags.end(), true);
+}
 
 // Two runs on different patterns, since a written value may equal one of them.
 Footprint footprint(const Outcome& a, const Outcome& b, size_t buffer) {
@@ -22,12 +24,14 @@ Footprint footprint(const Outcome& a, const Outcome& b, size_t buffer) {
     const std::string& second = b.memory[buffer].*part;
     std::vector<bool> flags(first.size() / width);
     for (size_t at = 0; at < flags.size() * width; ++at) {
-      if (uint8_t(first[at]) != a.pattern || uint8_t(second[at]) != b.pattern) flags[at / width] = true;
+      if (uint8_t(first[at]) != a.pattern || uint8_t(second[at]) != b.pattern)
+        flags[at / width] = true;
     }
     return flags;
   };
   using Snapshot = GuardedBuffer::Snapshot;
-  Footprint result{written(&Snapshot::before), written(&Snapshot::inside), written(&Snapshot::after)};
+  Footprint result{written(&Snapshot::before), written(&Snapshot::inside),
+                   written(&Snapshot::after)};
   if (is_output) result.inside.resize(a.valid_bytes[buffer] / width);
   return result;
 }
@@ -61,7 +65,8 @@ void check_manner(const Subject& subject, Manner manner, const char* defect) {
   Context context = Original(subject).attach();
   const Sample& sample = subject.samples.back();
   const Outcome expected = run_trial(context, sample);
-  if (const int output = first_difference(expected, run_trial(context, sample, manner)); output >= 0) {
+  if (const int output = first_difference(expected, run_trial(context, sample, manner));
+      output >= 0) {
     fail("output ", output, defect);
   }
 }
@@ -74,7 +79,8 @@ void check_shape_rule(const Subject& subject) {
     std::vector<bool> all = written.inside;
     all.insert(all.end(), written.after.begin(), written.after.end());
     const size_t total = count(all);
-    const bool is_one_run = std::is_partitioned(all.begin(), all.end(), [](bool flag) { return flag; });
+    const bool is_one_run =
+        std::is_partitioned(all.begin(), all.end(), [](bool flag) { return flag; });
     if (is_one_run && total > 0 && total != written.inside.size()) {
       fail("getOutputShapes gives output ", output, " ", written.inside.size(),
            " elements, but enqueue writes ", total);
@@ -104,7 +110,8 @@ void check_outputs_written(const Subject& subject) {
     for (size_t i = 0; i < a.outputs.size(); ++i) {
       const std::vector<bool> written = footprint(a, b, i).inside;
       if (const size_t missing = written.size() - count(written)) {
-        fail("enqueue leaves ", missing, " of the ", written.size(), " elements of output ", i, " unwritten");
+        fail("enqueue leaves ", missing, " of the ", written.size(), " elements of output ", i,
+             " unwritten");
       }
     }
     if (const int output = first_difference(a, b); output >= 0) {
@@ -114,11 +121,13 @@ void check_outputs_written(const Subject& subject) {
 }
 
 void check_stream(const Subject& subject) {
-  check_manner(subject, Manner::delayed, " does not wait for the given stream: enqueue works on another");
+  check_manner(subject, Manner::delayed,
+               " does not wait for the given stream: enqueue works on another");
 }
 
 void check_capture(const Subject& subject) {
-  check_manner(subject, Manner::captured, " differs when enqueue is captured in a CUDA graph and replayed");
+  check_manner(subject, Manner::captured,
+               " differs when enqueue is captured in a CUDA graph and replayed");
 }
 
 }  // namespace opgraft::host

@@ -12,11 +12,13 @@ constexpr auto kRuntime = nv::TensorRTPhase::kRUNTIME;
 void compare_fields(const Fields& expected, const Fields& found, const char* whose) {
   for (size_t i = 0; i < std::max(expected.size(), found.size()); ++i) {
     if (i < expected.size() && i < found.size() && expected[i] == found[i]) continue;
-    fail(whose, " saves the field ", quote((i < expected.size() ? expected : found)[i].name), " differently");
+    fail(whose, " saves the field ", quote((i < expected.size() ? expected : found)[i].name),
+         " differently");
   }
 }
 
-void compare_results(const Subject& subject, const Original& original, const Plugin& other, const char* whose) {
+void compare_results(const Subject& subject, const Original& original, const Plugin& other,
+                     const char* whose) {
   if (!(other.identity() == original.plugin.identity())) fail(whose, " has another name");
   compare_fields(original.plugin.saved_fields(), other.saved_fields(), whose);
   if (!cuda::available()) return;
@@ -29,11 +31,13 @@ void compare_results(const Subject& subject, const Original& original, const Plu
 }
 
 // For a plugin that can still be built.
-void compare(const Subject& subject, const Original& original, const Plugin& other, const char* whose) {
+void compare(const Subject& subject, const Original& original, const Plugin& other,
+             const char* whose) {
   const Blueprint blueprint(other, subject.inputs);
   for (const Sample& sample : subject.samples) {
     const auto same = [](const nv::PluginTensorDesc& a, const nv::PluginTensorDesc& b) {
-      return a.type == b.type && std::equal(a.dims.d, a.dims.d + a.dims.nbDims, b.dims.d, b.dims.d + b.dims.nbDims);
+      return a.type == b.type &&
+             std::equal(a.dims.d, a.dims.d + a.dims.nbDims, b.dims.d, b.dims.d + b.dims.nbDims);
     };
     const auto expected = original.blueprint->describe(sample.extents);
     const auto found = blueprint.describe(sample.extents);
@@ -46,14 +50,16 @@ void compare(const Subject& subject, const Original& original, const Plugin& oth
 
 void live_once(const Subject& subject, bool parent_first) {
   const Original original(subject);
-  std::optional<Plugin> parent = subject.creator.create(original.plugin.clone().saved_fields(), kRuntime);
+  std::optional<Plugin> parent =
+      subject.creator.create(original.plugin.clone().saved_fields(), kRuntime);
   // A stranger's plugin may rightly refuse to attach without a GPU.
   if (!cuda::available()) return;
   Context first(*parent, original.blueprint);
   Context second(*parent, original.blueprint);
   if (parent_first) parent.reset();
   if (const size_t left = first.close() + second.close()) {
-    fail("attached plugins keep ", left, " allocations from the context's allocator after their deletion");
+    fail("attached plugins keep ", left,
+         " allocations from the context's allocator after their deletion");
   }
 }
 
@@ -80,8 +86,9 @@ void check_build(const Subject& subject) {
   const Original original(subject);
   const Identity id = original.plugin.identity();
   if (!(id == subject.creator.identity())) {
-    fail("the plugin calls itself ", quote(id.name), " version ", quote(id.version), " in namespace ",
-         quote(id.name_space), ", unlike its creator, so an engine would not find it again");
+    fail("the plugin calls itself ", quote(id.name), " version ", quote(id.version),
+         " in namespace ", quote(id.name_space),
+         ", unlike its creator, so an engine would not find it again");
   }
 }
 
@@ -111,12 +118,13 @@ void check_leaks(const Subject& subject) {
     const std::array<int64_t, 2> before = memory_in_use();
     for (int round = 0; round < kRounds; ++round) live_once(subject, round % 2 == 0);
     const std::array<int64_t, 2> after = memory_in_use();
-    for (const int kind : {0, 1}) least_growth[kind] = std::min(least_growth[kind], after[kind] - before[kind]);
+    for (const int kind : {0, 1})
+      least_growth[kind] = std::min(least_growth[kind], after[kind] - before[kind]);
   }
   for (const int kind : {0, 1}) {
     if (least_growth[kind] >= 16 * kRounds) {
-      fail("each round of create, clone, save, attach and delete leaks about ", least_growth[kind] / kRounds,
-           " bytes of ", kind == 0 ? "host" : "GPU", " memory");
+      fail("each round of create, clone, save, attach and delete leaks about ",
+           least_growth[kind] / kRounds, " bytes of ", kind == 0 ? "host" : "GPU", " memory");
     }
   }
 }

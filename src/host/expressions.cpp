@@ -21,14 +21,17 @@ int64_t Expression::evaluate(const std::vector<Extents>& inputs, Estimate estima
 }
 
 const nv::IDimensionExpr* ExpressionBuilder::extent(int input, int axis) {
-  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_EXTENT, input, axis, 0, 0}, nullptr, nullptr);
+  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_EXTENT, input, axis, 0, 0}, nullptr,
+                                    nullptr);
 }
 
 const nv::IDimensionExpr* ExpressionBuilder::constant(int64_t value) {
-  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_CONSTANT, 0, 0, value, 0}, nullptr, nullptr);
+  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_CONSTANT, 0, 0, value, 0}, nullptr,
+                                    nullptr);
 }
 
-const nv::IDimensionExpr* ExpressionBuilder::operation(nv::DimensionOperation code, const nv::IDimensionExpr& a,
+const nv::IDimensionExpr* ExpressionBuilder::operation(nv::DimensionOperation code,
+                                                       const nv::IDimensionExpr& a,
                                                        const nv::IDimensionExpr& b) {
   if (uint32_t(code) > OPGRAFT_CEIL_DIV) return nullptr;
   if (a.isConstant() && b.isConstant()) {
@@ -39,9 +42,11 @@ const nv::IDimensionExpr* ExpressionBuilder::operation(nv::DimensionOperation co
   return &expressions_.emplace_back(OpgraftStep{int32_t(code), 0, 0, 0, 0}, &own(a), &own(b));
 }
 
-const nv::IDimensionExpr* ExpressionBuilder::declareSizeTensor(int32_t output, const nv::IDimensionExpr& typical,
+const nv::IDimensionExpr* ExpressionBuilder::declareSizeTensor(int32_t output,
+                                                               const nv::IDimensionExpr& typical,
                                                                const nv::IDimensionExpr& bound) {
-  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_COUNTED, 0, output, 0, 0}, &own(typical), &own(bound));
+  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_COUNTED, 0, output, 0, 0}, &own(typical),
+                                    &own(bound));
 }
 
 }  // namespace opgraft::host

@@ -49,6 +49,8 @@ class ExpressionBuilder final : public nv::IExprBuilder, nv::apiv::VExprBuilder 
   std::deque<Expression> expressions_;
 };
 
-inline const Expression& own(const nv::IDimensionExpr& handle) { return static_cast<const Expression&>(handle); }
+inline const Expression& own(const nv::IDimensionExpr& handle) {
+  return static_cast<const Expression&>(handle);
+}
 
 }  // namespace opgraft::host

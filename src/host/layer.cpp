@@ -15,7 +15,8 @@ std::vector<OpgraftTensor> Context::reshape(const std::vector<Extents>& extents)
   for (size_t i = blueprint_->num_device_inputs(); i < descs_.size(); ++i) {
     const nv::PluginTensorDesc& desc = descs_[i];
     const bool is_linear = desc.format == nv::TensorFormat::kLINEAR;
-    outputs.push_back(make_tensor(nullptr, tensorrt::to_dtype(desc.type), desc.dims.d, desc.dims.nbDims,
+    outputs.push_back(make_tensor(nullptr, tensorrt::to_dtype(desc.type), desc.dims.d,
+                                  desc.dims.nbDims,
                                   is_linear ? OPGRAFT_CONTIGUOUS : OPGRAFT_CHANNELS_LAST));
   }
   return outputs;
@@ -31,11 +32,13 @@ void Context::enqueue(const std::vector<const void*>& inputs, const std::vector<
   const nv::PluginTensorDesc* in = descs_.data();
   const nv::PluginTensorDesc* out = in + inputs.size();
   if (announced_inputs_ != inputs) {
-    expect(runner.onShapeChange(in, int32_t(inputs.size()), out, int32_t(outputs.size())) == 0, "onShapeChange");
+    expect(runner.onShapeChange(in, int32_t(inputs.size()), out, int32_t(outputs.size())) == 0,
+           "onShapeChange");
     announced_inputs_ = inputs;
   }
   expect(runner.setTactic(tactic_) == 0, "setTactic");
-  expect(runner.enqueue(in, out, inputs.data(), outputs.data(), workspace, static_cast<CUstream_st*>(stream)) == 0,
+  expect(runner.enqueue(in, out, inputs.data(), outputs.data(), workspace,
+                        static_cast<CUstream_st*>(stream)) == 0,
          "enqueue");
 }
 

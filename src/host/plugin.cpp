@@ -24,7 +24,8 @@ Identity identity_of(const Named& named) {
 
 size_t byte_size(const nv::PluginField& field) {
   // By PluginFieldType; the last two are 4-bit types.
-  constexpr std::array<size_t, 14> kBits{16, 32, 64, 8, 16, 32, 8, 8 * sizeof(nv::Dims), 8, 16, 64, 8, 4, 4};
+  constexpr std::array<size_t, 14> kBits{16, 32, 64, 8, 16, 32, 8, 8 * sizeof(nv::Dims),
+                                         8,  16, 64, 8, 4,  4};
   if (size_t(field.type) >= kBits.size() || field.length < 0) {
     fail("the field ", quote(text_or_empty(field.name)), " has an invalid type or length");
   }
@@ -50,7 +51,8 @@ Field Field::text(const std::string& name, const std::string& value) {
 }
 
 Field Field::integer(const std::string& name, int32_t value) {
-  return {name, nv::PluginFieldType::kINT32, 1, {reinterpret_cast<const char*>(&value), sizeof value}};
+  return {
+      name, nv::PluginFieldType::kINT32, 1, {reinterpret_cast<const char*>(&value), sizeof value}};
 }
 
 bool operator==(const Field& a, const Field& b) {
@@ -65,7 +67,9 @@ std::optional<Identity> identify(nv::IPluginCreatorInterface& creator) {
   const std::string kind = text_or_empty(creator.getInterfaceInfo().kind);
   if (kind == kCreatorV3) return identity_of(static_cast<nv::IPluginCreatorV3One&>(creator));
   if (kind != "PLUGIN CREATOR_V1") return std::nullopt;
-  const auto text = [&](int slot) { return text_or_empty(tensorrt::call_slot<const char*>(&creator, slot)); };
+  const auto text = [&](int slot) {
+    return text_or_empty(tensorrt::call_slot<const char*>(&creator, slot));
+  };
   return Identity{text(4), text(5), text(10)};
 }
 
@@ -78,7 +82,8 @@ Plugin::Plugin(nv::IPluginV3* plugin, const char* method) : plugin_(plugin) {
   expect(plugin != nullptr, method);
 }
 
-nv::IPluginCapability& Plugin::capability(nv::PluginCapabilityType type, std::string_view kind) const {
+nv::IPluginCapability& Plugin::capability(nv::PluginCapabilityType type,
+                                          std::string_view kind) const {
   nv::IPluginCapability* found = plugin_->getCapabilityInterface(type);
   if (!found) fail("the plugin lacks the capability ", kind);
   if (const std::string given = text_or_empty(found->getInterfaceInfo().kind); given != kind) {
@@ -93,7 +98,8 @@ Identity Plugin::identity() const {
 }
 
 nv::IPluginV3OneBuild& Plugin::builder() const {
-  return static_cast<nv::IPluginV3OneBuild&>(capability(nv::PluginCapabilityType::kBUILD, "PLUGIN_V3ONE_BUILD"));
+  return static_cast<nv::IPluginV3OneBuild&>(
+      capability(nv::PluginCapabilityType::kBUILD, "PLUGIN_V3ONE_BUILD"));
 }
 
 nv::IPluginV3OneRuntime& Plugin::runner() const {
@@ -107,17 +113,21 @@ Plugin Plugin::attach(Resources& resources) const {
   return {runner().attachToContext(&resources), "attachToContext"};
 }
 
-Fields Plugin::saved_fields() const { return copy_fields(runner().getFieldsToSerialize(), "getFieldsToSerialize"); }
+Fields Plugin::saved_fields() const {
+  return copy_fields(runner().getFieldsToSerialize(), "getFieldsToSerialize");
+}
 
 Identity Creator::identity() const { return identity_of(*creator_); }
 
-Fields Creator::declared_fields() const { return copy_fields(creator_->getFieldNames(), "getFieldNames"); }
+Fields Creator::declared_fields() const {
+  return copy_fields(creator_->getFieldNames(), "getFieldNames");
+}
 
 Plugin Creator::create_in_place(const Fields& fields, nv::TensorRTPhase phase) const {
   std::vector<nv::PluginField> plain;
   for (const Field& field : fields) {
-    plain.push_back({field.name.c_str(), field.bytes.empty() ? nullptr : field.bytes.data(), field.type,
-                     field.length});
+    plain.push_back({field.name.c_str(), field.bytes.empty() ? nullptr : field.bytes.data(),
+                     field.type, field.length});
     if (field.length > 0 && !field.bytes.empty() && byte_size(plain.back()) > field.bytes.size()) {
       fail("the field ", quote(field.name), " is longer than its data");
     }
@@ -141,7 +151,8 @@ std::vector<Creator> load_creators(const std::string& path) {
   }
   reinterpret_cast<void (*)(void*)>(set_finder)(logger_finder());
   int32_t count = 0;
-  auto* const* all = reinterpret_cast<nv::IPluginCreatorInterface* const* (*)(int32_t&)>(get_creators)(count);
+  auto* const* all =
+      reinterpret_cast<nv::IPluginCreatorInterface* const* (*)(int32_t&)>(get_creators)(count);
   expect(all != nullptr && count > 0, "getCreators");
   std::vector<Creator> creators;
   for (int i = 0; i < count; ++i) {
@@ -162,7 +173,8 @@ Creator find_creator(const std::string& path, const std::string& name, const std
     if (full_name == name && (version.empty() || version == id.version)) matches.push_back(creator);
   }
   if (matches.size() != 1) {
-    fail(path, " has ", matches.size(), " plugins that fit ", quote(name), "; it holds ", join(known));
+    fail(path, " has ", matches.size(), " plugins that fit ", quote(name), "; it holds ",
+         join(known));
   }
   return matches.front();
 }

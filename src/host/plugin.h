@@ -74,6 +74,7 @@ class Creator {
 // Loads a library as TensorRT's loadLibrary does. Creators of older interfaces are left out.
 std::vector<Creator> load_creators(const std::string& path);
 // `name` is "namespace::name" or a bare one. Without a version, the name must have just one.
-Creator find_creator(const std::string& path, const std::string& name, const std::string& version = "");
+Creator find_creator(const std::string& path, const std::string& name,
+                     const std::string& version = "");
 
 }  // namespace opgraft::host

@@ -19,11 +19,13 @@ class BothMajors {
 
 void log(void* /*self*/, int32_t severity, const char* message) noexcept {
   constexpr int32_t kError = 1;
-  if (severity <= kError && message) logged_errors += concat(logged_errors.empty() ? "" : "; ", message);
+  if (severity <= kError && message)
+    logged_errors += concat(logged_errors.empty() ? "" : "; ", message);
 }
 
 void* find_logger(void* /*self*/) noexcept {
-  static BothMajors logger(reinterpret_cast<void*>(log), tensorrt::kSlots10.log, tensorrt::kSlots11.log);
+  static BothMajors logger(reinterpret_cast<void*>(log), tensorrt::kSlots10.log,
+                           tensorrt::kSlots11.log);
   return &logger;
 }
 
@@ -37,7 +39,8 @@ void* logger_finder() {
 
 std::string take_log() { return std::exchange(logged_errors, {}); }
 
-void* Resources::Allocator::allocate(uint64_t size, uint64_t /*alignment*/, uint32_t /*flags*/) noexcept {
+void* Resources::Allocator::allocate(uint64_t size, uint64_t /*alignment*/,
+                                     uint32_t /*flags*/) noexcept {
   try {
     auto buffer = std::make_unique<cuda::Buffer>(size);
     void* memory = buffer->get();

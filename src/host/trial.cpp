@@ -44,7 +44,8 @@ size_t valid_bytes(const Blueprint& blueprint, const Outcome& outcome, size_t in
     count.data = bytes.data();
     const int64_t extent = integer_at(count, 0);
     if (extent < 0 || extent > output.shape[axis]) {
-      fail("output ", counter, " must hold an extent from 0 to ", output.shape[axis], ", got ", extent);
+      fail("output ", counter, " must hold an extent from 0 to ", output.shape[axis], ", got ",
+           extent);
     }
     output.shape[axis] = extent;
   }
@@ -93,7 +94,8 @@ Outcome run_trial(Context& context, const Sample& sample, Manner manner, uint8_t
   std::deque<GuardedBuffer> written;
   std::vector<void*> outputs;
   outputs.reserve(outcome.outputs.size());
-  for (const OpgraftTensor& output : outcome.outputs) outputs.push_back(written.emplace_back(byte_size(output)).data());
+  for (const OpgraftTensor& output : outcome.outputs)
+    outputs.push_back(written.emplace_back(byte_size(output)).data());
   void* const workspace = written.emplace_back(blueprint.workspace_size()).data();
 
   std::deque<cuda::Buffer> originals;
@@ -127,11 +129,18 @@ Outcome run_trial(Context& context, const Sample& sample, Manner manner, uint8_t
     cuda::synchronize(stream);
   }
   if (manner == Manner::delayed) {
-    void (*const pause)(void*) = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); };
+    void (*const pause)(void*) = [](void*) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    };
     cuda::call("cuLaunchHostFunc", stream, pause, nullptr);
   }
   if (manner == Manner::captured) {
-    run_captured([&] { deliver(); enqueue(); }, stream);
+    run_captured(
+        [&] {
+          deliver();
+          enqueue();
+        },
+        stream);
   } else {
     deliver();
     if (manner == Manner::plain) cuda::synchronize(stream);
@@ -140,7 +149,8 @@ Outcome run_trial(Context& context, const Sample& sample, Manner manner, uint8_t
   cuda::call("cuCtxSynchronize");
 
   for (const GuardedBuffer& buffer : written) outcome.memory.push_back(buffer.read(stream));
-  for (size_t i = 0; i < outputs.size(); ++i) outcome.valid_bytes.push_back(valid_bytes(blueprint, outcome, i));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outcome.valid_bytes.push_back(valid_bytes(blueprint, outcome, i));
   return outcome;
 }
 

@@ -31,8 +31,8 @@ class GuardedBuffer {
 };
 
 struct Outcome {
-  uint8_t pattern;  // What the memory held beforehand.
-  std::vector<OpgraftTensor> outputs;  // At their bounds.
+  uint8_t pattern;                              // What the memory held beforehand.
+  std::vector<OpgraftTensor> outputs;           // At their bounds.
   std::vector<GuardedBuffer::Snapshot> memory;  // Of each output, then of the workspace.
   std::vector<size_t> valid_bytes;  // Less than an output's size where its extent depends on data.
 };

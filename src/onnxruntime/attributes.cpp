@@ -3,6 +3,8 @@
 namespace opgraft::ort {
 namespace {
 
+constexpr const char* kListHint = R"(write a list of strings as one string, ["a","b"])";
+
 // Some versions count a NUL into a string's length and some do not.
 Texts text_of(const std::vector<char>& characters) {
   std::string text(characters.begin(), characters.end());
@@ -40,7 +42,7 @@ std::optional<Value> read_from_kernel(Api api, const KernelInfo* info, const cha
   if (auto integers = read_array<int64_t>(api, kGetInts, info, name)) return *integers;
   if (reals) return Reals{};
   fail(name, " must be a number, a string, a list of numbers or a tensor, got another type; ",
-       R"(write a list of strings as one string, ["a","b"])");
+       kListHint);
 }
 
 template <class Item>
@@ -49,7 +51,8 @@ std::vector<Item> read_items(Api api, const Attribute* attribute, AttributeType 
   size_t bytes = 0;
   if (api.attempt(kReadAttribute, attribute, type, items.data(), sizeof(Item), &bytes)) {
     items.resize(bytes / sizeof(Item));
-    if (items.empty() || api.attempt(kReadAttribute, attribute, type, items.data(), bytes, &bytes)) {
+    if (items.empty() ||
+        api.attempt(kReadAttribute, attribute, type, items.data(), bytes, &bytes)) {
       return {};
     }
   }
@@ -61,7 +64,8 @@ std::optional<Value> read_from_inference(Api api, const InferContext* context, c
   const Attribute* attribute = nullptr;
   if (api.attempt(kInferAttribute, context, name, &attribute) || !attribute) return std::nullopt;
   for (const AttributeType type : {kInt, kInts}) {
-    if (auto integers = read_items<int64_t>(api, attribute, type); !integers.empty()) return integers;
+    if (auto integers = read_items<int64_t>(api, attribute, type); !integers.empty())
+      return integers;
   }
   for (const AttributeType type : {kFloat, kFloats}) {
     if (const auto reals = read_items<float>(api, attribute, type); !reals.empty()) {
@@ -82,7 +86,8 @@ AttributeReader attributes_of(Api api, const InferContext* context) {
   return [=](const char* name) { return read_from_inference(api, context, name); };
 }
 
-std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions, const AttributeReader& read) {
+std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions,
+                                const AttributeReader& read) {
   const auto read_one = [&](const char* name) {
     try {
       return read(name);
@@ -98,11 +103,20 @@ std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions, c
     if (!wanted_text || wanted_text->front() != std::to_string(op->version)) continue;
     Values values;
     for (const OpgraftAttribute* field : fields_of(*op)) {
-      if (auto value = read_one(field->name)) values[field->name] = std::move(*value);
+      auto value = read_one(field->name);
+      if (!value) continue;
+      // ONNX Runtime shows a list of strings to a kernel as an empty list of integers.
+      const auto* integers = std::get_if<Integers>(&*value);
+      const bool is_text = field->kind == OPGRAFT_ATTR_STRING || field->kind == OPGRAFT_ATTR_ENUM;
+      if (is_text && integers && integers->empty()) {
+        fail_in(*op, field->name, " must be ", type_name(*field), ", got a list; ", kListHint);
+      }
+      values[field->name] = std::move(*value);
     }
     return std::make_shared<Node>(*op, values);
   }
-  fail_in(*versions.front(), "plugin_version must be ", join(known, ", ", " or "), ", got ", describe(wanted));
+  fail_in(*versions.front(), "plugin_version must be ", join(known, ", ", " or "), ", got ",
+          describe(wanted));
 }
 
 }  // namespace opgraft::ort

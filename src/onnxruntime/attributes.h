@@ -15,6 +15,7 @@ AttributeReader attributes_of(Api api, const KernelInfo* info);
 AttributeReader attributes_of(Api api, const InferContext* context);
 
 // `versions` are the ops of one name; the node's plugin_version picks among them.
-std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions, const AttributeReader& read);
+std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions,
+                                const AttributeReader& read);
 
 }  // namespace opgraft::ort

@@ -8,7 +8,10 @@ namespace {
 class Call {
  public:
   Call(Api api, const Kernel& kernel, KernelContext* context)
-      : api_(api), kernel_(kernel), context_(context), allocator_(nullptr, api[kReleaseAllocator]) {}
+      : api_(api),
+        kernel_(kernel),
+        context_(context),
+        allocator_(nullptr, api[kReleaseAllocator]) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
@@ -17,7 +20,8 @@ class Call {
 
   void run() {
     const OpgraftOp& op = kernel_.node().op();
-    if (const auto count = api_.get<size_t>(kGetOutputCount, context_); count > size_t(op.num_outputs)) {
+    if (const auto count = api_.get<size_t>(kGetOutputCount, context_);
+        count > size_t(op.num_outputs)) {
       fail_in(op, "has ", op.num_outputs, " outputs, got ", count);
     }
     Plan plan = make_plan(kernel_.node(), inputs(), kernel_.device());
@@ -46,7 +50,8 @@ class Call {
       try {
         tensors[i] = api_.tensor(value);
       } catch (const Error& error) {
-        fail_in(kernel_.node().op(), input_argument(kernel_.node().op(), i).name, ": ", error.what());
+        fail_in(kernel_.node().op(), input_argument(kernel_.node().op(), i).name, ": ",
+                error.what());
       }
     }
     return tensors;
@@ -54,7 +59,8 @@ class Call {
 
   // Null if the node does not use this output.
   void* output_data(size_t index, const OpgraftTensor& tensor) const {
-    auto* value = api_.get<TensorValue*>(kGetOutput, context_, index, tensor.shape, size_t(tensor.rank));
+    auto* value =
+        api_.get<TensorValue*>(kGetOutput, context_, index, tensor.shape, size_t(tensor.rank));
     if (!value) return nullptr;
     const OpgraftTensor given = api_.tensor(value);
     if (given.dtype != tensor.dtype) {
@@ -117,6 +123,8 @@ class Call {
 
 }  // namespace
 
-void compute(Api api, const Kernel& kernel, KernelContext* context) { Call(api, kernel, context).run(); }
+void compute(Api api, const Kernel& kernel, KernelContext* context) {
+  Call(api, kernel, context).run();
+}
 
 }  // namespace opgraft::ort

@@ -35,7 +35,8 @@ CustomOp callbacks() {
   op.version = kApiVersion;
   op.name = [](const CustomOp* self) { return row(self).versions.front()->name; };
   op.provider = [](const CustomOp* self) {
-    return row(self).device == OPGRAFT_DEVICE_CUDA ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+    return row(self).device == OPGRAFT_DEVICE_CUDA ? "CUDAExecutionProvider"
+                                                   : "CPUExecutionProvider";
   };
   op.input_count = [](const CustomOp* self) { return row(self).input_types.size(); };
   op.input_type = [](const CustomOp* self, size_t i) { return row(self).input_types[i]; };
@@ -56,7 +57,8 @@ CustomOp callbacks() {
   op.create_kernel = [](const CustomOp* self, const void*, const KernelInfo* info, void** kernel) {
     const OpRow& me = row(self);
     return me.api.status_of([&] {
-      *kernel = new BoundKernel{me.api, {read_node(me.versions, attributes_of(me.api, info)), me.device}};
+      *kernel =
+          new BoundKernel{me.api, {read_node(me.versions, attributes_of(me.api, info)), me.device}};
     });
   };
   op.compute = [](void* kernel, KernelContext* context) {
@@ -103,7 +105,9 @@ std::vector<Types> type_rows(const Versions& versions) {
 
 void add_rows(Api api, const Versions& versions, bool survives_gaps, std::deque<OpRow>& rows) {
   CustomOp common = callbacks();
-  const auto may_have_gap = [](auto* op) { return fields_of(*op).size() > size_t(op->num_attributes); };
+  const auto may_have_gap = [](auto* op) {
+    return fields_of(*op).size() > size_t(op->num_attributes);
+  };
   if (!survives_gaps && any(versions, may_have_gap)) common.infer_shapes = nullptr;
 
   // The CPU provider always gets rows, so that a CUDA-only op says why it cannot run.

@@ -37,7 +37,8 @@ void fill(Registration& registration, Api api, const ApiBase& base, const Ops& o
 // Domains must outlive every session, so they are never released, and are shared where they can be.
 const Registration& registration_for(Api api, const ApiBase& base, const Ops& ops) {
   static std::mutex mutex;
-  static auto* const known = new std::map<std::pair<const ApiBase*, Ops>, std::unique_ptr<Registration>>;
+  static auto* const known =
+      new std::map<std::pair<const ApiBase*, Ops>, std::unique_ptr<Registration>>;
   const std::scoped_lock lock(mutex);
   std::unique_ptr<Registration>& entry = (*known)[{&base, ops}];
   if (!entry) {

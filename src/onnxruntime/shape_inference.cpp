@@ -38,7 +38,8 @@ std::optional<Inputs> read_inputs(Api api, const Node& node, const InferContext*
       return std::nullopt;
     }
     operand = {dtype, dims.empty() ? declared_rank : int32_t(dims.size())};
-    for (size_t axis = 0; axis < dims.size(); ++axis) operand.dims[axis] = Range::of_extent(dims[axis]);
+    for (size_t axis = 0; axis < dims.size(); ++axis)
+      operand.dims[axis] = Range::of_extent(dims[axis]);
     inputs.names[i].resize(OPGRAFT_MAX_RANK);
     api.call(kGetDimensionNames, shape, inputs.names[i].data(), dims.size());
   }

@@ -13,14 +13,16 @@ using PlainSample = std::pair<std::vector<Extents>, std::vector<nb::bytes>>;
 
 void bind_checker(nb::module_& module) {
   nb::class_<Subject>(module, "Subject")
-      .def("__init__", [](Subject* self, const Creator& creator, const Fields& fields,
-                          const std::vector<Input>& inputs, const std::vector<PlainSample>& samples) {
-        new (self) Subject{creator, fields, inputs, {}};
-        for (const auto& [extents, contents] : samples) {
-          Sample& sample = self->samples.emplace_back(Sample{extents, {}});
-          for (const nb::bytes& bytes : contents) sample.bytes.emplace_back(bytes.c_str(), bytes.size());
-        }
-      })
+      .def("__init__",
+           [](Subject* self, const Creator& creator, const Fields& fields,
+              const std::vector<Input>& inputs, const std::vector<PlainSample>& samples) {
+             new (self) Subject{creator, fields, inputs, {}};
+             for (const auto& [extents, contents] : samples) {
+               Sample& sample = self->samples.emplace_back(Sample{extents, {}});
+               for (const nb::bytes& bytes : contents)
+                 sample.bytes.emplace_back(bytes.c_str(), bytes.size());
+             }
+           })
       .def("try_building", [](const Subject& self) { const Original original(self); })
       .def("check_build", check_build)
       .def("check_fields_copied", check_fields_copied)
@@ -38,16 +40,18 @@ void bind_checker(nb::module_& module) {
 void bind_registry(nb::module_& module) {
   using tensorrt::Runtime;
   nb::class_<Runtime>(module, "TensorRT")
-      .def("__init__", [](Runtime* self, const std::string& path) {
-        open_shared_library(path);
-        new (self) Runtime(path.c_str());
-      })
+      .def("__init__",
+           [](Runtime* self, const std::string& path) {
+             open_shared_library(path);
+             new (self) Runtime(path.c_str());
+           })
       .def_prop_ro("version", &Runtime::version)
       .def("load_library", &Runtime::load_library)
       .def_prop_ro("creators", [](const Runtime& self) {
         std::vector<std::tuple<std::string, std::string, std::string>> names;
         for (nv::IPluginCreatorInterface* creator : self.creators()) {
-          if (const auto id = identify(*creator)) names.emplace_back(id->name_space, id->name, id->version);
+          if (const auto id = identify(*creator))
+            names.emplace_back(id->name_space, id->name, id->version);
         }
         return names;
       });
@@ -56,7 +60,9 @@ void bind_registry(nb::module_& module) {
 void bind_memory(nb::module_& module) {
   nb::class_<cuda::Buffer>(module, "GpuBuffer")
       .def(nb::init<size_t>())
-      .def_prop_ro("address", [](const cuda::Buffer& self) { return reinterpret_cast<uintptr_t>(self.get()); });
+      .def_prop_ro("address", [](const cuda::Buffer& self) {
+        return reinterpret_cast<uintptr_t>(self.get());
+      });
   module.def("gpu_copy", [](uintptr_t to, uintptr_t from, size_t bytes) {
     cuda::current_context();
     cuda::copy(to_pointer(to), to_pointer(from), bytes, nullptr);

@@ -13,7 +13,8 @@ namespace {
 
 // From PyTorch's stable C interface.
 using TorchRange = void (*)(int64_t begin, int64_t end, void* user);
-using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, TorchRange, void* user);
+using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, TorchRange,
+                                     void* user);
 
 TorchParallelFor torch_parallel_for = nullptr;
 
@@ -24,7 +25,9 @@ void on_torch_threads(void* /*pool*/, int64_t count, OpgraftTask task, void* use
   auto drain = [&] {
     for (int64_t index = next++; index < count; index = next++) task(user, index);
   };
-  const TorchRange range = [](int64_t, int64_t, void* erased) { (*static_cast<decltype(drain)*>(erased))(); };
+  const TorchRange range = [](int64_t, int64_t, void* erased) {
+    (*static_cast<decltype(drain)*>(erased))();
+  };
   if (torch_parallel_for(0, count, 1, range, &drain) != 0) fail("PyTorch's thread pool failed");
 }
 
@@ -54,8 +57,8 @@ Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
   return make_plan(kernel.node(), std::move(tensors), kernel.device());
 }
 
-void run(const Kernel& kernel, Plan& plan, const std::vector<uintptr_t>& outputs, uintptr_t workspace,
-         uintptr_t stream) {
+void run(const Kernel& kernel, Plan& plan, const std::vector<uintptr_t>& outputs,
+         uintptr_t workspace, uintptr_t stream) {
   for (size_t i = 0; i < plan.outputs.size(); ++i) plan.outputs[i].data = to_pointer(outputs.at(i));
   const nb::gil_scoped_release unlocked;
   kernel.run(plan, {to_pointer(workspace), to_pointer(stream), nullptr,
@@ -74,24 +77,28 @@ void bind_kernel(nb::module_& module) {
 
   nb::class_<Plan>(module, "Plan")
       .def_ro("workspace_size", &Plan::workspace_size)
-      .def_prop_ro("outputs", [](const Plan& self) {
-        nb::list outputs;
-        for (const OpgraftTensor& output : self.outputs) outputs.append(describe_output(output));
-        return outputs;
-      })
+      .def_prop_ro("outputs",
+                   [](const Plan& self) {
+                     nb::list outputs;
+                     for (const OpgraftTensor& output : self.outputs)
+                       outputs.append(describe_output(output));
+                     return outputs;
+                   })
       .def_prop_ro("counted", [](const Plan& self) {
         std::vector<std::pair<int, int>> pairs;
         for (int i = 0; i < self.tape->num_outputs; ++i) {
-          if (const int counter = counter_of(*self.tape, i); counter >= 0) pairs.emplace_back(i, counter);
+          if (const int counter = counter_of(*self.tape, i); counter >= 0)
+            pairs.emplace_back(i, counter);
         }
         return pairs;
       });
 
   nb::class_<Kernel>(module, "Kernel")
-      .def("__init__", [](Kernel* self, const OpgraftOp& op, const nb::dict& attributes, bool on_gpu) {
-        new (self) Kernel(std::make_shared<Node>(op, to_values(op, attributes)),
-                          on_gpu ? OPGRAFT_DEVICE_CUDA : OPGRAFT_DEVICE_CPU);
-      })
+      .def("__init__",
+           [](Kernel* self, const OpgraftOp& op, const nb::dict& attributes, bool on_gpu) {
+             new (self) Kernel(std::make_shared<Node>(op, to_values(op, attributes)),
+                               on_gpu ? OPGRAFT_DEVICE_CUDA : OPGRAFT_DEVICE_CPU);
+           })
       .def_prop_ro("holds_gpu_memory", &Kernel::holds_gpu_memory)
       .def("plan", plan_call)
       .def("run", run)

@@ -28,7 +28,8 @@ template <class Convert>
 nb::dict each_field(const Node& node, Convert convert) {
   nb::dict result;
   const std::vector<const OpgraftAttribute*> fields = fields_of(node.op());
-  for (size_t i = 0; i < fields.size(); ++i) result[fields[i]->name] = convert(*fields[i], node.values()[i]);
+  for (size_t i = 0; i < fields.size(); ++i)
+    result[fields[i]->name] = convert(*fields[i], node.values()[i]);
   return result;
 }
 
@@ -37,43 +38,51 @@ nb::dict each_field(const Node& node, Convert convert) {
 void bind_node(nb::module_& module) {
   nb::class_<Inference>(module, "Inference")
       .def_ro("signature", &Inference::signature)
-      .def_prop_ro("steps", [](const Inference& self) {
-        nb::list steps;
-        for (int i = 0; i < self.tape->num_steps; ++i) {
-          const OpgraftStep& step = self.tape->steps[i];
-          steps.append(nb::make_tuple(step.code, step.a, step.b, step.value, step.factor));
-        }
-        return steps;
-      })
+      .def_prop_ro(
+          "steps",
+          [](const Inference& self) {
+            nb::list steps;
+            for (int i = 0; i < self.tape->num_steps; ++i) {
+              const OpgraftStep& step = self.tape->steps[i];
+              steps.append(nb::make_tuple(step.code, step.a, step.b, step.value, step.factor));
+            }
+            return steps;
+          })
       .def_prop_ro("outputs", [](const Inference& self) {
         nb::list outputs;
         for (size_t i = 0; i < self.outputs.size(); ++i) {
           const OpgraftTapeShape& shape = self.tape->outputs[i];
           Dims known(shape.rank);
           for (int axis = 0; axis < shape.rank; ++axis) known[axis] = self.known_extent(i, axis);
-          outputs.append(nb::make_tuple(self.outputs[i].dtype, Extents(shape.steps, shape.steps + shape.rank), known));
+          outputs.append(nb::make_tuple(self.outputs[i].dtype,
+                                        Extents(shape.steps, shape.steps + shape.rank), known));
         }
         return outputs;
       });
 
   nb::class_<Node>(module, "Node")
-      .def("__init__", [](Node* self, const OpgraftOp& op, const nb::dict& attributes) {
-        new (self) Node(op, to_values(op, attributes));
-      })
-      .def_prop_ro("values", [](const Node& self) {
-        return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
-          return from_value(value, field.is_list != 0);
-        });
-      })
-      .def_prop_ro("portable_values", [](const Node& self) {
-        return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
-          const Value stored = portable(field, value);
-          return from_value(stored, field.is_list != 0 && !std::holds_alternative<Texts>(stored));
-        });
-      })
-      .def("infer", [](const Node& self, const std::vector<Described>& inputs) {
-        return self.infer(to_operands(self, inputs), 0);
-      })
+      .def("__init__",
+           [](Node* self, const OpgraftOp& op, const nb::dict& attributes) {
+             new (self) Node(op, to_values(op, attributes));
+           })
+      .def_prop_ro("values",
+                   [](const Node& self) {
+                     return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
+                       return from_value(value, field.is_list != 0);
+                     });
+                   })
+      .def_prop_ro("portable_values",
+                   [](const Node& self) {
+                     return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
+                       const Value stored = portable(field, value);
+                       return from_value(
+                           stored, field.is_list != 0 && !std::holds_alternative<Texts>(stored));
+                     });
+                   })
+      .def("infer",
+           [](const Node& self, const std::vector<Described>& inputs) {
+             return self.infer(to_operands(self, inputs), 0);
+           })
       .def("match_signature", [](const Node& self, const std::vector<Described>& inputs) {
         return match_signature(self.op(), to_operands(self, inputs));
       });

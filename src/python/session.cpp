@@ -11,7 +11,8 @@ thread_local std::vector<const OpgraftOp*> chosen_ops;
 }  // namespace
 
 void bind_session(nb::module_& module) {
-  module.def("choose_session_ops", [](std::vector<const OpgraftOp*> ops) { chosen_ops = std::move(ops); });
+  module.def("choose_session_ops",
+             [](std::vector<const OpgraftOp*> ops) { chosen_ops = std::move(ops); });
 }
 
 }  // namespace opgraft::python

@@ -7,7 +7,8 @@
 namespace opgraft::tensorrt {
 namespace {
 
-SavedState state_from(const OpgraftOp& op, const nv::PluginFieldCollection& fields, nv::TensorRTPhase phase) {
+SavedState state_from(const OpgraftOp& op, const nv::PluginFieldCollection& fields,
+                      nv::TensorRTPhase phase) {
   if (fields.nbFields > 0 && !fields.fields) fail_in(op, "the field collection has no fields");
   const nv::PluginField* first = fields.nbFields > 0 ? fields.fields : nullptr;
   if (first && first->name && first->name == std::string_view(kSavedField)) {
@@ -26,7 +27,8 @@ SavedState state_from(const OpgraftOp& op, const nv::PluginFieldCollection& fiel
 
 Creator::Creator(const OpgraftOp& op) : op_(&op), version_(std::to_string(op.version)) {
   for (const OpgraftAttribute* attribute : fields_of(op)) {
-    const nv::PluginField field{attribute->name, nullptr, field_type(*attribute), attribute->is_list ? 0 : 1};
+    const nv::PluginField field{attribute->name, nullptr, field_type(*attribute),
+                                attribute->is_list ? 0 : 1};
     fields_.push_back(field);
   }
   collection_.nbFields = int32_t(fields_.size());
@@ -36,7 +38,8 @@ Creator::Creator(const OpgraftOp& op) : op_(&op), version_(std::to_string(op.ver
 nv::IPluginV3* Creator::createPlugin(const char* /*name*/, const nv::PluginFieldCollection* fields,
                                      nv::TensorRTPhase phase) noexcept {
   return logged<nv::IPluginV3*>(nullptr, [&] {
-    const SavedState state = state_from(*op_, fields ? *fields : nv::PluginFieldCollection{}, phase);
+    const SavedState state =
+        state_from(*op_, fields ? *fields : nv::PluginFieldCollection{}, phase);
     return new Plugin(std::make_shared<Node>(*op_, state.values), state.size_lengths);
   });
 }

@@ -12,14 +12,40 @@ struct CUstream_st;
 namespace nvinfer1 {
 
 enum class DataType : int32_t {
-  kFLOAT = 0, kHALF = 1, kINT8 = 2, kINT32 = 3, kBOOL = 4, kUINT8 = 5, kBF16 = 7, kINT64 = 8,
+  kFLOAT = 0,
+  kHALF = 1,
+  kINT8 = 2,
+  kINT32 = 3,
+  kBOOL = 4,
+  kUINT8 = 5,
+  kBF16 = 7,
+  kINT64 = 8,
 };
 enum class PluginFieldType : int32_t {
-  kFLOAT16 = 0, kFLOAT32 = 1, kFLOAT64 = 2, kINT8 = 3, kINT16 = 4, kINT32 = 5, kCHAR = 6,
-  kDIMS = 7, kUNKNOWN = 8, kBF16 = 9, kINT64 = 10,
+  kFLOAT16 = 0,
+  kFLOAT32 = 1,
+  kFLOAT64 = 2,
+  kINT8 = 3,
+  kINT16 = 4,
+  kINT32 = 5,
+  kCHAR = 6,
+  kDIMS = 7,
+  kUNKNOWN = 8,
+  kBF16 = 9,
+  kINT64 = 10,
 };
 enum class TensorFormat : int32_t { kLINEAR = 0, kHWC8 = 2, kDHWC8 = 6, kHWC = 8, kDHWC = 12 };
-enum class DimensionOperation : int32_t { kSUM, kPROD, kMAX, kMIN, kSUB, kEQUAL, kLESS, kFLOOR_DIV, kCEIL_DIV };
+enum class DimensionOperation : int32_t {
+  kSUM,
+  kPROD,
+  kMAX,
+  kMIN,
+  kSUB,
+  kEQUAL,
+  kLESS,
+  kFLOOR_DIV,
+  kCEIL_DIV
+};
 enum class PluginCapabilityType : int32_t { kCORE = 0, kBUILD = 1, kRUNTIME = 2 };
 enum class TensorRTPhase : int32_t { kBUILD = 0, kRUNTIME = 1 };
 enum class APILanguage : int32_t { kCPP = 0 };
@@ -191,7 +217,9 @@ class IPluginV3OneBuild : public IPluginCapability {
 
 class IPluginV3OneRuntime : public IPluginCapability {
  public:
-  InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN_V3ONE_RUNTIME", 1, 0}; }
+  InterfaceInfo getInterfaceInfo() const noexcept override {
+    return {"PLUGIN_V3ONE_RUNTIME", 1, 0};
+  }
   virtual int32_t setTactic(int32_t) noexcept { return 0; }
   virtual int32_t onShapeChange(const PluginTensorDesc* in, int32_t num_in,
                                 const PluginTensorDesc* out, int32_t num_out) noexcept = 0;
@@ -206,7 +234,9 @@ class IPluginCreatorInterface : public IVersionedInterface {};
 
 class IPluginCreatorV3One : public IPluginCreatorInterface {
  public:
-  InterfaceInfo getInterfaceInfo() const noexcept override { return {"PLUGIN CREATOR_V3ONE", 1, 0}; }
+  InterfaceInfo getInterfaceInfo() const noexcept override {
+    return {"PLUGIN CREATOR_V3ONE", 1, 0};
+  }
   virtual IPluginV3* createPlugin(const char* name, const PluginFieldCollection* fields,
                                   TensorRTPhase phase) noexcept = 0;
   virtual const PluginFieldCollection* getFieldNames() noexcept = 0;

@@ -73,7 +73,8 @@ int32_t enter_all() {
   // The registry will point into this library, so it must never be unloaded.
   if (!runtimes.empty()) dlopen(own_path(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   for (const Runtime& runtime : runtimes) {
-    for (nv::IPluginCreatorInterface* creator : creators()) enter(runtime, static_cast<Creator&>(*creator));
+    for (nv::IPluginCreatorInterface* creator : creators())
+      enter(runtime, static_cast<Creator&>(*creator));
   }
   return int32_t(runtimes.size());
 }
@@ -94,9 +95,7 @@ __attribute__((constructor(300))) void announce() {
 extern "C" {
 
 // NOLINTBEGIN(readability-identifier-naming): named by TensorRT.
-void setLoggerFinder(void* finder) {
-  opgraft::tensorrt::set_logger_finder(finder);
-}
+void setLoggerFinder(void* finder) { opgraft::tensorrt::set_logger_finder(finder); }
 
 nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
   using namespace opgraft::tensorrt;
@@ -106,6 +105,8 @@ nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
 }
 // NOLINTEND(readability-identifier-naming)
 
-int32_t opgraft_register_plugins() { return opgraft::tensorrt::logged(0, opgraft::tensorrt::enter_all); }
+int32_t opgraft_register_plugins() {
+  return opgraft::tensorrt::logged(0, opgraft::tensorrt::enter_all);
+}
 }
 #pragma GCC visibility pop

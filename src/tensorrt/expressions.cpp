@@ -19,7 +19,8 @@ int64_t scaled(int64_t extent, double factor) { return scale(Range::exactly(exte
 // The first extent in `range` that the ratio scales wrongly, or the one after the range.
 int64_t first_mismatch(Ratio ratio, double factor, Range range) {
   int64_t extent = range.low;
-  while (extent <= range.high && extent * ratio.numerator / ratio.denominator == scaled(extent, factor)) {
+  while (extent <= range.high &&
+         extent * ratio.numerator / ratio.denominator == scaled(extent, factor)) {
     ++extent;
   }
   return extent;
@@ -125,8 +126,9 @@ void check_scales(const OpgraftOp& op, const Inference& declared, const Inferenc
     }
     const int64_t wrong = first_mismatch(ratio_for(step.factor), step.factor, extents);
     if (wrong <= extents.high) {
-      fail_in(op, "the scale ", factor, " takes the extent ", wrong, " to ", scaled(wrong, step.factor),
-              ", which TensorRT's integer ratios do not: give size= instead, or narrow the profile");
+      fail_in(
+          op, "the scale ", factor, " takes the extent ", wrong, " to ", scaled(wrong, step.factor),
+          ", which TensorRT's integer ratios do not: give size= instead, or narrow the profile");
     }
   }
 }

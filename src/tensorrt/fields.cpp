@@ -32,7 +32,8 @@ Texts read_texts(const nv::PluginField& field, bool is_list) {
   return texts;
 }
 
-Value read_field(const OpgraftOp& op, const nv::PluginField& field, const OpgraftAttribute* wanted) {
+Value read_field(const OpgraftOp& op, const nv::PluginField& field,
+                 const OpgraftAttribute* wanted) {
   if (field.length < 0 || (field.length > 0 && !field.data)) {
     fail_in(op, "the field ", quote(field.name), " has length ", field.length, " but no data");
   }
@@ -58,8 +59,8 @@ Value read_field(const OpgraftOp& op, const nv::PluginField& field, const Opgraf
       return read_texts(field, wanted->is_list != 0);
     default:
       // Never read: the parser also labels tensors of bytes FLOAT16, so reading could overrun.
-      fail_in(op, wanted->name, " must be ", type_name(*wanted), ", got a field of PluginFieldType ",
-              int(field.type));
+      fail_in(op, wanted->name, " must be ", type_name(*wanted),
+              ", got a field of PluginFieldType ", int(field.type));
   }
 }
 
@@ -92,8 +93,9 @@ Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields)
     const nv::PluginField& field = fields.fields[i];
     if (!field.name) fail_in(op, "field ", i, " has no name");
     const std::string name = field.name;
-    const auto found = std::find_if(known.begin(), known.end(),
-                                    [&](const OpgraftAttribute* each) { return each->name == name; });
+    const auto found = std::find_if(known.begin(), known.end(), [&](const OpgraftAttribute* each) {
+      return each->name == name;
+    });
     values[name] = read_field(op, field, found == known.end() ? nullptr : *found);
   }
   return values;

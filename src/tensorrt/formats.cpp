@@ -13,7 +13,8 @@ struct Combination {
 
   bool may_be_channels_last(int i) const {
     const OpgraftOp& op = node.op();
-    const OpgraftArgument& argument = i < num_inputs ? input_argument(op, i) : *op.outputs[i - num_inputs];
+    const OpgraftArgument& argument =
+        i < num_inputs ? input_argument(op, i) : *op.outputs[i - num_inputs];
     return !is_placeholder(i) && (argument.layouts & OPGRAFT_CHANNELS_LAST);
   }
 
@@ -41,19 +42,22 @@ bool supports_format(const Node& node, const std::vector<int32_t>& declared, int
   if (!combination.allows(position, to_dtype(desc.type))) return false;
 
   // A weakly typed build may narrow the data, but not coordinates that the op can keep in fp32.
-  const bool was_fp32 = position > 0 && position < int(declared.size()) &&
-                        declared[position] == OPGRAFT_FLOAT32;
-  if (was_fp32 && desc.type != nv::DataType::kFLOAT && combination.allows(position, OPGRAFT_FLOAT32)) {
+  const bool was_fp32 =
+      position > 0 && position < int(declared.size()) && declared[position] == OPGRAFT_FLOAT32;
+  if (was_fp32 && desc.type != nv::DataType::kFLOAT &&
+      combination.allows(position, OPGRAFT_FLOAT32)) {
     return false;
   }
 
   if (!combination.may_be_channels_last(position)) return combination.is_linear(position);
   for (int i = 0; i < position; ++i) {
-    if (combination.may_be_channels_last(i) && combination.is_linear(i) != combination.is_linear(position)) {
+    if (combination.may_be_channels_last(i) &&
+        combination.is_linear(i) != combination.is_linear(position)) {
       return false;
     }
   }
-  return combination.is_linear(position) || desc.format == channels_last_format(desc.type, desc.dims);
+  return combination.is_linear(position) ||
+         desc.format == channels_last_format(desc.type, desc.dims);
 }
 
 }  // namespace opgraft::tensorrt

@@ -17,8 +17,10 @@ Plugin::Plugin(std::shared_ptr<const Node> node, Integers size_lengths)
 
 nv::IPluginCapability* Plugin::getCapabilityInterface(nv::PluginCapabilityType type) noexcept {
   if (type == nv::PluginCapabilityType::kBUILD) return static_cast<nv::IPluginV3OneBuild*>(this);
-  if (type == nv::PluginCapabilityType::kRUNTIME) return static_cast<nv::IPluginV3OneRuntime*>(this);
-  return type == nv::PluginCapabilityType::kCORE ? static_cast<nv::IPluginV3OneCore*>(this) : nullptr;
+  if (type == nv::PluginCapabilityType::kRUNTIME)
+    return static_cast<nv::IPluginV3OneRuntime*>(this);
+  return type == nv::PluginCapabilityType::kCORE ? static_cast<nv::IPluginV3OneCore*>(this)
+                                                 : nullptr;
 }
 
 std::unique_ptr<Plugin> Plugin::copy() const {
@@ -59,7 +61,8 @@ const nv::PluginFieldCollection* Plugin::getFieldsToSerialize() noexcept {
 
 const char* Plugin::getTimingCacheID() noexcept {
   return logged<const char*>(nullptr, [&] {
-    if (timing_cache_id_.empty()) timing_cache_id_ = std::to_string(checksum(save_state(*node_, {})));
+    if (timing_cache_id_.empty())
+      timing_cache_id_ = std::to_string(checksum(save_state(*node_, {})));
     return timing_cache_id_.c_str();
   });
 }
@@ -75,10 +78,13 @@ int32_t Plugin::setTactic(int32_t tactic) noexcept {
 }
 
 void Plugin::check_counts(int32_t num_in, int32_t num_out) const {
-  if (num_out != op().num_outputs) fail_in(op(), "has ", op().num_outputs, " outputs, got ", num_out);
+  if (num_out != op().num_outputs)
+    fail_in(op(), "has ", op().num_outputs, " outputs, got ", num_out);
   check_input_count(op(), num_in);
-  if (first_size_input() < op().num_inputs && num_in > first_size_input() && size_lengths_.empty()) {
-    fail_in(op(), op().inputs[first_size_input()]->name, " must be a shape input, got a device input: ",
+  if (first_size_input() < op().num_inputs && num_in > first_size_input() &&
+      size_lengths_.empty()) {
+    fail_in(op(), op().inputs[first_size_input()]->name,
+            " must be a shape input, got a device input: ",
             "list it in tensorrt_plugin_shape_input_indices, which needs TensorRT 10.1");
   }
 }
@@ -97,7 +103,8 @@ Plan Plugin::plan(const Desc* in, const Desc* out, const void* const* in_data) c
     inputs.push_back(make_tensor(nullptr, OPGRAFT_INT64, &length, 1));
   }
   Operands given(op().num_outputs);
-  for (size_t i = 0; i < given.size(); ++i) given[i] = operand_of(out[i].type, out[i].dims, out[i].dims);
+  for (size_t i = 0; i < given.size(); ++i)
+    given[i] = operand_of(out[i].type, out[i].dims, out[i].dims);
 
   Plan plan = make_plan(*node_, std::move(inputs), OPGRAFT_DEVICE_CUDA, given);
   for (int i = 0; i < op().num_outputs; ++i) {
@@ -115,7 +122,8 @@ Plan Plugin::plan(const Desc* in, const Desc* out, const void* const* in_data) c
   return plan;
 }
 
-int32_t Plugin::onShapeChange(const Desc* in, int32_t num_in, const Desc* out, int32_t num_out) noexcept {
+int32_t Plugin::onShapeChange(const Desc* in, int32_t num_in, const Desc* out,
+                              int32_t num_out) noexcept {
   return logged(1, [&] {
     check_counts(num_in, num_out);
     num_inputs_ = num_in;

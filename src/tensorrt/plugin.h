@@ -50,9 +50,10 @@ class Plugin final : public nv::IPluginV3,
   const char* getTimingCacheID() noexcept override;
 
   int32_t setTactic(int32_t tactic) noexcept override;
-  int32_t onShapeChange(const Desc* in, int32_t num_in, const Desc* out, int32_t num_out) noexcept override;
-  int32_t enqueue(const Desc* in, const Desc* out, const void* const* in_data, void* const* out_data,
-                  void* workspace, CUstream_st* stream) noexcept override;
+  int32_t onShapeChange(const Desc* in, int32_t num_in, const Desc* out,
+                        int32_t num_out) noexcept override;
+  int32_t enqueue(const Desc* in, const Desc* out, const void* const* in_data,
+                  void* const* out_data, void* workspace, CUstream_st* stream) noexcept override;
   nv::IPluginV3* attachToContext(nv::IPluginResourceContext* context) noexcept override;
   const nv::PluginFieldCollection* getFieldsToSerialize() noexcept override;
 
@@ -61,7 +62,8 @@ class Plugin final : public nv::IPluginV3,
   int first_size_input() const { return op().num_inputs - count_size_inputs(op()); }
   std::unique_ptr<Plugin> copy() const;
   void check_counts(int32_t num_in, int32_t num_out) const;
-  Inference infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out, bool over_profile) const;
+  Inference infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out,
+                  bool over_profile) const;
   Plan plan(const Desc* in, const Desc* out, const void* const* in_data) const;
   void prepare();
 

@@ -11,7 +11,8 @@ namespace {
 Operand operand_of(const nv::DimsExprs& exprs) {
   Operand operand{0, exprs.nbDims};
   for (int axis = 0; axis < exprs.nbDims; ++axis) {
-    if (exprs.d[axis]->isConstant()) operand.dims[axis] = Range::exactly(exprs.d[axis]->getConstantValue());
+    if (exprs.d[axis]->isConstant())
+      operand.dims[axis] = Range::exactly(exprs.d[axis]->getConstantValue());
   }
   return operand;
 }

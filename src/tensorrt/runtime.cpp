@@ -71,7 +71,8 @@ std::vector<Runtime> Runtime::all_loaded() {
   std::vector<Runtime> runtimes;
   for (const std::string& path : paths) {
     const Runtime runtime(path.c_str());
-    if (runtime.version_ >= kVersion10 && runtime.version_ < kVersion12) runtimes.push_back(runtime);
+    if (runtime.version_ >= kVersion10 && runtime.version_ < kVersion12)
+      runtimes.push_back(runtime);
   }
   return runtimes;
 }

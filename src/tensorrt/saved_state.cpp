@@ -55,7 +55,8 @@ struct Reader {
       return number;
     } else {
       T items;
-      for (auto left = read<uint64_t>(); left > 0; --left) items.push_back(read<typename T::value_type>());
+      for (auto left = read<uint64_t>(); left > 0; --left)
+        items.push_back(read<typename T::value_type>());
       return items;
     }
   }

@@ -6,7 +6,8 @@
 
 #include "core/error.h"
 
-#define CHECK(...) ((__VA_ARGS__) ? void() : ::opgraft::fail(__FILE__, ":", __LINE__, ": " #__VA_ARGS__))
+#define CHECK(...) \
+  ((__VA_ARGS__) ? void() : ::opgraft::fail(__FILE__, ":", __LINE__, ": " #__VA_ARGS__))
 
 template <class Test>
 int run_test(const Test& test) noexcept {

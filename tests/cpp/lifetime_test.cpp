@@ -10,7 +10,8 @@ int main(int /*argc*/, char** argv) {
     for (int round = 0; round < 200; ++round) {
       Resources resources;
       std::vector<Plugin> family;
-      family.push_back(creator.create({Field::text("table", "[1,2,3]")}, nv::TensorRTPhase::kBUILD));
+      family.push_back(
+          creator.create({Field::text("table", "[1,2,3]")}, nv::TensorRTPhase::kBUILD));
       const Fields saved = family.back().saved_fields();
       family.push_back(family.back().clone());
       family.push_back(creator.create(saved, nv::TensorRTPhase::kRUNTIME));

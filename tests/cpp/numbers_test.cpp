@@ -32,7 +32,8 @@ void test_exponential() {
     const auto exact = float(std::exp(double{x}));
     CHECK(std::abs(exponential(x) - exact) <= 2 * (std::nextafter(exact, INFINITY) - exact));
   }
-  CHECK(exponential(-INFINITY) == 0 && std::isinf(exponential(100)) && std::isnan(exponential(NAN)));
+  CHECK(exponential(-INFINITY) == 0 && std::isinf(exponential(100)) &&
+        std::isnan(exponential(NAN)));
 }
 
 void test_ranges_hold_every_result() {
@@ -62,7 +63,8 @@ void test_ranges_hold_every_result() {
 
 int main() {
   return run_test([] {
-    CHECK(half(1.0F).bits == 0x3c00 && half(65519.0F).bits == 0x7bff && half(65520.0F).bits == 0x7c00);
+    CHECK(half(1.0F).bits == 0x3c00 && half(65519.0F).bits == 0x7bff &&
+          half(65520.0F).bits == 0x7c00);
     CHECK(bit_cast<half>(uint16_t{1}) == 0x1p-24F && bfloat16(1.0F).bits == 0x3f80);
     test_rounding<half>(0x7c00);
     test_rounding<bfloat16>(0x7f80);

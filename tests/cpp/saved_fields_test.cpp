@@ -43,7 +43,8 @@ void test(const Creator& creator, const Fields& fields) {
   int refusals = 0;
   for (int round = 0; round < 2000; ++round) {
     std::string altered = saved.bytes;
-    for (int i = 0; i <= round % 3; ++i) altered[24 + random() % (altered.size() - 24)] = char(random());
+    for (int i = 0; i <= round % 3; ++i)
+      altered[24 + random() % (altered.size() - 24)] = char(random());
     refusals += int{refuses(creator, saved, resealed(altered))};
   }
   CHECK(refusals > 1000 && refusals < 2000);  // Some changes only give another valid value.
@@ -53,7 +54,8 @@ void test(const Creator& creator, const Fields& fields) {
 
 int main(int /*argc*/, char** argv) {
   return run_test([&] {
-    test(find_creator(argv[1], "test::echo"), {Field::text("texts", R"(["a","bc"])"), Field::text("reals", "[0.1]")});
+    test(find_creator(argv[1], "test::echo"),
+         {Field::text("texts", R"(["a","bc"])"), Field::text("reals", "[0.1]")});
     test(find_creator(argv[1], "test::lookup"), {Field::text("table", "[1,2,3,4,5,6,7,8]")});
   });
 }

@@ -8,12 +8,13 @@ import random
 import sys
 from pathlib import Path
 
-import opgraft
 import pytest
 import torch
-from opgraft import ops
 from support import assert_matches_oracle, run_python
 from torch.nn import functional
+
+import opgraft
+from opgraft import ops
 
 MODES = ["bilinear", "nearest", "bicubic"]
 PADDINGS = ["zeros", "border", "reflection"]

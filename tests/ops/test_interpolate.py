@@ -5,14 +5,15 @@ import math
 import os
 import sys
 
-import opgraft
 import pytest
 import torch
 from interpolate_cases import Call, assert_equals_pytorch, random_calls
-from opgraft import ops
-from opgraft.pytorch.reference import call_reference
 from support import assert_matches_oracle, run_python
 from torch.nn import functional
+
+import opgraft
+from opgraft import ops
+from opgraft.pytorch.reference import call_reference
 
 
 def check(call, dtype=torch.float32, device="cpu"):

@@ -7,18 +7,19 @@ import warnings
 import numpy as np
 import onnx
 import onnx_ir as ir
-import opgraft
 import pytest
 import torch
 from interpolate_cases import Call, assert_equals_pytorch, random_calls
 from onnx.reference import ReferenceEvaluator
-from opgraft import ops
-from opgraft.graph.lower import lower
-from opgraft.pytorch.hosted import HostedOp
 from packaging.version import Version
 from support import Lambda, assert_matches_oracle, plain_session, run_session
 from torch.export import Dim
 from torch.nn import functional
+
+import opgraft
+from opgraft import ops
+from opgraft.graph.lower import lower
+from opgraft.pytorch.hosted import HostedOp
 
 COORDINATES = [
     "half_pixel",

@@ -45,7 +45,9 @@ def test_narrower_instruction_sets(isa):
 def test_opinfo_samples(device, dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    info = next(each for each in op_db if each.name == "nn.functional.silu" and not each.variant_test_name)
+    info = next(
+        each for each in op_db if each.name == "nn.functional.silu" and not each.variant_test_name
+    )
     samples = list(info.reference_inputs(device, dtype))
     assert samples
     for sample in samples:

@@ -98,8 +98,7 @@ auto find_kernel(Cuda*, Types<T...>, Preference<4>) -> decltype(&Op::template cu
   return &Op::template cuda<T...>;
 }
 template <class Op, class Ctx, class... T>
-auto find_kernel(Ctx*, Types<T...>, Preference<3>)
-    -> decltype(&Op::template run<T..., Ctx>) {
+auto find_kernel(Ctx*, Types<T...>, Preference<3>) -> decltype(&Op::template run<T..., Ctx>) {
   static_assert(!std::is_member_pointer_v<decltype(&Op::template run<T..., Ctx>)>,
                 "make `run` static and take the op as its second parameter: "
                 "a lambda would otherwise capture the host's `this`");

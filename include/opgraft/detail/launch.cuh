@@ -23,7 +23,8 @@ inline void check_cuda(cudaError_t status) {
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
     const std::string gpu = std::to_string(device_attribute(cudaDevAttrComputeCapabilityMajor)) +
                             std::to_string(device_attribute(cudaDevAttrComputeCapabilityMinor));
-    message += "; the library has no code for this GPU (sm_" + gpu + "): rebuild it with --arch " + gpu;
+    message +=
+        "; the library has no code for this GPU (sm_" + gpu + "): rebuild it with --arch " + gpu;
   }
   throw std::runtime_error(message);
 }
@@ -60,8 +61,7 @@ __device__ Pack<T, N> map_pack(const Function& function, Packs... x) {
 }
 
 template <int N, class T, class Function, class... Inputs>
-__global__ void map_kernel(int64_t count, Function function, T* y,
-                           const Inputs*... x) {
+__global__ void map_kernel(int64_t count, Function function, T* y, const Inputs*... x) {
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
   if (first + N <= count) {
     *reinterpret_cast<Pack<T, N>*>(y + first) =
@@ -77,7 +77,8 @@ bool holds_packs(const T* data) {
 }
 
 template <int N, class T, class Function, class... Inputs>
-void launch_map(const Cuda& ctx, int64_t count, const Function& function, T* y, const Inputs*... x) {
+void launch_map(const Cuda& ctx, int64_t count, const Function& function, T* y,
+                const Inputs*... x) {
   const int64_t blocks = (count + kThreads * N - 1) / (kThreads * N);
   ctx.launch({blocks, kThreads}, map_kernel<N, T, Function, Inputs...>, count, function, y, x...);
 }
@@ -85,10 +86,12 @@ void launch_map(const Cuda& ctx, int64_t count, const Function& function, T* y, 
 }  // namespace detail
 
 template <class... Parameters, class... Arguments>
-void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...), Arguments... arguments) const {
+void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
+                  Arguments... arguments) const {
   if (shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
   if (shape.shared_bytes > 48 * 1024) {
-    // The device's maximum rather than this launch's need, so that threads cannot undercut each other.
+    // The device's maximum rather than this launch's need, so that threads cannot undercut each
+    // other.
     cudaFuncAttributes attributes;
     check_cuda(cudaFuncGetAttributes(&attributes, kernel));
     const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);

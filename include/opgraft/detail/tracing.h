@@ -42,7 +42,8 @@ std::vector<uint32_t> flags_of_rule(Result (Op::*)(Rule&, P...) const) {
 template <class Op, class Result, class... P>
 Shapes call_rule(const Op& op, Result (Op::*shape)(Rule&, P...) const, Rule& rule,
                  Symbols& symbols) {
-  const std::tuple<std::decay_t<P>...> inputs{symbols.take(static_cast<std::decay_t<P>*>(nullptr))...};
+  const std::tuple<std::decay_t<P>...> inputs{
+      symbols.take(static_cast<std::decay_t<P>*>(nullptr))...};
   return Shapes{std::apply([&](const auto&... x) { return (op.*shape)(rule, x...); }, inputs)};
 }
 

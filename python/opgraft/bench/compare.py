@@ -58,10 +58,16 @@ def title(case: Case) -> str:
 
 def select_cases(words: Sequence[str], device: str) -> list[Case]:
     modules = (f"{cases.__name__}.{each.name}" for each in pkgutil.iter_modules(cases.__path__))
-    every = [case for name in modules for case in importlib.import_module(name).CASES if device in case.devices]
+    every = [
+        case
+        for name in modules
+        for case in importlib.import_module(name).CASES
+        if device in case.devices
+    ]
     for word in words:
         if not any(word in title(case) for case in every):
-            raise Error(f"no case fits {word!r}; the ops are {', '.join(sorted({case.op.name.name for case in every}))}")
+            names = sorted({case.op.name.name for case in every})
+            raise Error(f"no case fits {word!r}; the ops are {', '.join(names)}")
     return [case for case in every if not words or any(word in title(case) for word in words)]
 
 
@@ -69,7 +75,8 @@ def describe_device(device: str) -> str:
     if device == "cuda":
         return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
+    name = model[1] if model else platform.machine()
+    return f"{name}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}"
 
 
 @torch.no_grad()
@@ -79,17 +86,23 @@ def measure(case: Case, setting: Setting) -> Row:
         return dense(first, setting.channels_last), *rest
 
     torch.manual_seed(0)
-    ours, peer = (functools.partial(function, **case.arguments) for function in (case.op, case.peer))
+    ours, peer = (
+        functools.partial(function, **case.arguments) for function in (case.op, case.peer)
+    )
     inputs = make()
     result = ours(*inputs)
     exact = peer(*(tensor.double() for tensor in inputs))
-    error, peer_error = (float((each - exact).norm() / exact.norm()) for each in (result, peer(*inputs)))
+    error, peer_error = (
+        float((each - exact).norm() / exact.norm()) for each in (result, peer(*inputs))
+    )
     is_right = error <= error_bound(str(setting.dtype).removeprefix("torch."), peer_error)
 
     size = result.nbytes + sum(tensor.nbytes for tensor in inputs)
     on_gpu = setting.device == "cuda"
     time = time_on_gpu if on_gpu else time_on_cpu
-    sets = [make() for _ in range(min(32, max(4, int(_ROTATED_BYTES // size) + 1)) if on_gpu else 2)]
+    sets = [
+        make() for _ in range(min(32, max(4, int(_ROTATED_BYTES // size) + 1)) if on_gpu else 2)
+    ]
     copy = time(torch.clone, [(torch.rand(size // 8, device=setting.device),) for _ in sets])
     row = Row(title(case), time(ours, sets), copy, {"PyTorch": time(peer, sets)}, error, is_right)
     if not on_gpu and setting.dtype == torch.float32 and not setting.channels_last:
@@ -111,7 +124,9 @@ def _time_in_onnx_runtime(peer: Callable[..., Any], sets: Sets) -> dict[str, flo
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         path = Path(folder, "peer.onnx")
         try:
-            torch.onnx.export(AsModule(peer), tuple(sets[0]), path, opset_version=OPSET, verbose=False)
+            torch.onnx.export(
+                AsModule(peer), tuple(sets[0]), path, opset_version=OPSET, verbose=False
+            )
             session = ort.session(path, providers=["CPUExecutionProvider"], options=options)
         except (Error, torch.onnx.OnnxExporterError):
             return {}  # ONNX, or ONNX Runtime, lacks this op.

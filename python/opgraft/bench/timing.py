@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 Sets = Sequence[Sequence[Any]]
 _REPLAYS = 15
 
 
 def time_on_gpu(function: Callable[..., Any], sets: Sets) -> float:
     """The median of replays of a CUDA graph with one call for each set."""
+    import torch
+
     for inputs in sets[:2]:
         function(*inputs)
     graph = torch.cuda.CUDAGraph()

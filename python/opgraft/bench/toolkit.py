@@ -29,19 +29,41 @@ def measure_toolkit() -> dict[str, float]:
         return torch.nn.functional.silu(x)
 
     figures = {}
-    calls = {"F.silu": torch.nn.functional.silu, "custom_op around F.silu": wrapped, "opgraft.ops.silu": ops.silu}
+    calls = {
+        "F.silu": torch.nn.functional.silu,
+        "custom_op around F.silu": wrapped,
+        "opgraft.ops.silu": ops.silu,
+    }
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
         x = torch.randn(1, 8, 16, 16, device=device)
-        timers = {name: timeit.Timer("call(x)", globals={"call": call, "x": x}) for name, call in calls.items()}
-        rounds = [{name: timer.timeit(500) / 500 for name, timer in timers.items()} for _ in range(20)]
-        figures |= {f"call of {name}, {device} (us)": min(each[name] for each in rounds) * 1e6 for name in calls}
+        timers = {
+            name: timeit.Timer("call(x)", globals={"call": call, "x": x})
+            for name, call in calls.items()
+        }
+        rounds = [
+            {name: timer.timeit(500) / 500 for name, timer in timers.items()} for _ in range(20)
+        ]
+        figures |= {
+            f"call of {name}, {device} (us)": min(each[name] for each in rounds) * 1e6
+            for name in calls
+        }
 
-    builds = {"CPU only": False, "CPU and one CUDA architecture": True} if find_nvcc() else {"CPU only": False}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, OPGRAFT_CACHE_DIR=folder):
+    builds = (
+        {"CPU only": False, "CPU and one CUDA architecture": True}
+        if find_nvcc()
+        else {"CPU only": False}
+    )
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, OPGRAFT_CACHE_DIR=folder),
+    ):
         source = Path(folder, "square.cu")
         source.write_text(_SOURCE)
         for name, cuda in builds.items():
-            for figure, unit in ((f"build, {name} (s)", 1), (f"load from the cache, {name} (ms)", 1e3)):
+            for figure, unit in (
+                (f"build, {name} (s)", 1),
+                (f"load from the cache, {name} (ms)", 1e3),
+            ):
                 start = time.perf_counter()
                 load(source, cuda=cuda, architectures=[90])
                 figures[figure] = (time.perf_counter() - start) * unit

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from opgraft.graph.builder import Builder
+    from opgraft.mappings import CallMappings, NodeMapping
 
 
 class GridSample(Op):
@@ -24,7 +25,7 @@ class GridSample(Op):
         padding_mode: str = "zeros",
         align_corners: bool | None = None,
     ) -> Any:
-        """As `F.grid_sample`, which lacks only 5-D bicubic."""
+        """As `F.grid_sample`. Bicubic also takes 5-D inputs."""
         return super().__call__(
             input, grid, mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners)
         )
@@ -34,6 +35,16 @@ class GridSample(Op):
         from opgraft.bundled.grid_sample_reference import grid_sample
 
         return grid_sample(x, grid, **attributes)
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        from opgraft.bundled.grid_sample_nodes import MAPPINGS
+
+        return MAPPINGS
+
+    def call_mappings(self) -> CallMappings:
+        from opgraft.bundled.torch_calls import GRID_SAMPLE
+
+        return GRID_SAMPLE
 
     def lower(
         self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
@@ -76,7 +87,12 @@ def _cubic(
         return value
 
     near, far = (1.25, -2.25, 0.0, 1.0), (-0.75, 3.75, -6.0, 3.0)
-    taps = [(graph.Add(t, 1.0), far), (t, near), (graph.Sub(1.0, t), near), (graph.Sub(2.0, t), far)]
+    taps = [
+        (graph.Add(t, 1.0), far),
+        (t, near),
+        (graph.Sub(1.0, t), near),
+        (graph.Sub(2.0, t), far),
+    ]
     weights = [
         [graph.Unsqueeze(graph.Gather(weight, axis, axis=-1), [1]) for axis in range(axes)]
         for weight in itertools.starmap(polynomial, taps)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from opgraft.graph.builder import Builder
+    from opgraft.mappings import CallMappings, NodeMapping
 
 # Up to this height plus width, PyTorch's nearest ignores a factor that gives 1 or 2 times the size.
 SMALL_IMAGE = 128
@@ -50,6 +51,16 @@ class Interpolate(Op):
         from opgraft.bundled.interpolate_reference import interpolate
 
         return interpolate(x, sizes, attributes)
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        from opgraft.bundled.interpolate_nodes import MAPPINGS
+
+        return MAPPINGS
+
+    def call_mappings(self) -> CallMappings:
+        from opgraft.bundled.torch_calls import INTERPOLATE
+
+        return INTERPOLATE
 
     def lower(
         self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]

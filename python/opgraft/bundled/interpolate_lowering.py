@@ -30,6 +30,7 @@ class Lowering:
         graph.require_opset(13)
         self.graph, self.x, self.attributes = graph, x, attributes
         self.mode = attributes["mode"].removeprefix("bi").removeprefix("tri")
+        self.is_pytorchs = attributes["coordinate_transformation_mode"] == "pytorch"
         size, factors = attributes["size"], attributes["scale_factor"]
         self.axes = len(size or factors) or (rank or 2) - 2
         if not self.axes:
@@ -40,14 +41,14 @@ class Lowering:
         self.factors = list(factors) if heeds_factors else []
 
     def build(self) -> ir.Value:
-        if self.attributes["coordinate_transformation_mode"] != "pytorch":
+        if not self.is_pytorchs:
             return self._as_onnx()
         is_plain = not self.attributes["antialias"] and (
             self.mode == "linear" or (self.mode == "cubic" and self.axes == 2)
         )
         if is_plain and self.attributes["align_corners"]:
             return self._resize([], self.mode, "align_corners")
-        if is_plain and all(map(_survives_resize, self.factors)):
+        if is_plain and all(map(survives_resize, self.factors)):
             return self._resize(self.factors, self.mode, "half_pixel")
         if self.factors and all(math.frexp(factor)[0] == 0.5 for factor in self.factors):
             if self.mode == "nearest":
@@ -59,18 +60,21 @@ class Lowering:
         return self._gathers()
 
     def _as_onnx(self) -> ir.Value:
-        if any(float(np.float32(factor)) != factor for factor in self.factors):
+        attributes = self.attributes
+        coordinates = attributes["coordinate_transformation_mode"]
+        is_symmetric = coordinates == "half_pixel_symmetric"
+        tensorrt_lacks = (
+            is_symmetric or attributes["antialias"] or (self.mode, self.axes) == ("cubic", 3)
+        )
+        fits = all(float(np.float32(factor)) == factor for factor in self.factors)
+        if self.mode != "nearest" and (tensorrt_lacks or not fits):
+            return self._gathers()
+        if not fits:
             raise Error(f"Resize takes float32 scales, which cannot hold {self.factors}")
-        coordinates = self.attributes["coordinate_transformation_mode"]
-        rest = {
-            name: self.attributes[name]
-            for name in ("nearest_mode", "cubic_coeff_a", "exclude_outside")
-        }
-        if self.attributes["antialias"]:
-            self.graph.require_opset(18)
-            rest["antialias"] = 1
-        if coordinates == "half_pixel_symmetric":
+        if is_symmetric:
             self.graph.require_opset(19)
+        names = ("nearest_mode", "cubic_coeff_a", "exclude_outside")
+        rest = {name: attributes[name] for name in names}
         return self._resize(self.factors, self.mode, coordinates, **rest)
 
     def _resize(self, factors: list[float], mode: str, coordinates: str, **rest: Any) -> ir.Value:
@@ -90,9 +94,8 @@ class Lowering:
         numerators, denominators = zip(
             *(factor.as_integer_ratio() for factor in factors), strict=True
         )
-        if (
-            max(denominators) <= 1024
-        ):  # TensorRT has no double, so use integers where they are exact.
+        # TensorRT has no double, so integers serve where they are exact.
+        if max(denominators) <= 1 << 32 and max(numerators) <= 1 << 24:
             return graph.Div(graph.Mul(lengths, list(numerators)), list(denominators))
         return graph.Cast(graph.Mul(graph.Cast(lengths, to=DOUBLE), np.array(factors)), to=INT64)
 
@@ -145,29 +148,58 @@ class Lowering:
         inputs = graph.Add(graph.Div(starts, out), taps)
         return graph.Min(inputs, last), self._real(graph.LessOrEqual(inputs, last))
 
+    def _pytorch_positions(
+        self, axis: int, length: ir.Value, out: ir.Value, outputs: ir.Value
+    ) -> tuple[ir.Value, ir.Value]:
+        """Where each output lies among the inputs, and how wide it is."""
+        graph, antialias = self.graph, self.attributes["antialias"]
+        if self.attributes["align_corners"]:
+            step = self._corner_step(length, out)
+            return self._centres(outputs, step) if antialias else graph.Mul(outputs, step), step
+        may_ignore_factor = antialias or self.mode == "linear"
+        step = self._step(
+            axis, length, out, graph.Equal(length, out) if may_ignore_factor else None
+        )
+        return self._centres(outputs, step), step
+
+    def _onnx_positions(
+        self, axis: int, length: ir.Value, out: ir.Value, outputs: ir.Value
+    ) -> tuple[ir.Value, ir.Value]:
+        graph, coordinates = self.graph, self.attributes["coordinate_transformation_mode"]
+        step = self._step(axis, length, out, None)
+        if coordinates == "align_corners":
+            return graph.Mul(outputs, self._corner_step(length, out)), step
+        if coordinates == "asymmetric":
+            return graph.Mul(outputs, step), step
+        positions = self._centres(outputs, step)
+        if coordinates == "pytorch_half_pixel":
+            return graph.Where(graph.Greater(out, 1), positions, 0.0), step
+        if coordinates == "half_pixel_symmetric":
+            left_over = graph.Sub(self._real(length), graph.Mul(self._real(out), step))
+            return graph.Add(positions, graph.Mul(left_over, 0.5)), step
+        return positions, step
+
+    def _centres(self, outputs: ir.Value, step: ir.Value) -> ir.Value:
+        return self.graph.Sub(self.graph.Mul(self.graph.Add(outputs, 0.5), step), 0.5)
+
+    def _corner_step(self, length: ir.Value, out: ir.Value) -> ir.Value:
+        graph = self.graph
+        last, gaps = self._real(graph.Sub(length, 1)), self._real(graph.Sub(out, 1))
+        return graph.Where(graph.Greater(gaps, 0.0), graph.Div(last, gaps), 0.0)
+
     def _filter(self, axis: int, length: ir.Value, out: ir.Value) -> tuple[ir.Value, ir.Value]:
         graph, antialias = self.graph, self.attributes["antialias"]
-        last, is_unchanged = self._real(graph.Sub(length, 1)), graph.Equal(length, out)
-        if self.attributes["align_corners"]:
-            gaps = self._real(graph.Sub(out, 1))
-            step = graph.Where(graph.Greater(gaps, 0.0), graph.Div(last, gaps), 0.0)
-        else:
-            step = self._step(
-                axis, length, out, is_unchanged if antialias or self.mode == "linear" else None
-            )
+        last = self._real(graph.Sub(length, 1))
         outputs = graph.Unsqueeze(self._real(graph.Range(0, out, 1)), [1])
-        if self.attributes["align_corners"] and not antialias:
-            positions = graph.Mul(outputs, step)
-        else:
-            positions = graph.Sub(graph.Mul(graph.Add(outputs, 0.5), step), 0.5)
-
+        place = self._pytorch_positions if self.is_pytorchs else self._onnx_positions
+        positions, step = place(axis, length, out, outputs)
         stretch = graph.Max(step, 1.0) if antialias else graph.constant(1.0)
         reach = graph.Ceil(graph.Mul(stretch, 2.0 if self.mode == "cubic" else 1.0))
         taps = graph.Range(graph.Sub(1.0, reach), graph.Add(reach, 1.0), 1.0)
         inputs = graph.Add(graph.Floor(positions), taps)
         weights = self._weights(graph.Div(graph.Abs(graph.Sub(inputs, positions)), stretch))
         inside = graph.Clip(inputs, 0.0, last)
-        if antialias:
+        if antialias if self.is_pytorchs else self.attributes["exclude_outside"]:
             weights = graph.Where(graph.Equal(inputs, inside), weights, 0.0)
         return graph.Cast(inside, to=INT64), weights
 
@@ -175,7 +207,8 @@ class Lowering:
         graph = self.graph
         if self.mode == "linear":
             return graph.Relu(graph.Sub(1.0, distances))
-        a, t = -0.5 if self.attributes["antialias"] else -0.75, graph.Min(distances, 2.0)
+        is_pillows = self.is_pytorchs and self.attributes["antialias"]
+        a, t = -0.5 if is_pillows else self.attributes["cubic_coeff_a"], graph.Min(distances, 2.0)
         inner = graph.Add(graph.Mul(graph.Sub(graph.Mul(t, a + 2), a + 3), graph.Mul(t, t)), 1.0)
         rest = graph.Sub(2.0, t)
         outer = graph.Mul(graph.Mul(graph.Sub(t, 1.0), a), graph.Mul(rest, rest))
@@ -185,6 +218,6 @@ class Lowering:
         return self.graph.Cast(value, to=FLOAT)
 
 
-def _survives_resize(factor: float) -> bool:
+def survives_resize(factor: float) -> bool:
     """Exact in float32, and too far from 1 to leave a size as it is, where runtimes differ."""
     return (factor * 16).is_integer() and not 1 < factor < 1.5

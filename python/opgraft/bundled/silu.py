@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from opgraft.graph.builder import Builder
+    from opgraft.mappings import CallMappings, NodeMapping
 
 
 class Silu(Op):
@@ -22,6 +23,16 @@ class Silu(Op):
         import torch
 
         return torch.nn.functional.silu(x)
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        from opgraft.bundled.silu_nodes import MAPPINGS
+
+        return MAPPINGS
+
+    def call_mappings(self) -> CallMappings:
+        from opgraft.bundled.torch_calls import SILU
+
+        return SILU
 
     def lower(
         self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]

@@ -22,17 +22,24 @@ def check_library(
     listing = run_in_child(list_plugins, library, timeout=timeout)
     if listing.death:
         return [Finding(str(path), "load", "failed", f"the process {listing.death}")]
-    names = {(f"{space}::{name}" if space else name, version): name for space, name, version in listing.items}
+    names = {
+        (f"{space}::{name}" if space else name, version): name
+        for space, name, version in listing.items
+    }
     if not names:
         raise Error(f"{path} has no V3 plugins")
     if unknown := set(plugins) - {full for full, _ in names} - set(names.values()):
-        raise Error(f"{path} has no plugin {unknown.pop()!r}, but {', '.join(full for full, _ in names)}")
+        raise Error(
+            f"{path} has no plugin {unknown.pop()!r}, but {', '.join(full for full, _ in names)}"
+        )
 
     findings = []
     for (full, version), short in names.items():
         if not plugins or full in plugins or short in plugins:
             request = (library, full, version, list(inputs), dict(fields or {}))
-            findings += _check_plugin(full if version == "1" else f"{full} version {version}", request, timeout)
+            findings += _check_plugin(
+                full if version == "1" else f"{full} version {version}", request, timeout
+            )
     return findings
 
 
@@ -41,9 +48,14 @@ def _check_plugin(subject: str, request: tuple[Any, ...], timeout: float) -> lis
     findings: list[Finding] = []
     while remaining := list(CHECKS)[len(findings) :]:
         if findings and findings[0].status != "passed":
-            return findings + [Finding(subject, check, "not run", "the plugin was not built") for check in remaining]
+            return findings + [
+                Finding(subject, check, "not run", "the plugin was not built")
+                for check in remaining
+            ]
         run = run_in_child(run_checks, *request, remaining, timeout=timeout)
         findings += [Finding(subject, *item) for item in run.items]
         if run.death and len(run.items) < len(remaining):
-            findings.append(Finding(subject, remaining[len(run.items)], "failed", f"the process {run.death}"))
+            findings.append(
+                Finding(subject, remaining[len(run.items)], "failed", f"the process {run.death}")
+            )
     return findings

@@ -47,9 +47,13 @@ def make_subject(
     known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
     dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
     # Without a value for any field, nothing could show that one gets lost.
-    given = {**known_fields, **fields} or {key: 2 for key, kind in declared.items() if kind in dtypes}
+    given = {**known_fields, **fields} or {
+        key: 2 for key, kind in declared.items() if kind in dtypes
+    }
     made = [
-        make_field(key, value if isinstance(value, str) else np.array(value, dtypes.get(declared[key])))
+        make_field(
+            key, value if isinstance(value, str) else np.array(value, dtypes.get(declared[key]))
+        )
         for key, value in given.items()
     ]
     subject = _subject(creator, made, _calls(inputs or known_inputs))
@@ -96,29 +100,41 @@ def _calls(inputs: Sequence[str]) -> list[Call]:
         if text.endswith(".npy"):
             arrays = [load_array(text)] * 2
         elif match and match[1] in numbers:
-            shapes = [[int(n) for n in shape.split("x") if n] for shape in (match[2], match[3] or match[2])]
+            shapes = [
+                [int(n) for n in shape.split("x") if n]
+                for shape in (match[2], match[3] or match[2])
+            ]
             arrays = [random_array(random, shape, numbers[match[1]]) for shape in shapes]
         else:
-            raise Error(f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy file, got {text!r}")
+            raise Error(
+                f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"
+            )
         for call, array in zip(calls, arrays, strict=True):
             call.append(array)
     return calls
 
 
 def _extents(call: Call, sizes: Sequence[int]) -> list[list[int]]:
-    return [array.tolist() if index in sizes else list(array.shape) for index, array in enumerate(call)]
+    return [
+        array.tolist() if index in sizes else list(array.shape) for index, array in enumerate(call)
+    ]
 
 
 def _subject(
     creator: _core.Creator, fields: list[_core.Field], calls: list[Call], sizes: Sequence[int] = ()
 ) -> _core.Subject:
     samples = [
-        (_extents(call, sizes), [array.tobytes() for index, array in enumerate(call) if index not in sizes])
+        (
+            _extents(call, sizes),
+            [array.tobytes() for index, array in enumerate(call) if index not in sizes],
+        )
         for call in calls
     ]
     (small, _), (large, _) = samples
     profile = [
-        _core.HostInput(int(ir.DataType.from_numpy(array.dtype)), low, high, high, False, index in sizes)
+        _core.HostInput(
+            int(ir.DataType.from_numpy(array.dtype)), low, high, high, False, index in sizes
+        )
         for index, (array, low, high) in enumerate(zip(calls[0], small, large, strict=True))
     ]
     return _core.Subject(creator, fields, profile, samples)

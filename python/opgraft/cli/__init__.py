@@ -9,24 +9,28 @@ from collections.abc import Sequence
 
 from opgraft._core import VERSION, Error
 from opgraft.cli.common import Result
+from opgraft.text import printable
 
 COMMANDS = {
     "build": "make an op library from source",
     "list": "show a library's ops, attributes, types and devices",
     "run": "run a model or an engine on .npy or .npz inputs",
+    "graft": "put ops in the place of standard and other projects' nodes",
+    "fold": "infer shapes and fold constants, through custom nodes",
     "lower": "rewrite a model in standard ONNX only",
     "engine": "build a TensorRT engine",
+    "verify": "hold an op against its reference, or a model against its original",
     "check": "drive a V3 plugin library through its life and report its defects",
     "doctor": "say what this machine has, and why a model does not load",
     "selftest": "try every op in every runtime on this machine",
-    "bench": "time the bundled ops beside their peers",
+    "bench": "time the bundled ops beside their peers, or a model before and after grafting",
 }
 BAD_INPUT = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives 0 on success, 1 for a failed check and 2 for bad input."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = [*(sys.argv[1:] if argv is None else argv)]  # `list` is a submodule here.
     parser = argparse.ArgumentParser(prog="opgraft", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"opgraft {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -43,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             result: Result = args.run(args)
     except (Error, OSError, ModuleNotFoundError) as error:
-        print(f"opgraft {args.command}: {error}", file=sys.stderr)
+        lines = map(printable, f"opgraft {args.command}: {error}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
         if args.json:
             print(json.dumps({"error": str(error)}))
         return BAD_INPUT

@@ -1,26 +1,83 @@
 import argparse
 import dataclasses
+import math
 import statistics
-from typing import Any
+from pathlib import Path
 
 from opgraft._core import Error
-from opgraft.cli.common import Result, table
+from opgraft.bench.model import compare_grafting
+from opgraft.cli.common import (
+    Result,
+    add_input_options,
+    add_library_option,
+    add_ops_option,
+    load_libraries,
+    model_inputs,
+)
+from opgraft.cli.graft import describe
+from opgraft.graph.files import load_model
+from opgraft.model_inputs import describe_arrays
+from opgraft.runtimes.trt.compare import default_tolerance
+from opgraft.text import printable, table
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("only", nargs="*", metavar="OP", help="an op, or any part of a case's name")
-    parser.add_argument("--device", choices=("cpu", "cuda"), help="by default a GPU if there is one")
-    parser.add_argument("--dtype", choices=_DTYPES, help="by default fp16 on a GPU and fp32 on the CPU")
+    parser.add_argument(
+        "only",
+        nargs="*",
+        metavar="OP|MODEL",
+        help="an op, any part of a case's name, or an ONNX file",
+    )
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), help="by default a GPU if there is one"
+    )
+    parser.add_argument(
+        "--dtype", choices=_DTYPES, help="by default fp16 on a GPU and fp32 on the CPU"
+    )
     parser.add_argument("--threads", type=int, help="on the CPU")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--off-by-one", action="store_true", help="add 1 to each spatial extent")
-    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out of the peers")
-    parser.add_argument("--toolkit", action="store_true", help="time calls, builds and cache hits instead")
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave torch.compile out of the peers"
+    )
+    parser.add_argument(
+        "--toolkit", action="store_true", help="time calls, builds and cache hits instead"
+    )
+    add_library_option(parser)
+    add_ops_option(parser)
+    add_input_options(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
+    if args.threads is not None and args.threads < 1:
+        raise Error(f"--threads must be at least 1, got {args.threads}")
+    load_libraries(args)
+    if not any(Path(word).is_file() or word.lower().endswith(".onnx") for word in args.only):
+        return _bench_ops(args)
+    if len(args.only) > 1 or args.dtype or args.device or args.channels_last or args.off_by_one:
+        raise Error("a model is timed alone and as it is, on the runtime that is present")
+    return _bench_model(args, Path(args.only[0]))
+
+
+def _bench_model(args: argparse.Namespace, path: Path) -> Result:
+    model = load_model(path)
+    feeds = model_inputs(args, model)
+    found = compare_grafting(path, model, feeds, args.ops, args.threads)
+    before, after = found.before.milliseconds, found.after.milliseconds
+    rows = [("before", f"{before:.3f} ms" if before else f"does not run: {found.before.problem}")]
+    rows.append(("after", f"{after:.3f} ms"))
+    if before and after:
+        rows += [("speed-up", f"{before / after:.2f}"), ("relative error", f"{found.error:.1e}")]
+    heading = printable(f"{found.after.runtime}, on {describe_arrays(feeds)}")
+    lines = [describe(found.decisions) or "There is nothing to graft.", heading, table(rows)]
+    is_wrong = (found.error or 0) > default_tolerance(model, None)
+    data = {**dataclasses.asdict(found), "error": "inf" if found.error == math.inf else found.error}
+    return Result(data, "\n".join(lines), is_wrong)
+
+
+def _bench_ops(args: argparse.Namespace) -> Result:
     import torch
 
     from opgraft.bench.compare import Setting, describe_device, measure, select_cases
@@ -34,24 +91,37 @@ def run(args: argparse.Namespace) -> Result:
     if device == "cuda" and not torch.cuda.is_available():
         raise Error("--device cuda needs a GPU, and there is none")
     if args.threads is not None:
-        if args.threads < 1:
-            raise Error(f"--threads must be at least 1, got {args.threads}")
         torch.set_num_threads(args.threads)
     dtype = args.dtype or ("fp16" if device == "cuda" else "fp32")
-    setting = Setting(device, getattr(torch, _DTYPES[dtype]), args.channels_last, int(args.off_by_one), not args.no_compile)
+    setting = Setting(
+        device,
+        getattr(torch, _DTYPES[dtype]),
+        args.channels_last,
+        int(args.off_by_one),
+        not args.no_compile,
+    )
     rows = [measure(case, setting) for case in select_cases(args.only, device)]
 
     peers = list(dict.fromkeys(peer for row in rows for peer in row.peers))
-    cells: list[list[Any]] = [
-        [row.case, *(f"{time:.1f}" if time else "-" for time in (row.ours, row.copy, *map(row.peers.get, peers)))]
-        + [f"{row.speedup:.2f}", f"{row.ours / row.copy:.2f}", f"{row.error:.0e}" if row.is_right else f"WRONG {row.error:.0e}"]
-        for row in rows
-    ]
+    cells = []
+    for row in rows:
+        times = [f"{t:.1f}" if t else "-" for t in (row.ours, row.copy, *map(row.peers.get, peers))]
+        ratios = [f"{row.speedup:.2f}", f"{row.ours / row.copy:.2f}"]
+        cells.append(
+            [row.case, *times, *ratios, f"{'' if row.is_right else 'WRONG '}{row.error:.0e}"]
+        )
     mean = statistics.geometric_mean(row.speedup for row in rows)
-    heading = f"{describe_device(device)}, {dtype}, {'channels-last' if args.channels_last else 'contiguous'}"
-    text = table(cells, ["case", "opgraft", "copy", *peers, "best peer / ours", "ours / copy", "error"])
+    layout = "channels-last" if args.channels_last else "contiguous"
+    heading = f"{describe_device(device)}, {dtype}, {layout}"
+    text = table(
+        cells, ["case", "opgraft", "copy", *peers, "best peer / ours", "ours / copy", "error"]
+    )
     return Result(
-        {"setting": heading, "unit": "microseconds", "cases": [dataclasses.asdict(row) for row in rows]},
+        {
+            "setting": heading,
+            "unit": "microseconds",
+            "cases": [dataclasses.asdict(row) for row in rows],
+        },
         f"{heading}; microseconds\n{text}\nBest peer / ours, geometric mean: {mean:.2f}",
         not all(row.is_right for row in rows),
     )

@@ -13,7 +13,12 @@ from opgraft.paths import existing_file, written_whole
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", type=Path, metavar="SRC")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="LIB")
-    parser.add_argument("--arch", action="append", default=[], help="such as 90, or 80,90; by default the GPUs at hand")
+    parser.add_argument(
+        "--arch",
+        action="append",
+        default=[],
+        help="such as 90, or 80,90; by default the GPUs at hand",
+    )
     parser.add_argument("--cpu-only", action="store_true", help="leave the CUDA kernels out")
     parser.add_argument("-I", dest="include_dirs", action="append", default=[], metavar="DIR")
     parser.add_argument("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]")

@@ -1,11 +1,8 @@
 import argparse
-import json
 from pathlib import Path
-from typing import Any
 
-from opgraft._core import Error
 from opgraft.check import check_library
-from opgraft.cli.common import Result, report
+from opgraft.cli.common import Result, name_and_value, report
 from opgraft.jit.cache import build
 from opgraft.jit.recipe import is_source
 from opgraft.paths import existing_file
@@ -13,26 +10,26 @@ from opgraft.paths import existing_file
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("library", type=Path, metavar="LIB")
-    parser.add_argument("--plugin", action="append", default=[], metavar="NAME", help="check only this one")
+    parser.add_argument(
+        "--plugin", action="append", default=[], metavar="NAME", help="check only this one"
+    )
     parser.add_argument(
         "--input", action="append", default=[], metavar="SPEC",
         help="the next input: float32:2x8, a range float32:2x8..4x8, or a .npy file",
     )  # fmt: skip
-    parser.add_argument("--field", action="append", default=[], metavar="NAME=VALUE", help="such as size=[2,3]")
-    parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="for each plugin")
+    parser.add_argument(
+        "--field", action="append", default=[], metavar="NAME=VALUE", help="such as size=[2,3]"
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=120, metavar="SECONDS", help="for each plugin"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
     path = existing_file(args.library).resolve()
     library = build([path]) if is_source(path) else path
-    return report(check_library(library, args.plugin, args.input, dict(map(_field, args.field)), args.timeout))
-
-
-def _field(text: str) -> tuple[str, Any]:
-    name, separator, value = text.partition("=")
-    if not separator:
-        raise Error(f"a field must read NAME=VALUE, got {text!r}")
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, value
+    return report(
+        check_library(
+            library, args.plugin, args.input, dict(map(name_and_value, args.field)), args.timeout
+        )
+    )

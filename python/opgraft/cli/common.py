@@ -3,15 +3,18 @@
 import argparse
 import collections
 import dataclasses
-import re
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tabulate import tabulate
-
-from opgraft.library import Library, load
+from opgraft._core import Error
+from opgraft.library import Library, load_or_run
 from opgraft.report import Finding, any_failed
+from opgraft.runtimes.trt.profile import parse_shapes
+from opgraft.text import printable
+
+INPUT_HELP = "NAME=FILE.npy, FILE.npy for the next input, or FILE.npz with arrays by name"
 
 
 @dataclasses.dataclass
@@ -24,22 +27,58 @@ class Result:
 def add_library_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--library", action="append", default=[], type=Path, metavar="LIB",
-        help="an op library or its source; may be repeated",
+        help="an op library, its source, or a .py file that loads ops; may be repeated",
     )  # fmt: skip
 
 
 def load_libraries(args: argparse.Namespace) -> list[Library]:
-    return [load(path) for path in args.library]
+    return load_or_run(args.library)
 
 
-def printable(text: Any) -> str:
-    """Names from a model must not reach the terminal as control codes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], str(text))
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a command that makes one file of another."""
+    parser.add_argument("model", type=Path, metavar="IN")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+    add_library_option(parser)
 
 
-def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    return tabulate(cells, headers, "simple" if headers else "plain", disable_numparse=True)
+def add_ops_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ops", action="extend", type=lambda text: text.split(","), metavar="OP,...",
+        help="graft every form of these ops and no others, whatever the target; or all",
+    )  # fmt: skip
+
+
+def add_input_options(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("-i", "--input", action="append", default=[], help=INPUT_HELP)
+    parser.add_argument(
+        "--shapes", default="", metavar="NAME:1x3x224x224,...", help="of random inputs"
+    )
+
+
+def model_inputs(args: argparse.Namespace, model: Any) -> dict[str, Any]:
+    from opgraft.model_inputs import input_types, random_inputs, read_inputs
+
+    if args.input and args.shapes:
+        raise Error("--shapes is for random inputs, so it does not go with --input")
+    if args.input:
+        return read_inputs(args.input, input_types(model))
+    return random_inputs(model, parse_shapes(args.shapes))
+
+
+def name_and_value(text: str) -> tuple[str, Any]:
+    """The value is JSON, or else a string."""
+    name, separator, value = text.partition("=")
+    if not separator:
+        raise Error(f"expected NAME=VALUE, got {text!r}")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} x {printable(name)}" for name, count in counts.items()) or "nothing"
 
 
 def report(findings: Sequence[Finding], heading: str = "", **more: Any) -> Result:
@@ -52,8 +91,13 @@ def report(findings: Sequence[Finding], heading: str = "", **more: Any) -> Resul
         lines.append(printable(subject))
         for (owner, status, detail), checks in groups.items():
             if owner == subject:
-                lines.append(printable(f"  {status:8} {', '.join(checks)}" + (f": {detail}" if detail else "")))
+                lines.append(
+                    printable(
+                        f"  {status:8} {', '.join(checks)}" + (f": {detail}" if detail else "")
+                    )
+                )
     counts = collections.Counter(finding.status for finding in findings)
-    lines.append(f"Checks passed: {counts['passed']}; failed: {counts['failed']}; not run: {counts['not run']}")
+    tally = (f"{status}: {counts[status]}" for status in ("passed", "failed", "not run"))
+    lines.append(f"Checks {'; '.join(tally)}")
     data = {**more, "findings": [dataclasses.asdict(finding) for finding in findings]}
     return Result(data, "\n".join(lines), any_failed(findings))

@@ -4,28 +4,43 @@ import dataclasses
 from pathlib import Path
 
 from opgraft import _core
-from opgraft.cli.common import Result, add_library_option, printable, table
+from opgraft.cli.common import Result, add_library_option
 from opgraft.doctor.diagnosis import Diagnosis, diagnose
 from opgraft.doctor.machine import ask_registry, describe_machine, tensorrt_libraries
 from opgraft.graph.files import load_model
 from opgraft.library import open_any
 from opgraft.paths import library_path
+from opgraft.text import printable, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", type=Path, metavar="MODEL")
-    parser.add_argument("--arch", action="append", type=int, help="a GPU to run on, such as 87; by default those at hand")
+    parser.add_argument(
+        "--arch",
+        action="append",
+        type=int,
+        help="a GPU to run on, such as 87; by default those at hand",
+    )
     add_library_option(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
     model = None if args.model is None else load_model(args.model)
-    libraries = list(dict.fromkeys([library_path(), *map(open_any, args.library)]))
+    libraries = list(
+        dict.fromkeys([library_path(), *(x for each in args.library for x in open_any(each))])
+    )
     registries = [ask_registry(runtime, libraries) for runtime in tensorrt_libraries()]
     machine = describe_machine()
-    machine["bundled ops"] = ", ".join(["cpu", *(f"sm_{each}" for each in _core.open_library(str(library_path())).cuda_architectures)])
+    machine["bundled ops"] = ", ".join(
+        [
+            "cpu",
+            *(f"sm_{each}" for each in _core.open_library(str(library_path())).cuda_architectures),
+        ]
+    )
     for registry in registries:
-        machine[f"{registry.runtime} registry"] = "; ".join([f"{len(registry.creators)} plugins", *registry.problems])
+        machine[f"{registry.runtime} registry"] = "; ".join(
+            [f"{len(registry.creators)} plugins", *registry.problems]
+        )
 
     architectures = args.arch or [architecture for _, architecture in _core.gpus()]
     nodes = [] if model is None else list(diagnose(model, registries, architectures))

@@ -5,33 +5,41 @@ from pathlib import Path
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.cli.common import Result, add_library_option, load_libraries, report
+from opgraft.cli.common import Result, add_model_arguments, load_libraries, report
 from opgraft.graph.files import load_model
 from opgraft.paths import written_whole
 from opgraft.report import Finding
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.compare import CHECK, compare_outputs, default_tolerance, random_inputs
+from opgraft.runtimes.trt.compare import CHECK, compare_outputs, default_tolerance, usual_inputs
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.flavour import require_builder
 from opgraft.runtimes.trt.profile import Profile, make_profile, parse_shapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="IN")
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+    add_model_arguments(parser)
     for flags in (["--minShapes"], ["--optShapes", "--shapes"], ["--maxShapes"]):
         parser.add_argument(*flags, default="", metavar="NAME:1x3x224x224,...")
     precision = parser.add_mutually_exclusive_group()
     for name in ("fp16", "bf16"):
         precision.add_argument(
-            f"--{name}", dest="precision", action="store_const", const=name, help=f"narrow an fp32 model to {name}"
+            f"--{name}",
+            dest="precision",
+            action="store_const",
+            const=name,
+            help=f"narrow an fp32 model to {name}",
         )
     parser.add_argument("--timingCacheFile", "--timing-cache", type=Path, metavar="FILE")
-    parser.add_argument("--workspace", type=int, metavar="MIB", help="the most that a layer may use")
-    parser.add_argument("--no-embed", action="store_true", help="leave the op libraries out of the engine")
-    parser.add_argument("--tolerance", type=float, help="of the relative error against the source model")
-    add_library_option(parser)
+    parser.add_argument(
+        "--workspace", type=int, metavar="MIB", help="the most that a layer may use"
+    )
+    parser.add_argument(
+        "--no-embed", action="store_true", help="leave the op libraries out of the engine"
+    )
+    parser.add_argument(
+        "--tolerance", type=float, help="of the relative error against the source model"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -53,10 +61,16 @@ def run(args: argparse.Namespace) -> Result:
     if finding.status != "failed":
         with written_whole(args.output) as draft:
             draft.write_bytes(built.plan)
-        lines[-1] = f"{args.output}: {len(built.plan) / 2**20:.1f} MiB, built by {require_builder()}"
+        lines[-1] = (
+            f"{args.output}: {len(built.plan) / 2**20:.1f} MiB, built by {require_builder()}"
+        )
         if libraries := ", ".join(sorted(set(built.label.ops.values()))):
             lines.append(f"It {'embeds' if built.label.embedded else 'needs'} {libraries}")
-    details = {"builder": str(require_builder()), "notes": built.notes, **dataclasses.asdict(built.label)}
+    details = {
+        "builder": str(require_builder()),
+        "notes": built.notes,
+        **dataclasses.asdict(built.label),
+    }
     return report([finding], "\n".join(lines), output=str(args.output), **details)
 
 
@@ -64,15 +78,23 @@ def _compare(args: argparse.Namespace, model: ir.Model, profile: Profile, plan: 
     if obstacle := require_builder().why_it_cannot_run():
         return Finding("engine", CHECK, "not run", obstacle)
     try:
-        inputs = random_inputs(model, profile)
-        session = ort.session(args.model, providers=["CPUExecutionProvider"], options=ort.quiet_options())
+        inputs = usual_inputs(model, profile)
+        session = ort.session(
+            args.model, providers=["CPUExecutionProvider"], options=ort.quiet_options()
+        )
         expected = ort.run(session, inputs)
     except Error as error:
         return Finding("engine", CHECK, "not run", f"ONNX Runtime cannot run the source: {error}")
     try:
         engine = Engine(plan, trusted=True)
-        found = dict(zip((port.name for port in engine.outputs), engine.run_arrays(inputs), strict=True))
+        found = dict(
+            zip((port.name for port in engine.outputs), engine.run_arrays(inputs), strict=True)
+        )
     except Error as error:
         return Finding("engine", CHECK, "failed", str(error))
-    tolerance = default_tolerance(model, args.precision) if args.tolerance is None else args.tolerance
-    return compare_outputs({each.name: found[each.name] for each in session.get_outputs()}, expected, tolerance)
+    tolerance = (
+        default_tolerance(model, args.precision) if args.tolerance is None else args.tolerance
+    )
+    return compare_outputs(
+        {each.name: found[each.name] for each in session.get_outputs()}, expected, tolerance
+    )

@@ -5,27 +5,38 @@ from pathlib import Path
 from typing import Any
 
 from opgraft import _core
-from opgraft.cli.common import Result, add_library_option, table
-from opgraft.library import load
+from opgraft.cli.common import Result, add_library_option
+from opgraft.library import load_or_run
 from opgraft.paths import library_path
+from opgraft.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("libraries", nargs="*", type=Path, metavar="LIB", help="by default the bundled ops")
+    parser.add_argument(
+        "libraries", nargs="*", type=Path, metavar="LIB", help="by default the bundled ops"
+    )
     add_library_option(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
     ops = []
-    for library in map(load, [*args.libraries, *args.library] or [library_path()]):
+    for library in load_or_run([*args.libraries, *args.library] or [library_path()]):
         ops += [_describe(schema, library.table) for schema in library.table.ops]
     return Result({"ops": ops}, "\n\n".join(map(_text, ops)))
 
 
 def _describe(schema: _core.Schema, library: _core.Table) -> dict[str, Any]:
     def argument(each: _core.Argument) -> dict[str, Any]:
-        flags = [flag for flag in ("optional", "variadic", "is_size", "channels_last") if getattr(each, flag)]
-        return {"name": each.name, "rank": each.rank, "flags": [flag.removeprefix("is_") for flag in flags]}
+        flags = [
+            flag
+            for flag in ("optional", "variadic", "is_size", "channels_last")
+            if getattr(each, flag)
+        ]
+        return {
+            "name": each.name,
+            "rank": each.rank,
+            "flags": [flag.removeprefix("is_") for flag in flags],
+        }
 
     def plain(value: Any, kind: str) -> Any:
         if isinstance(value, list):
@@ -55,12 +66,23 @@ def _text(op: dict[str, Any]) -> str:
     for role in ("input", "output"):
         for each in op[f"{role}s"]:
             rank = "any rank" if each["rank"] is None else f"rank {each['rank']}"
-            rows.append((role, f"{each['name']}: {', '.join([rank, *each['flags']]).replace('_', '-')}"))
+            rows.append(
+                (role, f"{each['name']}: {', '.join([rank, *each['flags']]).replace('_', '-')}")
+            )
     for each in op["attributes"]:
-        default = "required" if each["default"] is None else f"default {json.dumps(each['default'])}"
+        default = (
+            "required" if each["default"] is None else f"default {json.dumps(each['default'])}"
+        )
         rows.append(("attribute", f"{each['name']}: {each['type']}; {default}"))
     count = len(op["inputs"])
-    rows += [("types", f"{', '.join(row[:count])} -> {', '.join(row[count:])}") for row in op["types"]]
-    rows.append(("devices", ", ".join([*op["devices"], *(f"sm_{each}" for each in op["cuda_architectures"])])))
+    rows += [
+        ("types", f"{', '.join(row[:count])} -> {', '.join(row[count:])}") for row in op["types"]
+    ]
+    rows.append(
+        (
+            "devices",
+            ", ".join([*op["devices"], *(f"sm_{each}" for each in op["cuda_architectures"])]),
+        )
+    )
     heading = f"{op['name']}, version {op['version']}" + (f": {op['doc']}" if op["doc"] else "")
     return "\n".join([heading, *(f"  {line}" for line in table(rows).splitlines())])

@@ -1,15 +1,12 @@
 import argparse
-from pathlib import Path
 
-from opgraft.cli.common import Result, add_library_option, load_libraries, printable
+from opgraft.cli.common import Result, add_model_arguments, counted, load_libraries
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.lower import lower
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="IN")
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
-    add_library_option(parser)
+    add_model_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -17,5 +14,5 @@ def run(args: argparse.Namespace) -> Result:
     load_libraries(args)
     lowered = lower(model)
     save_model(model, args.output)
-    counts = ", ".join(f"{count} x {printable(name)}" for name, count in lowered.items())
-    return Result({"output": str(args.output), "lowered": lowered}, f"{args.output}: lowered {counts or 'nothing'}")
+    data = {"output": str(args.output), "lowered": lowered}
+    return Result(data, f"{args.output}: lowered {counted(lowered)}")

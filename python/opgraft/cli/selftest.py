@@ -1,10 +1,11 @@
 import argparse
 
-from opgraft.cli.common import Result, add_library_option, load_libraries, report, table
+from opgraft.cli.common import Result, add_library_option, load_libraries, report
 from opgraft.doctor.machine import describe_machine
 from opgraft.library import load
 from opgraft.paths import library_path
 from opgraft.selftest import selftest
+from opgraft.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

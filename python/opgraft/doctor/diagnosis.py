@@ -10,7 +10,15 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.doctor.machine import Registry
 from opgraft.graph.needs import recorded_libraries
-from opgraft.graph.nodes import SIZE_INPUTS, all_nodes, given_inputs, is_custom, label, name_of, read_node
+from opgraft.graph.nodes import (
+    SIZE_INPUTS,
+    all_nodes,
+    given_inputs,
+    is_custom,
+    label,
+    name_of,
+    read_node,
+)
 from opgraft.op import Op, OpName, find, loaded_ops
 
 # Domains of nodes that only TensorRT reads, which goes by plugin_namespace.
@@ -31,7 +39,9 @@ class Diagnosis:
 Verdict = tuple[str | None, str, str]
 
 
-def diagnose(model: ir.Model, registries: Sequence[Registry] = (), architectures: Sequence[int] = ()) -> Iterator[Diagnosis]:
+def diagnose(
+    model: ir.Model, registries: Sequence[Registry] = (), architectures: Sequence[int] = ()
+) -> Iterator[Diagnosis]:
     """`architectures` are those of the GPUs that the model is to run on."""
     recorded = recorded_libraries(model)
     for node in filter(is_custom, all_nodes(model)):
@@ -48,7 +58,11 @@ def diagnose(model: ir.Model, registries: Sequence[Registry] = (), architectures
             verdict = None, f"a plugin in {', '.join(hosts)}; no opgraft op", ""
         elif has_body or name.domain in _RUNTIME_DOMAINS:
             how = "runs its function body" if has_body else "is one of ONNX Runtime's own"
-            verdict = None, how, f"for the kernel, pass --library {recorded[name]}" if name in recorded else ""
+            verdict = (
+                None,
+                how,
+                f"for the kernel, pass --library {recorded[name]}" if name in recorded else "",
+            )
         else:
             verdict = _explain_missing(name, recorded.get(name))
         yield Diagnosis(label(node), str(name), *verdict)
@@ -57,25 +71,57 @@ def diagnose(model: ir.Model, registries: Sequence[Registry] = (), architectures
 def _explain_missing(name: OpName, library: str | None) -> Verdict:
     known = [op.name for op in loaded_ops()]
     if versions := [str(each.version) for each in known if each.qualified == name.qualified]:
-        wanted = f"version {name.version}" if name.version else "a version that is no string of digits"
-        return "version", f"the node asks for {wanted}", f"set plugin_version to \"{versions[-1]}\", or load a library that has it"
+        wanted = (
+            f"version {name.version}" if name.version else "a version that is no string of digits"
+        )
+        return (
+            "version",
+            f"the node asks for {wanted}",
+            f'set plugin_version to "{versions[-1]}", or load a library that has it',
+        )
     if library:
-        return "no library", f"the op came from {library}, which is not loaded", f"pass --library {library}"
+        return (
+            "no library",
+            f"the op came from {library}, which is not loaded",
+            f"pass --library {library}",
+        )
     if domains := [each.domain for each in known if each.name == name.name]:
-        return "namespace", f"{name.name} lives in {domains[0]!r}, not in {name.domain!r}", f"set the domain and plugin_namespace to {domains[0]!r}"
+        return (
+            "namespace",
+            f"{name.name} lives in {domains[0]!r}, not in {name.domain!r}",
+            f"set the domain and plugin_namespace to {domains[0]!r}",
+        )
     siblings = {each.name.lower(): each.name for each in known if each.domain == name.domain}
     if close := difflib.get_close_matches(name.name.lower(), siblings, n=1):
         return "name", f"no op is called {name.name}", f"did you mean {siblings[close[0]]}?"
-    return "no library", "no loaded library has this op", "pass the library that defines it with --library"
+    return (
+        "no library",
+        "no loaded library has this op",
+        "pass the library that defines it with --library",
+    )
 
 
-def _check_known(node: ir.Node, op: Op, as_plugin: OpName, registries: Sequence[Registry], architectures: Sequence[int]) -> Verdict:
+def _check_known(
+    node: ir.Node,
+    op: Op,
+    as_plugin: OpName,
+    registries: Sequence[Registry],
+    architectures: Sequence[int],
+) -> Verdict:
     if as_plugin != op.name:
-        return "namespace", f"TensorRT would look in {as_plugin.domain!r}", f"set plugin_namespace to {op.name.domain!r}"
+        return (
+            "namespace",
+            f"TensorRT would look in {as_plugin.domain!r}",
+            f"set plugin_namespace to {op.name.domain!r}",
+        )
     allowed = [field.name for field in op.schema.fields]
     for attribute in node.attributes:
         if attribute not in (*allowed, "plugin_namespace", "plugin_version", SIZE_INPUTS):
-            return "attribute", f"runtimes would ignore {attribute!r}", f"the op's attributes are ({', '.join(allowed)})"
+            return (
+                "attribute",
+                f"runtimes would ignore {attribute!r}",
+                f"the op's attributes are ({', '.join(allowed)})",
+            )
     if any(attribute.is_ref() for attribute in node.attributes.values()):
         return None, "its attributes come from a function's caller, and were not checked", ""
     try:
@@ -85,13 +131,23 @@ def _check_known(node: ir.Node, op: Op, as_plugin: OpName, registries: Sequence[
     if problem := _check_inputs(node, op, read):
         return problem
 
-    compiled = _core.open_library(str(op.library_path)).cuda_architectures if "cuda" in op.schema.devices else []
-    for architecture in architectures:
+    has_cuda = "cuda" in op.schema.devices
+    compiled = _core.open_library(str(op.library_path)).cuda_architectures if has_cuda else []
+    only_calls_libraries = has_cuda and not compiled
+    for architecture in () if only_calls_libraries else architectures:
         if not can_run(compiled, architecture):
             have = ", ".join(f"sm_{each}" for each in compiled) or "the CPU only"
-            return "no code for this GPU", f"{op.library_path.name} has code for {have}, not for sm_{architecture}", f"rebuild it with --arch {architecture}"
+            return (
+                "no code for this GPU",
+                f"{op.library_path.name} has code for {have}, not for sm_{architecture}",
+                f"rebuild it with --arch {architecture}",
+            )
     if absent := [registry.runtime for registry in registries if not registry.has(op.name)]:
-        return "no library", f"{', '.join(absent)} does not list the plugin after loading {op.library_path}", "remove any other library with a plugin of the same name"
+        return (
+            "no library",
+            f"{', '.join(absent)} does not list the plugin after loading {op.library_path}",
+            "remove any other library with a plugin of the same name",
+        )
     return None, f"from {op.library_path.name}", ""
 
 
@@ -99,7 +155,11 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
     inputs = given_inputs(node, read)
     if len(node.outputs) != len(op.schema.outputs):
         names = ", ".join(each.name for each in op.schema.outputs)
-        return "shape", f"the op has the outputs ({names}), got {len(node.outputs)}", "list them all"
+        return (
+            "shape",
+            f"the op has the outputs ({names}), got {len(node.outputs)}",
+            "list them all",
+        )
     try:
         read.match_signature([None if x is None else (int(x.dtype or 0), []) for x in inputs])
     except Error as error:
@@ -109,7 +169,9 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
         is_size = index < len(op.schema.inputs) and op.schema.inputs[index].is_size
         if x is not None and (x.shape is None or is_size):
             return None
-        described.append(None if x is None else (0, [n if isinstance(n, int) else None for n in x.shape or ()]))
+        described.append(
+            None if x is None else (0, [n if isinstance(n, int) else None for n in x.shape or ()])
+        )
     try:
         read.infer(described)
     except Error as error:
@@ -118,6 +180,6 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
 
 
 def can_run(compiled: Sequence[int], architecture: int) -> bool:
-    """Native code serves later GPUs of its major; the newest architecture's PTX serves all later."""
+    """Native code serves later GPUs of its major; the newest one's PTX serves all later."""
     native = any(each // 10 == architecture // 10 and each <= architecture for each in compiled)
     return native or (bool(compiled) and max(compiled) <= architecture)

@@ -22,28 +22,42 @@ _LIBRARY = re.compile(r"lib(nvinfer|nvinfer_lean|tensorrt_rtx)\.so\.\d+")
 
 
 def describe_machine() -> dict[str, str]:
-    found = {"opgraft": _core.VERSION, "Python": f"{platform.python_version()} on {platform.machine()}"}
-    packages = {(each.name or "").lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()}
+    found = {
+        "opgraft": _core.VERSION,
+        "Python": f"{platform.python_version()} on {platform.machine()}",
+    }
+    packages = {
+        (each.name or "").lower().replace("_", "-"): each.version
+        for each in importlib.metadata.distributions()
+    }
     found |= {name: packages[name] for name in sorted(packages) if _PACKAGES.fullmatch(name)}
     found["C++ compiler"] = _compiler(find_cxx())
     found["nvcc"] = _compiler(find_nvcc())
-    found["GPUs"] = ", ".join(f"{name} (sm_{architecture})" for name, architecture in _core.gpus()) or "none"
+    found["GPUs"] = (
+        ", ".join(f"{name} (sm_{architecture})" for name, architecture in _core.gpus()) or "none"
+    )
     return found
 
 
 def _compiler(path: Path | None) -> str:
     if path is None:
         return "none"
-    output = subprocess.run([path, "--version"], capture_output=True, text=True, errors="replace").stdout
+    output = subprocess.run(
+        [path, "--version"], capture_output=True, text=True, errors="replace"
+    ).stdout
     version = re.search(r"\d+\.\d+\.\d+", output)
     return f"{version[0] if version else 'unknown version'} at {path}"
 
 
 def tensorrt_libraries() -> list[str]:
     """The runtimes that pip installed, and those on the loader's path."""
-    folders = [folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*_libs")]
+    folders = [
+        folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*_libs")
+    ]
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
-    files = {file.name: str(file) for folder in reversed(folders) for file in folder.glob("lib*.so.*")}
+    files = {
+        file.name: str(file) for folder in reversed(folders) for file in folder.glob("lib*.so.*")
+    }
     for name in filter(None, map(ctypes.util.find_library, ("nvinfer", "nvinfer_lean"))):
         files.setdefault(name, name)
     return [files[name] for name in sorted(files) if _LIBRARY.fullmatch(name)]
@@ -67,9 +81,15 @@ def ask_registry(runtime: str, libraries: Sequence[Path]) -> Registry:
     if run.death:
         return Registry(runtime, frozenset(), [f"the process {run.death}"])
     version, creators, refused = run.items[0]
-    kind = {"libnvinfer_lean": "TensorRT lean", "libtensorrt_rtx": "TensorRT-RTX"}.get(Path(runtime).name.split(".")[0], "TensorRT")
+    kind = {"libnvinfer_lean": "TensorRT lean", "libtensorrt_rtx": "TensorRT-RTX"}.get(
+        Path(runtime).name.split(".")[0], "TensorRT"
+    )
     problems = [f"loadLibrary refuses {library}" for library in refused]
-    return Registry(f"{kind} {version // 10000}.{version // 100 % 100}", frozenset(map(tuple, creators)), problems)
+    return Registry(
+        f"{kind} {version // 10000}.{version // 100 % 100}",
+        frozenset(map(tuple, creators)),
+        problems,
+    )
 
 
 def _list_creators(runtime: str, libraries: list[str]) -> Iterator[Any]:
@@ -78,7 +98,9 @@ def _list_creators(runtime: str, libraries: list[str]) -> Iterator[Any]:
     # The parser also enters the plugins that come with a full TensorRT.
     if "libnvinfer.so" in runtime:
         try:
-            ctypes.CDLL(runtime.replace("libnvinfer.so", "libnvinfer_plugin.so")).initLibNvInferPlugins(None, b"")
+            ctypes.CDLL(
+                runtime.replace("libnvinfer.so", "libnvinfer_plugin.so")
+            ).initLibNvInferPlugins(None, b"")
         except OSError as error:
             refused.append(str(error))
     yield tensorrt.version, tensorrt.creators, refused

@@ -1,18 +1,20 @@
 """Bodies: a custom node's meaning in standard ONNX, as a graph that can stand in for it."""
 
 import collections
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
 from opgraft._core import Error
 from opgraft.graph.builder import Builder
-from opgraft.graph.nodes import given_inputs, name_of, read_node
+from opgraft.graph.nodes import all_nodes, given_inputs, is_custom, name_of, read_node
 from opgraft.op import find
 
 # Where the nodes of one name need different bodies, each node names its own in this domain.
 BODY_DOMAIN = "opgraft.bodies"
 BODY_KEY = "opgraft.body"
+_FIRST_WITH_FUNCTIONS = 8
 
 
 def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
@@ -26,7 +28,8 @@ def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
         for value in node.inputs
     ]
     given = [
-        None if value is None else own for value, own in zip(given_inputs(node, read), inputs, strict=True)
+        None if value is None else own
+        for value, own in zip(given_inputs(node, read), inputs, strict=True)
     ]
     given += [None] * (len(op.schema.inputs) - len(given))
     builder = Builder(opset)
@@ -55,7 +58,9 @@ def normalised(body: ir.Graph) -> ir.Graph:
         for attribute in node.attributes.values():
             if attribute.type == ir.AttributeType.TENSOR:
                 attribute.value.name = None
-    for index, value in enumerate([*body.inputs, *(each for node in nodes for each in node.outputs)]):
+    for index, value in enumerate(
+        [*body.inputs, *(each for node in nodes for each in node.outputs)]
+    ):
         value.const_value = None
         value.name = f"v{index}"
         value.metadata_props.clear()
@@ -69,6 +74,11 @@ def normalised(body: ir.Graph) -> ir.Graph:
 def _function(domain: str, name: str, body: ir.Graph, attributes: Iterable[str]) -> ir.Function:
     declared = [ir.Attr(each, ir.AttributeType.UNDEFINED, None) for each in attributes]
     return ir.Function(domain, name, graph=body, attributes=declared)
+
+
+def unused_name(model: ir.Model, stem: str) -> str:
+    names = (f"{stem}_{number}" for number in itertools.count(len(model.functions)))
+    return next(name for name in names if (BODY_DOMAIN, name, "") not in model.functions)
 
 
 def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) -> list[str]:
@@ -86,19 +96,47 @@ def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) ->
             if (body := bodies[node]) is not None:
                 key = ir.to_proto(_function("", "", body, ())).SerializeToString(deterministic=True)
                 distinct.setdefault(key, (body, []))[1].append(node)
-        fits_all = any(len(users) == len(nodes) for _, users in distinct.values())
+        # ONNX Runtime refuses a function in the default domain.
+        fits_all = bool(domain) and any(len(users) == len(nodes) for _, users in distinct.values())
         for body, users in distinct.values():
             attributes = sorted({each for node in users for each in node.attributes})
             if fits_all:
                 function = _function(domain, name, body, attributes)
             else:
-                function = _function(BODY_DOMAIN, f"{name}_{len(model.functions)}", body, attributes)
+                function = _function(BODY_DOMAIN, unused_name(model, name), body, attributes)
                 for node in users:
                     node.metadata_props[BODY_KEY] = function.name
             model.functions[function.identifier()] = function
         if not fits_all:
             without_function.append(name_of(nodes[0]).qualified)
     return without_function
+
+
+def renew_bodies(model: ir.Model, ops: Collection[str]) -> None:
+    """For ops that have gained nodes, which the function that the model had may not fit."""
+    users = [node for node in all_nodes(model) if is_custom(node) and str(name_of(node)) in ops]
+    for node in users:
+        model.functions.pop(node.op_identifier(), None)
+        node.metadata_props.pop(BODY_KEY, None)
+    remove_unused_bodies(model)
+    if model.ir_version < 4:
+        return  # A newer version would turn its initializers into inputs.
+
+    def body_of(node: ir.Node) -> ir.Graph | None:
+        try:
+            return built_in_body(node, standard_opset(model))
+        except Error:
+            return None
+
+    attach_bodies(model, {node: body_of(node) for node in users})
+    if model.functions:
+        model.ir_version = max(model.ir_version, _FIRST_WITH_FUNCTIONS)
+
+
+def remove_unused_bodies(model: ir.Model) -> None:
+    used = {stored_body(model, node) for node in all_nodes(model)}
+    for key in [key for key, function in model.functions.items() if function not in used]:
+        del model.functions[key]
 
 
 def stored_body(model: ir.Model, node: ir.Node) -> ir.Function | None:

@@ -1,13 +1,15 @@
 """Writes standard ONNX nodes in few words: `graph.Mul(x, graph.Sigmoid(x))`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.graph.nodes import make_node, node_form
+from opgraft.op import Op
 
 
 class Builder:
@@ -23,10 +25,25 @@ class Builder:
         return functools.partial(self._add, op_type)
 
     def _add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        values = [each if each is None or isinstance(each, ir.Value) else self.constant(each) for each in inputs]
-        plain = {name: int(value) if isinstance(value, bool) else value for name, value in attributes.items()}
+        values = [
+            each if each is None or isinstance(each, ir.Value) else self.constant(each)
+            for each in inputs
+        ]
+        plain = {
+            name: int(value) if isinstance(value, bool) else value
+            for name, value in attributes.items()
+        }
         self.nodes.append(ir.node(op_type, values, plain))
         return self.nodes[-1].outputs[0]
+
+    def call(
+        self, op: Op, inputs: Sequence[ir.Value | None], /, **attributes: Any
+    ) -> list[ir.Value]:
+        """The node of one of opgraft's ops."""
+        form = node_form(op, [None if x is None else int(x.dtype or 0) for x in inputs], attributes)
+        filled = {index: self.constant(array) for index, array in form.placeholders.items()}
+        self.nodes.append(make_node(op, [filled.get(i, x) for i, x in enumerate(inputs)], form))
+        return list(self.nodes[-1].outputs)
 
     def constant(self, value: Any) -> ir.Value:
         array = np.asarray(value)

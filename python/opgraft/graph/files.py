@@ -6,6 +6,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from opgraft._core import Error
+from opgraft.graph.nodes import all_nodes
 from opgraft.paths import StrPath, existing_file, written_whole
 
 _LARGEST_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
@@ -21,6 +22,13 @@ def load_model(path: StrPath) -> ir.Model:
         raise Error(f"{path} is empty, truncated or no ONNX file")
     for tensor in _external_tensors(model):
         _check_external(path, tensor)
+    # Only initializers can be written to external data again.
+    for node in all_nodes(model):
+        for name, attribute in list(node.attributes.items()):
+            if isinstance(tensor := attribute.value, ir.ExternalTensor):
+                tensor.base_dir = path.parent
+                [loaded] = ir.external_data.convert_tensors_from_external([tensor])
+                node.attributes[name] = ir.AttrTensor(name, loaded)
     return model
 
 
@@ -30,7 +38,9 @@ def _initializers(model: ir.Model) -> list[ir.TensorProtocol]:
 
 
 def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    return [tensor for tensor in _initializers(model) if isinstance(tensor, ir.ExternalTensor)]
+    attributes = (each for node in all_nodes(model) for each in node.attributes.values())
+    tensors = (*_initializers(model), *(each.value for each in attributes))
+    return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 
 
 def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:

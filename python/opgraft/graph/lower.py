@@ -7,7 +7,15 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from opgraft._core import Error
-from opgraft.graph.bodies import BODY_DOMAIN, BODY_KEY, built_in_body, standard_opset, stored_body
+from opgraft.graph.bodies import (
+    BODY_DOMAIN,
+    BODY_KEY,
+    built_in_body,
+    standard_opset,
+    stored_body,
+    unused_name,
+)
+from opgraft.graph.functions import inline
 from opgraft.graph.needs import NEEDS_KEY
 from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 
@@ -35,7 +43,7 @@ def lower(model: ir.Model, make_body: BodyMaker = built_in_body) -> dict[str, in
         more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
         raise Error(f"cannot lower {'; '.join(problems[:3])}{more}")
 
-    passes.InlinePass()(model)
+    inline(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.RemoveUnusedFunctionsPass()(model)
     passes.RemoveUnusedOpsetsPass()(model)
@@ -48,6 +56,6 @@ def _new_function(model: ir.Model, node: ir.Node, make_body: BodyMaker) -> ir.Fu
     if body is None:
         raise Error("it has no body; attach a reference and write the model with opgraft.export")
     del body.outputs[len(node.outputs) :]
-    function = ir.Function(BODY_DOMAIN, f"lowered_{len(model.functions)}", graph=body, attributes=[])
+    function = ir.Function(BODY_DOMAIN, unused_name(model, "lowered"), graph=body, attributes=[])
     model.functions[function.identifier()] = function
     return function

@@ -18,7 +18,11 @@ def used_ops(model: ir.Model) -> list[Op]:
 
 
 def record_needs(model: ir.Model) -> None:
-    ops = [{**op.name._asdict(), "library": op.library_path.name} for op in used_ops(model)]
+    """Keeps what the model says of ops that are not loaded here."""
+    names = {name_of(node) for node in all_nodes(model) if is_custom(node)}
+    files = recorded_libraries(model) | {op.name: op.library_path.name for op in used_ops(model)}
+    ops = [{**name._asdict(), "library": files[name]} for name in sorted(names & files.keys())]
+    model.metadata_props.pop(NEEDS_KEY, None)
     if ops:
         model.metadata_props[NEEDS_KEY] = json.dumps({"format": FORMAT_VERSION, "ops": ops})
 

@@ -32,10 +32,14 @@ def node_form(op: Op, dtypes: Sequence[int | None], attributes: Mapping[str, Any
     num_inputs = max(index for index, dtype in enumerate(dtypes) if dtype is not None) + 1
     omitted = [index for index in range(num_inputs) if dtypes[index] is None]
     node = _core.Node(schema, {**attributes, **({OMITTED_INPUTS: omitted} if omitted else {})})
-    signature = schema.signatures[node.match_signature([d if d is None else (d, []) for d in dtypes])]
+    signature = schema.signatures[
+        node.match_signature([d if d is None else (d, []) for d in dtypes])
+    ]
 
     written = {
-        name: np.frombuffer(value[1], ir.DataType(value[0]).numpy()) if isinstance(value, tuple) else value
+        name: np.frombuffer(value[1], ir.DataType(value[0]).numpy())
+        if isinstance(value, tuple)
+        else value
         for name, value in node.portable_values.items()
     }
     written |= {"plugin_namespace": schema.domain, "plugin_version": str(schema.version)}
@@ -50,7 +54,10 @@ def make_node(op: Op, inputs: Sequence[ir.Value | None], form: NodeForm) -> ir.N
     return ir.node(
         op.name.name,
         inputs[: form.num_inputs],
-        {name: ir.tensor(value) if isinstance(value, np.ndarray) else value for name, value in form.attributes.items()},
+        {
+            name: ir.tensor(value) if isinstance(value, np.ndarray) else value
+            for name, value in form.attributes.items()
+        },
         domain=op.name.domain,
         num_outputs=len(op.schema.outputs),
         version=1 if op.name.domain else None,
@@ -95,5 +102,23 @@ def given_inputs(node: ir.Node, read: _core.Node) -> list[ir.Value | None]:
     return [None if index in omitted else value for index, value in enumerate(node.inputs)]
 
 
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    attributes = (each for each in node.attributes.values() if not each.is_ref())
+    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+
+
+def inputs_and_captures(node: ir.Node) -> list[ir.Value]:
+    """Each value that the node reads, once, also through its subgraphs."""
+    values = [value for value in node.inputs if value is not None]
+    for graph in subgraphs(node):
+        read = (value for inner in graph for value in inputs_and_captures(inner))
+        values += [value for value in read if value.graph is not graph]
+    return list(dict.fromkeys(values))
+
+
+def node_name(node: ir.Node) -> str:
+    return node.name or (node.outputs[0].name if node.outputs else None) or ""
+
+
 def label(node: ir.Node) -> str:
-    return f"node {node.name or (node.outputs[0].name if node.outputs else '')!r}"
+    return f"node {node_name(node)!r}"

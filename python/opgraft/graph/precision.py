@@ -15,8 +15,9 @@ _FP32 = ir.DataType.FLOAT
 _PRECISIONS = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _FOLLOWERS = {
-    "Add", "Concat", "Expand", "Flatten", "Gather", "Gelu", "HardSwish", "LeakyRelu", "MaxPool", "Mul",
-    "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose", "Unsqueeze",
+    "Add", "Concat", "Expand", "Flatten", "Gather", "Gelu", "HardSwish", "LeakyRelu", "MaxPool",
+    "Mul", "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose",
+    "Unsqueeze",
 }  # fmt: skip
 
 
@@ -52,7 +53,9 @@ def _cast(value: ir.Value | None, dtype: ir.DataType) -> ir.Node:
     return node
 
 
-def _widen_for_users(graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir.DataType) -> ir.Value:
+def _widen_for_users(
+    graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir.DataType
+) -> ir.Value:
     """Puts an fp32 copy, under the value's name, in the place of a value that becomes narrow."""
     cast = _cast(None, _FP32)
     wide = cast.outputs[0]
@@ -64,7 +67,9 @@ def _widen_for_users(graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir
     return wide
 
 
-def _to_narrow(node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]) -> tuple[list[int], list[int]]:
+def _to_narrow(
+    node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]
+) -> tuple[list[int], list[int]]:
     """The indices of the node's inputs and outputs that change their type."""
     present = {index: value for index, value in enumerate(node.inputs) if value is not None}
     inputs = [index for index, value in present.items() if value.dtype == _FP32]
@@ -72,7 +77,9 @@ def _to_narrow(node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]) -
     if not inputs or any(value.dtype is None for value in (*present.values(), *node.outputs)):
         return [], []
     if not is_custom(node):
-        follows = node.op_type in _FOLLOWERS and all(present[index] in born_narrow for index in inputs)
+        follows = node.op_type in _FOLLOWERS and all(
+            present[index] in born_narrow for index in inputs
+        )
         return (inputs, outputs) if follows or node.op_type in _PRODUCTS else ([], [])
 
     op = find(name_of(node))
@@ -87,4 +94,6 @@ def _to_narrow(node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]) -
             choices.append((changed, [index for index in outputs if row[count + index] == narrow]))
     # The signature that keeps the most in fp32, unless that would narrow what was computed in fp32.
     changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
-    return (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])
+    return (
+        (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])
+    )

@@ -11,22 +11,34 @@ from opgraft.graph.nodes import make_node, node_form
 from opgraft.op import Op
 
 
-def single_node_model(op: Op, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], attributes: Mapping[str, Any]) -> ir.Model:
-    """Every extent is dynamic. A size input has values in place of a shape, and becomes a constant."""
+def single_node_model(
+    op: Op, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], attributes: Mapping[str, Any]
+) -> ir.Model:
+    """Every extent is dynamic. A size input has values for a shape, and becomes a constant."""
     inputs, constants, described = [], [], []
     for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True)):
         name = f"input{index}"
         if op.schema.inputs[min(index, len(op.schema.inputs) - 1)].is_size:
-            constants.append(ir.val(name, const_value=ir.tensor(list(shape), dtype=ir.DataType.INT64, name=name)))
+            constants.append(
+                ir.val(name, const_value=ir.tensor(list(shape), dtype=ir.DataType.INT64, name=name))
+            )
             inputs.append(constants[-1])
         else:
-            inputs.append(ir.val(name, ir.DataType(dtype), [f"{name}_{axis}" for axis in range(len(shape))]))
+            inputs.append(
+                ir.val(name, ir.DataType(dtype), [f"{name}_{axis}" for axis in range(len(shape))])
+            )
         described.append((dtype, list(shape)))
 
     node = make_node(op, inputs, node_form(op, dtypes, attributes))
     inferred = _core.Node(op.schema, dict(attributes)).infer(described).outputs
-    for value, argument, (dtype, steps, _) in zip(node.outputs, op.schema.outputs, inferred, strict=True):
-        value.name, value.dtype, value.shape = argument.name, ir.DataType(dtype), ir.Shape([None] * len(steps))
+    for value, argument, (dtype, steps, _) in zip(
+        node.outputs, op.schema.outputs, inferred, strict=True
+    ):
+        value.name, value.dtype, value.shape = (
+            argument.name,
+            ir.DataType(dtype),
+            ir.Shape([None] * len(steps)),
+        )
     graph = ir.Graph(
         [value for value in inputs if value not in constants],
         node.outputs,

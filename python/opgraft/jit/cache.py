@@ -46,12 +46,18 @@ def build(sources: Sequence[Path], *, force: bool = False, **options: Any) -> Pa
 
 
 def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:24]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[
+        :24
+    ]
 
 
 @functools.cache
 def _own_files_key() -> str:
-    files = [*sorted(INCLUDE_DIR.rglob("*.*")), LIB_DIR / "libopgraft_adapters.a", LIB_DIR / "exports.map"]
+    files = [
+        *sorted(INCLUDE_DIR.rglob("*.*")),
+        LIB_DIR / "libopgraft_adapters.a",
+        LIB_DIR / "exports.map",
+    ]
     return _digest(str(_core.ABI_VERSION).encode(), *(file.read_bytes() for file in files))
 
 

@@ -41,7 +41,9 @@ def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
         )
         if result.returncode != 0:
             output = re.sub(
-                r"opgraft_dir\d+", lambda link: str(recipe.links.get(link[0], link[0])), result.stdout
+                r"opgraft_dir\d+",
+                lambda link: str(recipe.links.get(link[0], link[0])),
+                result.stdout,
             )
             log.write_text(f"{shlex.join(command)}\n{output}", errors="replace")
             raise BuildError(_summary(recipe, output, log), log)
@@ -65,7 +67,9 @@ def _summary(recipe: Recipe, output: str, log: Path) -> str:
     if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
         kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")
     names = ", ".join(path.name for path in recipe.sources)
-    return "\n".join([f"cannot build {names}:", *(kept[:12] or lines[-12:]), f"The whole log: {log}"])
+    return "\n".join(
+        [f"cannot build {names}:", *(kept[:12] or lines[-12:]), f"The whole log: {log}"]
+    )
 
 
 def _headers(recipe: Recipe, folder: Path) -> set[Path]:

@@ -26,6 +26,8 @@ class Options:
     """Of lib<name>.so. By default the first source's."""
     cuda: bool | None = None
     """False builds for the CPU only; True insists on nvcc."""
+    device_code: bool = True
+    """False for sources whose CUDA kernels only call libraries: the host compiler builds them."""
     architectures: Sequence[int | str] = ()
     """Such as 90. By default OPGRAFT_CUDA_ARCHS, else the GPUs at hand, else 75."""
     include_dirs: Sequence[StrPath] = ()
@@ -72,13 +74,15 @@ class Recipe:
         self.options = options
         self.cxx = find_cxx()
         self.nvcc = None if options.cuda is False else find_nvcc()
-        self.architectures = _architectures(options) if self.nvcc else []
+        self.architectures = _architectures(options) if self.nvcc and options.device_code else []
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", options.name or sources[0].stem)
         self.output = f"lib{self.name}.so"
         self.sources = {path: read_source(path) for path in sources}
         self._flags = json.loads((LIB_DIR / "build_flags.json").read_text())
         folders = [path.parent for path in self.sources]
         folders += [INCLUDE_DIR, *(Path(folder).resolve() for folder in options.include_dirs)]
+        if self.nvcc and not options.device_code:
+            folders.append(self.nvcc.parent.parent / "include")
         self.links = {f"opgraft_dir{index}": folder for index, folder in enumerate(folders)}
 
     def _units(self) -> dict[str, Path]:
@@ -87,7 +91,7 @@ class Recipe:
         units = {}
         for index, (path, text) in enumerate(self.sources.items()):
             is_kernels_only = has_cu and len(self.sources) > 1 and b"OPGRAFT_REGISTER" not in text
-            if self.nvcc and (path.suffix == ".cu" or not has_cu):
+            if self.architectures and (path.suffix == ".cu" or not has_cu):
                 units[f"{index}.cu"] = path
             elif not (path.suffix == ".cu" and is_kernels_only):
                 units[f"{index}.cpp"] = path
@@ -108,7 +112,8 @@ class Recipe:
         includes = [f"-I{link}" for link in (f"opgraft_dir{Path(unit).stem}", *shared_links)]
         common = [f"-std=c++{self.options.standard}", "-O3", *includes, "-MMD", "-MF", f"{unit}.d"]
         common += [f"-DOPGRAFT_CUDA={int(bool(self.nvcc))}", "-c", unit, "-o", f"{unit}.o"]
-        host = [*self._flags["cxx"], *self.options.flags]
+        given = [flag for flag in self.options.flags if not flag.startswith(("-Wl,", "-l", "-L"))]
+        host = [*self._flags["cxx"], *given]
         if unit.endswith(".cpp"):
             return [str(self.cxx), *common, *host]
         # Native code for each, since an older driver cannot compile this nvcc's PTX.
@@ -129,7 +134,9 @@ class Recipe:
         command += [f"-Wl,--defsym=opgraft_keep_{self.name}=opgraft_library"]
         for folder in (Path(each).resolve() for each in self.options.library_dirs):
             command += [f"-L{folder}", "-Xlinker", f"-rpath={folder}"]
-        command += [f"-l{library}" for library in self.options.libraries]
+        # Some libraries work only through what they register as they load.
+        command += ["-Wl,--push-state,--no-as-needed"]
+        command += [*(f"-l{library}" for library in self.options.libraries), "-Wl,--pop-state"]
         if self.nvcc:
             command += [f"-L{folder}" for folder in cuda_library_dirs(self.nvcc)]
             command += ["-lcudart_static", "-lrt"]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from opgraft import _core
 from opgraft._core import Error
@@ -60,7 +61,11 @@ class Arguments:
         for index, tensor in enumerate(tensors):
             if tensor is not None and self.takes_channels_last(index):
                 layout = _CHANNELS_LAST.get(tensor.dim())
-                return bool(layout and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=layout))
+                return bool(
+                    layout
+                    and not tensor.is_contiguous()
+                    and tensor.is_contiguous(memory_format=layout)
+                )
         return False
 
 
@@ -68,3 +73,11 @@ def dense(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
     if channels_last and tensor.dim() > 2:
         return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
     return tensor.contiguous()
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return tuple(args) if isinstance(args, tuple | list) else (args,)

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,15 @@ from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.graph.files import save_model
+from opgraft.graph.needs import recorded_libraries
 from opgraft.paths import StrPath
+from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.engine_module import EngineModule
-from opgraft.pytorch.export import as_tuple, export_program
+from opgraft.pytorch.export import export_program
+from opgraft.pytorch.graft import maybe_grafted
 from opgraft.pytorch.ranges import profile_of
-from opgraft.pytorch.session_module import SessionModule
+from opgraft.pytorch.session_module import MODEL_FILE, SessionModule
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance
@@ -29,19 +33,28 @@ logger = logging.getLogger("opgraft")
 class CompiledModule(torch.nn.Module):
     """Called as the model was. `backend` is "tensorrt" or "onnxruntime"."""
 
-    def __init__(self, runner: torch.nn.Module, description: str, args: tuple[Any, ...], output_spec: Any) -> None:
+    def __init__(
+        self,
+        runner: EngineModule | SessionModule,
+        description: str,
+        args: tuple[Any, ...],
+        program: Any,
+    ) -> None:
         super().__init__()
         self.runner = runner
         self.backend = "tensorrt" if isinstance(runner, EngineModule) else "onnxruntime"
         self.description = description
         self._inputs = _signature(args)
-        self._output_spec = output_spec
+        self.output_spec = program.exported_program.call_spec.out_spec
+        self.needs = recorded_libraries(program.model)
 
     def forward(self, *args: Any) -> Any:
         if (given := _signature(args)) != self._inputs:
-            raise Error(f"the model was compiled for ({', '.join(self._inputs)}), got ({', '.join(given)})")
-        outputs = as_tuple(self.runner(*_tensors(args)))
-        return pytree.tree_unflatten(outputs, self._output_spec)
+            raise Error(
+                f"the model was compiled for ({', '.join(self._inputs)}), got ({', '.join(given)})"
+            )
+        outputs = as_tuple(self.runner(*tensors_in(args)))
+        return pytree.tree_unflatten(outputs, self.output_spec)
 
     def save(self, path: StrPath) -> None:
         """Writes the engine as a plan file, which `EngineModule.load` opens."""
@@ -51,10 +64,6 @@ class CompiledModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return self.description
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _signature(args: tuple[Any, ...]) -> list[str]:
@@ -71,6 +80,9 @@ def compile(
     backend: str = "auto",
     *,
     dynamic_shapes: Any = None,
+    graft: bool | Mapping[str, Any] = False,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
     profile: Profile | None = None,
     tolerance: float | None = None,
     cuda_graphs: bool = False,
@@ -78,8 +90,10 @@ def compile(
 ) -> CompiledModule:
     """`backend="auto"` takes TensorRT if there is one that runs here, else ONNX Runtime.
 
-    The rest is for TensorRT: `profile` overrides the ranges in `dynamic_shapes`, `tolerance` bounds
-    the engine's relative error on `args`, and `build_options` are the fields of `BuildOptions`.
+    `graft` applies `opgraft.graft` for that backend first, and may hold its keyword arguments.
+    From `profile` on, the arguments are for TensorRT: `profile` overrides the ranges in
+    `dynamic_shapes`, `tolerance` bounds the engine's relative error on `args`, and `build_options`
+    are the fields of `BuildOptions`.
     """
     if backend not in BACKENDS:
         raise Error(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}")
@@ -87,42 +101,68 @@ def compile(
     if backend == "tensorrt":
         require_builder()
     args = as_tuple(args)
-    program = export_program(model, args, dynamic_shapes, warn=False)
-
+    obstacle = why_not_tensorrt() if backend == "auto" else None
+    target = "onnxruntime" if backend == "onnxruntime" or obstacle else "tensorrt"
+    program = export_program(
+        maybe_grafted(model, args, graft, target=target),
+        args,
+        dynamic_shapes,
+        warn=False,
+        input_names=input_names,
+        output_names=output_names,
+    )
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-        path = Path(folder, "model.onnx")
+        path = Path(folder, MODEL_FILE)
         save_model(program.model, path)
-        runner: torch.nn.Module
-        obstacle = why_not_tensorrt() if backend == "auto" else None
-        if backend == "onnxruntime" or obstacle:
-            runner = SessionModule({file.name: file.read_bytes() for file in Path(folder).iterdir()})
+        runner: EngineModule | SessionModule
+        if target == "onnxruntime":
+            runner = SessionModule(
+                {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+            )
             notes = [ort.describe(runner.session), *filter(None, [obstacle])]
+            notes += (
+                [f"{options.precision} takes effect on TensorRT only"] if options.precision else []
+            )
         else:
             built = build_engine(path, profile_of(program, profile or {}), options)
             runner = EngineModule(built.plan, trusted=True, cuda_graphs=cuda_graphs)
-            bound = default_tolerance(program.model, options.precision) if tolerance is None else tolerance
+            bound = (
+                default_tolerance(program.model, options.precision)
+                if tolerance is None
+                else tolerance
+            )
             notes = [str(require_builder()), *built.notes, _compare(runner, model, args, bound)]
 
     description = "; ".join(notes)
-    logger.log(logging.WARNING if notes[1:] or backend == "auto" else logging.INFO, "opgraft: compiled for %s", description)
-    return CompiledModule(runner, description, args, program.exported_program.call_spec.out_spec)
+    logger.log(
+        logging.WARNING if notes[1:] or backend == "auto" else logging.INFO,
+        "opgraft: compiled for %s",
+        description,
+    )
+    return CompiledModule(runner, description, args, program)
 
 
 def why_not_tensorrt() -> str | None:
     flavour = find_builder()
     if flavour is None:
         return "TensorRT is not installed"
-    return flavour.why_it_cannot_run() or (None if torch.cuda.is_available() else "PyTorch has no CUDA")
+    return flavour.why_it_cannot_run() or (
+        None if torch.cuda.is_available() else "PyTorch has no CUDA"
+    )
 
 
-def _compare(runner: EngineModule, model: torch.nn.Module, args: tuple[Any, ...], tolerance: float) -> str:
+def _compare(
+    runner: EngineModule, model: torch.nn.Module, args: tuple[Any, ...], tolerance: float
+) -> str:
     if obstacle := why_not_tensorrt():
         return f"not compared with the model: {obstacle}"
     with torch.no_grad():
-        expected = [to_numpy(tensor) for tensor in _tensors(model(*args))]
-    found = as_tuple(runner(*(tensor.cuda() for tensor in _tensors(args))))
+        expected = [to_numpy(tensor) for tensor in tensors_in(model(*args))]
+    found = as_tuple(runner(*(tensor.cuda() for tensor in tensors_in(args))))
     names = [port.name for port in runner.engine().outputs]
-    finding = compare_outputs(dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance)
+    finding = compare_outputs(
+        dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance
+    )
     if finding.status == "failed":
         raise Error(f"the engine differs from the model: {finding.detail}")
     return finding.detail

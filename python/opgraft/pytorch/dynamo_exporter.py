@@ -9,7 +9,6 @@ from onnxscript.function_libs.torch_lib import registration
 from onnxscript.onnx_types import TensorType
 
 from opgraft.graph.builder import Builder
-from opgraft.graph.nodes import make_node, node_form
 from opgraft.op import Op
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.schema import qualified_name
@@ -36,19 +35,18 @@ def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> An
     graph = Builder(opset=18)
     tensors, sizes = Arguments(op.schema).split(args)
     inputs = tensors + [None if size is None else _size_tensor(graph, size) for size in sizes]
-    form = node_form(op, [None if x is None else int(x.dtype or 0) for x in inputs], attributes)
-    for index, placeholder in form.placeholders.items():
-        inputs[index] = graph.constant(placeholder)
-    node = make_node(op, inputs, form)
+    outputs = graph.call(op, inputs, **attributes)
     recorder: Any = onnxscript.evaluator.default()
-    recorder.nodes.extend([*graph.nodes, node])
-    return node.outputs[0] if len(node.outputs) == 1 else node.outputs
+    recorder.nodes.extend(graph.nodes)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def _size_tensor(graph: Builder, size: list[int | ir.Value]) -> ir.Value:
     if all(isinstance(extent, int) for extent in size):
         return graph.constant(size)
-    pieces = [[extent] if isinstance(extent, int) else graph.Reshape(extent, [1]) for extent in size]
+    pieces = [
+        [extent] if isinstance(extent, int) else graph.Reshape(extent, [1]) for extent in size
+    ]
     joined = graph.Concat(*pieces, axis=0)
     joined.dtype, joined.shape = ir.DataType.INT64, ir.Shape([len(size)])
     return joined

@@ -23,7 +23,12 @@ class EngineModule(torch.nn.Module):
     """
 
     def __init__(
-        self, plan: bytes, libraries: Sequence[StrPath] = (), *, trusted: bool = False, cuda_graphs: bool = False
+        self,
+        plan: bytes,
+        libraries: Sequence[StrPath] = (),
+        *,
+        trusted: bool = False,
+        cuda_graphs: bool = False,
     ) -> None:
         super().__init__()
         self.plan = plan
@@ -32,7 +37,9 @@ class EngineModule(torch.nn.Module):
         self._loaded: _Loaded | None = None
 
     @classmethod
-    def load(cls, path: StrPath, libraries: Sequence[StrPath] = (), **options: bool) -> "EngineModule":
+    def load(
+        cls, path: StrPath, libraries: Sequence[StrPath] = (), **options: bool
+    ) -> "EngineModule":
         module = cls(existing_file(path).read_bytes(), libraries, **options)
         module.engine()
         return module
@@ -83,16 +90,24 @@ class _Loaded:
                 return self._graphs[shapes].replay(inputs)
             outputs = _enqueue(self._context, inputs, self._device)
             uses_host = any(port.on_host for port in (*self.engine.inputs, *self.engine.outputs))
-            if use_graphs and not uses_host and not self._context.waits_for_data and len(self._graphs) < _MOST_GRAPHS:
+            if (
+                use_graphs
+                and not uses_host
+                and not self._context.waits_for_data
+                and len(self._graphs) < _MOST_GRAPHS
+            ):
                 self._graphs[shapes] = _Graph(self.engine.new_context(), inputs, self._device)
             return outputs
 
     def _checked(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         ports = self.engine.inputs
         if len(given) != len(ports):
-            raise Error(f"the engine takes ({', '.join(port.name for port in ports)}), got {len(given)} inputs")
+            names = ", ".join(port.name for port in ports)
+            raise Error(f"the engine takes ({names}), got {len(given)} inputs")
         for port, tensor in zip(ports, given, strict=True):
-            if tensor.dtype != TO_TORCH[port.dtype] or not (port.on_host or tensor.device == self._device):
+            if tensor.dtype != TO_TORCH[port.dtype] or not (
+                port.on_host or tensor.device == self._device
+            ):
                 raise Error(
                     f"input {port.name!r} must be {TO_TORCH[port.dtype]} on {self._device}, "
                     f"got {tensor.dtype} on {tensor.device}"
@@ -107,7 +122,9 @@ def _aligned(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _enqueue(context: Context, inputs: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+def _enqueue(
+    context: Context, inputs: Sequence[torch.Tensor], device: torch.device
+) -> list[torch.Tensor]:
     def allocate(size: int) -> tuple[torch.Tensor, int]:
         memory = torch.empty(size, dtype=torch.uint8, device=device)
         return memory, memory.data_ptr()
@@ -122,13 +139,17 @@ def _enqueue(context: Context, inputs: Sequence[torch.Tensor], device: torch.dev
     # TensorRT wants an address for an empty tensor too.
     spare = allocate(8) if any(tensor.numel() == 0 for tensor in inputs) else (None, 0)
     described = [(tensor.shape, tensor.data_ptr() or spare[1]) for tensor in inputs]
-    return list(map(as_tensor, context.run(described, allocate, torch.cuda.current_stream().cuda_stream)))
+    return list(
+        map(as_tensor, context.run(described, allocate, torch.cuda.current_stream().cuda_stream))
+    )
 
 
 class _Graph:
     """It has a context of its own, because a change of shape would spoil what it captured."""
 
-    def __init__(self, context: Context, inputs: Sequence[torch.Tensor], device: torch.device) -> None:
+    def __init__(
+        self, context: Context, inputs: Sequence[torch.Tensor], device: torch.device
+    ) -> None:
         self._context = context
         self._inputs = [tensor.clone() for tensor in inputs]
         _enqueue(context, self._inputs, device)  # TensorRT finishes its set-up in the first call.

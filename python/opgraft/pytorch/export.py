@@ -3,7 +3,7 @@
 import collections
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -18,8 +18,9 @@ from opgraft.graph.needs import record_needs
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
 from opgraft.op import Op, find
 from opgraft.paths import StrPath
-from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.arguments import Arguments, as_tuple
 from opgraft.pytorch.fake import example_value
+from opgraft.pytorch.graft import maybe_grafted
 from opgraft.pytorch.reference import call_reference
 
 OPSET = 20  # The first with 5-D GridSample.
@@ -30,36 +31,43 @@ def export(
     args: Any,
     path: StrPath,
     dynamic_shapes: Any = None,
+    *,
+    graft: bool | Mapping[str, Any] = False,
     **options: Any,
 ) -> None:
     """Writes an ONNX file that runs the ops' kernels where their library is loaded, and their
-    references where it is not. `options` go to `torch.onnx.export`."""
+    references where it is not.
+
+    `graft` applies `opgraft.graft` first, and may hold its keyword arguments. `options` go to
+    `torch.onnx.export`.
+    """
+    model = maybe_grafted(model, args, graft, kwargs=options.get("kwargs"))
     save_model(export_program(model, args, dynamic_shapes, **options).model, path)
 
 
-def export_program(model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any) -> Any:
+def export_program(
+    model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any
+) -> Any:
     """The torch.onnx.ONNXProgram, with bodies attached."""
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
-    program: Any = torch.onnx.export(model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings)
+    program: Any = torch.onnx.export(
+        model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
+    )
 
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
     for name in attach_bodies(program.model, {node: maker.body_of(node) for node in nodes}):
-        reason = maker.failures.get(name)
+        cause = "its nodes need different bodies" if "::" in name else "it has no domain"
+        reason = maker.failures.get(name, f"{cause}; `opgraft lower` writes a file that does not")
         if warn:
             warnings.warn(
-                f"{name} has no function body, so the file needs the op's library: "
-                + (reason or "its nodes need different bodies; `opgraft lower` gives each its own"),
+                f"{name} has no function body, so the file needs the op's library: {reason}",
                 stacklevel=3,
             )
     record_needs(program.model)
     return program
-
-
-def as_tuple(args: Any) -> tuple[Any, ...]:
-    return tuple(args) if isinstance(args, tuple | list) else (args,)
 
 
 class _BodyMaker:
@@ -102,7 +110,9 @@ class _Example:
     """One call of an op, with tensors of the sizes that it was traced with."""
 
     def __init__(self, op: Op, call: torch.fx.Node) -> None:
-        args, self._attributes = torch.fx.map_arg((call.args, call.kwargs), lambda each: each.meta["val"])
+        args, self._attributes = torch.fx.map_arg(
+            (call.args, call.kwargs), lambda each: each.meta["val"]
+        )
         self._op = op
         self._tensors, self._sizes = Arguments(op.schema).split(args)
         described = [x if x is None else (x.dtype, x.shape) for x in self._tensors]
@@ -115,23 +125,34 @@ class _Example:
             extents = [2 if (known := example_value(extent)) is None else known for extent in shape]
             inputs.append(torch.zeros(extents, dtype=None if tensor is None else tensor.dtype))
             # Fixed extents stay open too where they can, so that one body fits more nodes.
-            dynamic.append({axis: Dim.AUTO if isinstance(extent, int) else Dim.DYNAMIC for axis, extent in enumerate(shape)})
+            dynamic.append(
+                {
+                    axis: Dim.AUTO if isinstance(extent, int) else Dim.DYNAMIC
+                    for axis, extent in enumerate(shape)
+                }
+            )
         for size in self._sizes:
             inputs.append(torch.ones(len(size or ()), dtype=torch.int64))
             dynamic.append({})
         arguments, shapes = tuple(inputs[:num_inputs]), (tuple(dynamic[:num_inputs]),)
-        model = export_program(AsModule(self._call), arguments, shapes, warn=False, opset_version=opset).model
+        model = export_program(
+            AsModule(self._call), arguments, shapes, warn=False, opset_version=opset
+        ).model
         lower(model)
         return normalised(model.graph)
 
     def _call(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         given = [*self._tensors, *self._sizes]
-        flat: list[Any] = [None if original is None else inputs[index] for index, original in enumerate(given)]
+        flat: list[Any] = [
+            None if original is None else inputs[index] for index, original in enumerate(given)
+        ]
         tensors, sizes = flat[: len(self._tensors)], flat[len(self._tensors) :]
         sizes = [size if size is None else size.tolist() for size in sizes]
         for extent in (extent for size in sizes for extent in size or ()):
             torch._check(extent >= 0)
-        return call_reference(self._op, Arguments(self._op.schema).join(tensors, sizes), self._attributes)
+        return call_reference(
+            self._op, Arguments(self._op.schema).join(tensors, sizes), self._attributes
+        )
 
 
 class AsModule(torch.nn.Module):

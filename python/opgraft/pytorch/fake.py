@@ -65,7 +65,9 @@ def fake_call(schema: _core.Schema, *args: Any, **attributes: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _replay(steps: Sequence[tuple[int, int, int, int, float]], shapes: Sequence[Any]) -> Callable[[int], Any]:
+def _replay(
+    steps: Sequence[tuple[int, int, int, int, float]], shapes: Sequence[Any]
+) -> Callable[[int], Any]:
     @functools.cache
     def value_of(index: int) -> Any:
         code, a, b, value, factor = steps[index]

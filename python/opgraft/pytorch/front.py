@@ -45,6 +45,10 @@ def _size_tensor(size: Sequence[Any] | torch.Tensor) -> torch.Tensor:
     return torch.stack([each if torch.is_tensor(each) else torch.full((), each) for each in size])
 
 
-def _text_form(texts: Sequence[str]) -> str:
-    escaped = (text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
-    return "[" + ",".join(f'"{text}"' for text in escaped) + "]"
+def _text_form(items: Sequence[str | bool]) -> str:
+    def spelled(item: str | bool) -> str:
+        if not isinstance(item, str):
+            return str(int(item))
+        return '"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return "[" + ",".join(map(spelled, items)) + "]"

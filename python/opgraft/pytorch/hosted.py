@@ -59,7 +59,9 @@ class HostedPlugin:
             for index, value in enumerate(inputs):
                 if isinstance(value, torch.Tensor):
                     if not value.is_cuda:
-                        raise Error(f"input {index} of a plugin must be on cuda, got {value.device}")
+                        raise Error(
+                            f"input {index} of a plugin must be on cuda, got {value.device}"
+                        )
                     tensors.append(dense(value, index in self._channels_last))
             device = tensors[0].device
             outputs = [
@@ -82,7 +84,10 @@ class HostedPlugin:
         counters = [self.layer.counter_of(index, axis) for axis in range(output.dim())]
         if all(counter < 0 for counter in counters):
             return output
-        shape = [bound if c < 0 else int(outputs[c]) for bound, c in zip(output.shape, counters, strict=True)]
+        shape = [
+            bound if c < 0 else int(outputs[c])
+            for bound, c in zip(output.shape, counters, strict=True)
+        ]
         return output.flatten()[: torch.Size(shape).numel()].view(shape)
 
 
@@ -104,12 +109,20 @@ class HostedOp:
         form = node_form(op, dtypes + [x if x is None else 0 for x in sizes], attributes or {})
         self._num_inputs = form.num_inputs
         self._placeholders = {
-            index: torch.zeros(1, dtype=getattr(torch, array.dtype.name), device=next(x for x in tensors if x is not None).device)
+            index: torch.zeros(
+                1,
+                dtype=getattr(torch, array.dtype.name),
+                device=next(x for x in tensors if x is not None).device,
+            )
             if index < len(tensors)
             else [0]
             for index, array in form.placeholders.items()
         }
-        last = [i for i, x in enumerate(tensors) if x is not None and self._arguments.takes_channels_last(i)]
+        last = [
+            i
+            for i, x in enumerate(tensors)
+            if x is not None and self._arguments.takes_channels_last(i)
+        ]
         self.plugin = HostedPlugin(
             op.library_path,
             op.name.qualified,

@@ -31,9 +31,11 @@ def _write_node(op: Op, graph: Any, *args: torch.Value) -> Any:
         given[-1] = list(given[-1].node().inputs())
     tensors, sizes = Arguments(schema).split(given)
     inputs = tensors + [size if size is None else _size_tensor(graph, size) for size in sizes]
+    # From the trace, since the exporter has rounded its own copies of lists to float32.
+    traced_values = list(graph.original_node.inputs())[first_attribute:]
     attributes = {
         attribute.name: _constant(op, attribute.name, value)
-        for attribute, value in zip(schema.attributes, args[first_attribute:], strict=True)
+        for attribute, value in zip(schema.attributes, traced_values, strict=True)
     }
     dtypes = [None if x is None else FROM_TORCH.get(x.type().dtype(), 0) for x in inputs]
     form = node_form(op, dtypes, attributes)
@@ -48,7 +50,9 @@ def _write_node(op: Op, graph: Any, *args: torch.Value) -> Any:
         **dict(map(_keyword, form.attributes.items())),
     )
     outputs = result if isinstance(result, tuple) else (result,)
-    for index, (output, traced) in enumerate(zip(outputs, graph.original_node.outputs(), strict=True)):
+    for index, (output, traced) in enumerate(
+        zip(outputs, graph.original_node.outputs(), strict=True)
+    ):
         unknown = [None] * traced.type().dim()
         output.setType(traced.type().with_sizes(extents[index] if extents else unknown))
     return result
@@ -67,13 +71,12 @@ def _size_tensor(graph: Any, size: Any) -> Any:
 
 def _constant(op: Op, name: str, value: torch.Value) -> Any:
     node = value.node()
-    if _is_none(value):
-        return None
     if node.kind() == "prim::ListConstruct":
         return [_constant(op, name, item) for item in node.inputs()]
-    if node.kind() != "onnx::Constant":
+    if node.kind() != "prim::Constant":
         raise Error(f"{op.name}: {name} must be a constant, got the result of {node.kind()}")
-    return node.s("value") if node.kindOf("value") == "s" else node.t("value").tolist()
+    constant = value.toIValue()
+    return constant.tolist() if isinstance(constant, torch.Tensor) else constant
 
 
 def _known_extents(
@@ -82,7 +85,10 @@ def _known_extents(
     """The outputs' extents that hold for every input, unlike those of the trace."""
     if any(x is not None and x.type().varyingSizes() is None for x in tensors):
         return None
-    inputs = [None if x is None else (dtype or 0, x.type().varyingSizes()) for x, dtype in zip(tensors, dtypes, strict=False)]
+    inputs = [
+        None if x is None else (dtype or 0, x.type().varyingSizes())
+        for x, dtype in zip(tensors, dtypes, strict=False)
+    ]
     return [extents for _, _, extents in _core.Node(op.schema, attributes).infer(inputs).outputs]
 
 

@@ -22,21 +22,33 @@ class Deviation(NamedTuple):
 
 
 @torch.no_grad()
-def exact_outputs(op: Op, args: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
-    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, list(args))
+def exact_outputs(
+    op: Op, args: Sequence[Any], attributes: Mapping[str, Any]
+) -> tuple[torch.Tensor, ...]:
+    wide = pytree.tree_map_only(
+        torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, list(args)
+    )
     return call_reference(op, wide, attributes)
 
 
-def deviation(op: Op, result: Any, args: Sequence[Any], attributes: Mapping[str, Any]) -> Deviation:
+def deviation(
+    op: Op,
+    result: Any,
+    args: Sequence[Any],
+    attributes: Mapping[str, Any],
+    exact: Sequence[torch.Tensor] | None = None,
+) -> Deviation:
     """Of the output that fares worst. The reference runs on the inputs' device."""
     outputs = pytree.tree_leaves(result)
-    exact = exact_outputs(op, args, attributes)
+    exact = exact or exact_outputs(op, args, attributes)
     with torch.no_grad():
         has_fp32 = any(output.dtype == torch.float32 for output in outputs)
         plain = call_reference(op, args, attributes) if has_fp32 else exact
     found = []
     for output, wanted, own in zip(outputs, map(to_numpy, exact), plain, strict=True):
         own_error = relative_error(to_numpy(own), wanted)
-        bound = error_bound(str(output.dtype).removeprefix("torch."), own_error if own_error < 1 else 0)
+        bound = error_bound(
+            str(output.dtype).removeprefix("torch."), own_error if own_error < 1 else 0
+        )
         found.append(Deviation(relative_error(to_numpy(output), wanted), bound))
     return max(found, key=lambda each: (not each.is_within_bound, each.error))

@@ -23,7 +23,9 @@ def profile_of(program: Any, given: Profile) -> Profile:
     for value, example in zip(program.model.graph.inputs, examples, strict=True):
         if value.name not in given and example.dim() > 0:
             axes = [
-                _axis_range(f"axis {axis} of input {value.name!r}", extent, exported.range_constraints)
+                _axis_range(
+                    f"axis {axis} of input {value.name!r}", extent, exported.range_constraints
+                )
                 for axis, extent in enumerate(example.shape)
             ]
             profile[value.name] = ShapeRange(*zip(*axes, strict=True))

@@ -12,7 +12,9 @@ from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.dtypes import TO_TORCH
 
 
-def call_reference(op: Op, args: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
+def call_reference(
+    op: Op, args: Sequence[Any], attributes: Mapping[str, Any]
+) -> tuple[torch.Tensor, ...]:
     """The reference gets every input and every attribute but `tactic`; weights come as tensors."""
     if op.reference is None:
         raise Error(f"{op.name} has no reference: attach one with @opgraft.reference")
@@ -24,14 +26,16 @@ def call_reference(op: Op, args: Sequence[Any], attributes: Mapping[str, Any]) -
         value = values[attribute.name]
         if attribute.kind == "weights":
             device = arguments.device_of(tensors)
-            value = torch.tensor(attributes[attribute.name], dtype=TO_TORCH[attribute.dtype], device=device)
+            value = torch.tensor(
+                attributes[attribute.name], dtype=TO_TORCH[attribute.dtype], device=device
+            )
         elif attribute.kind == "bool":
             value = list(map(bool, value)) if attribute.is_list else bool(value)
         keywords[attribute.name] = value
     result = op.reference(*arguments.join(tensors, sizes), **keywords)
     outputs = (result,) if isinstance(result, torch.Tensor) else tuple(result)
-    if len(outputs) != len(op.schema.outputs):
-        raise Error(f"{op.name}: the reference must give {len(op.schema.outputs)} tensors, got {len(outputs)}")
+    if len(outputs) != (count := len(op.schema.outputs)):
+        raise Error(f"{op.name}: the reference must give {count} tensors, got {len(outputs)}")
     return outputs
 
 
@@ -54,12 +58,16 @@ class ThroughReference(torch.autograd.Function):
             tensors = [each if each is None else each.view_as(each) for each in ctx.saved_tensors]
             outputs = call_reference(op, Arguments(op.schema).join(tensors, sizes), attributes)
         pairs = [pair for pair in zip(outputs, output_grads, strict=True) if pair[0].requires_grad]
-        found = torch.autograd.grad(
-            [output for output, _ in pairs],
-            [tensors[index] for index in needed],
-            [grad for _, grad in pairs],
-            create_graph=is_twice,
-            allow_unused=True,
-        ) if pairs else ()
+        found = (
+            torch.autograd.grad(
+                [output for output, _ in pairs],
+                [tensors[index] for index in needed],
+                [grad for _, grad in pairs],
+                create_graph=is_twice,
+                allow_unused=True,
+            )
+            if pairs
+            else ()
+        )
         grads = dict(zip(needed, found, strict=False))
         return (None,) * 4 + tuple(grads.get(index) for index in range(len(tensors)))

@@ -60,7 +60,9 @@ _PLAIN = {_plain_keys("CPU", "AutogradCPU"), _plain_keys("CUDA", "AutogradCUDA")
 class _Definition:
     def __init__(self, op: Op) -> None:
         schema, name = op.schema, op.name.versioned
-        if taken := [a.name for a in (*schema.inputs, *schema.attributes) if keyword.iskeyword(a.name)]:
+        if taken := [
+            a.name for a in (*schema.inputs, *schema.attributes) if keyword.iskeyword(a.name)
+        ]:
             raise Error(f"{op.name}: an argument's name must be no Python keyword, got {taken[0]}")
         self.op = op
         self.signature = torch_schema.signature(schema)
@@ -105,7 +107,9 @@ class _Definition:
 
         def run() -> Any:
             with torch._C._AutoDispatchBelowAutograd():
-                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **attributes)
+                return self.overload.redispatch(
+                    keys & torch._C._after_autograd_keyset, *args, **attributes
+                )
 
         if not needs_grad:
             return run()

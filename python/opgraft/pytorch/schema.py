@@ -8,7 +8,7 @@ from opgraft import _core
 from opgraft.op import OpName
 
 # The overload that the TorchScript tracer sees. It can follow sizes only as tensors, and cannot
-# record lists of strings, which therefore travel in their text form.
+# record lists of strings or bools, which therefore travel in their text form.
 TRACED = "traced"
 
 _TYPES = {"int": "int", "bool": "bool", "float": "float", "double": "float"}
@@ -24,7 +24,7 @@ def qualified_name(name: OpName) -> str:
 
 
 def is_text_list(attribute: _core.Attribute) -> bool:
-    return attribute.is_list and attribute.kind in ("enum", "string")
+    return attribute.is_list and attribute.kind in ("bool", "enum", "string")
 
 
 def needs_traced_overload(schema: _core.Schema) -> bool:
@@ -62,7 +62,11 @@ def _attribute(attribute: _core.Attribute, traced: bool) -> str:
 
 def _literal(kind: str, value: Any) -> str | None:
     if kind == "str":
-        return json.dumps(value) if value.isascii() and value.replace("-", "_").isidentifier() else None
+        return (
+            json.dumps(value)
+            if value.isascii() and value.replace("-", "_").isidentifier()
+            else None
+        )
     if kind == "bool":
         return str(bool(value))
     # The dispatcher drops an argument that equals its default, and -0.0 equals 0.0.

@@ -9,12 +9,14 @@ import torch
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.runtimes import ort
 
+MODEL_FILE = "model.onnx"
+
 
 class SessionModule(torch.nn.Module):
     """Takes the model's inputs in order. Tensors pass through host memory."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        """`files` holds model.onnx and its external data."""
+        """`files` holds MODEL_FILE and its external data."""
         super().__init__()
         self.files = files
         self._open()
@@ -23,7 +25,7 @@ class SessionModule(torch.nn.Module):
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
             for name, contents in self.files.items():
                 Path(folder, Path(name).name).write_bytes(contents)
-            self.session = ort.session(Path(folder, "model.onnx"))
+            self.session = ort.session(Path(folder, MODEL_FILE))
         self._names = [each.name for each in self.session.get_inputs()]
 
     def forward(self, *inputs: torch.Tensor) -> Any:

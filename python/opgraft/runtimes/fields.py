@@ -9,7 +9,16 @@ from opgraft import _core
 from opgraft._core import Error
 
 # PluginFieldType, by NumPy's names.
-FIELD_TYPES = {"float16": 0, "float32": 1, "float64": 2, "int8": 3, "int16": 4, "int32": 5, "bfloat16": 9, "int64": 10}
+FIELD_TYPES = {
+    "float16": 0,
+    "float32": 1,
+    "float64": 2,
+    "int8": 3,
+    "int16": 4,
+    "int32": 5,
+    "bfloat16": 9,
+    "int64": 10,
+}
 CHAR, UNKNOWN = 6, 8
 
 
@@ -25,7 +34,9 @@ def make_field(name: str, value: Any) -> _core.Field:
         fits = array.dtype.kind != "i" or np.array_equal(array.astype(np.int32), array)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32) if fits else array
     if array.dtype.name not in FIELD_TYPES:
-        raise Error(f"the field {name} must be a string, a number or a list of numbers, got {value!r}")
+        raise Error(
+            f"the field {name} must be a string, a number or a list of numbers, got {value!r}"
+        )
     return _core.Field(name, FIELD_TYPES[array.dtype.name], array.size, array.tobytes())
 
 

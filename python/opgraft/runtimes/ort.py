@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
+import onnxruntime
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.doctor.diagnosis import diagnose
@@ -24,7 +24,9 @@ from opgraft.paths import StrPath, existing_file
 
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 _ORT_ERRORS = tuple(
-    kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)
+    kind
+    for kind in vars(ort_state).values()
+    if isinstance(kind, type) and issubclass(kind, Exception)
 )
 
 
@@ -50,9 +52,27 @@ def session(
     with explained_errors(file), tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         if TENSORRT_PROVIDER in map(_provider_name, providers):
             file, providers = _for_tensorrt_provider(file, providers, Path(folder))
-        _core.choose_session_ops([op.schema for op in loaded_ops()])
-        options.register_custom_ops_library(_core.__file__)
-        return onnxruntime.InferenceSession(file, options, providers=providers)
+        return onnxruntime.InferenceSession(file, _with_ops(options), providers=providers)
+
+
+def session_from_bytes(
+    model: bytes, provider: str = "CPUExecutionProvider"
+) -> onnxruntime.InferenceSession:
+    """For a few nodes that are to run just as they are. It starts no threads."""
+    options = quiet_options()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    if provider != "CPUExecutionProvider":
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with explained_errors():
+        return onnxruntime.InferenceSession(model, _with_ops(options), providers=[provider])
+
+
+def _with_ops(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
+    _core.choose_session_ops([op.schema for op in loaded_ops()])
+    options.register_custom_ops_library(_core.__file__)
+    return options
 
 
 def quiet_options() -> onnxruntime.SessionOptions:
@@ -66,7 +86,9 @@ def _provider_name(provider: Any) -> Any:
     return provider if isinstance(provider, str) else provider[0]
 
 
-def _for_tensorrt_provider(file: Path, providers: Sequence[Any], folder: Path) -> tuple[Path, list[Any]]:
+def _for_tensorrt_provider(
+    file: Path, providers: Sequence[Any], folder: Path
+) -> tuple[Path, list[Any]]:
     if TENSORRT_PROVIDER not in onnxruntime.get_available_providers():
         raise Error(f"this ONNX Runtime has no {TENSORRT_PROVIDER}: install onnxruntime-gpu")
     model = load_model(file)
@@ -103,12 +125,17 @@ def explained_errors(file: Path | None = None) -> Iterator[None]:
 
 def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     """As `model.run(None, inputs)`, but it also takes and gives bfloat16."""
-    arrays = {name: np.require(array, requirements="C") for name, array in inputs.items()}
+    arrays = {
+        name: np.require(each, requirements="C") if isinstance(each, np.ndarray) else each
+        for name, each in inputs.items()
+    }
     with explained_errors():
         if not any("bfloat16" in each.type for each in (*model.get_inputs(), *model.get_outputs())):
             return list(model.run(None, arrays))
         values = {
-            name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, int(ir.DataType.from_numpy(array.dtype)))
+            name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                array, int(ir.DataType.from_numpy(array.dtype))
+            )
             for name, array in arrays.items()
         }
         return [_to_numpy(value) for value in model.run_with_ort_values(None, values)]

@@ -36,7 +36,14 @@ def selftest(ops: Sequence[Op]) -> list[Finding]:
         for registry in registries:
             check, problems = f"{registry.runtime} registry", "; ".join(registry.problems)
             is_listed = registry.has(op.name)
-            findings.append(Finding(subject, check, "passed" if is_listed else "failed", "" if is_listed else problems))
+            findings.append(
+                Finding(
+                    subject,
+                    check,
+                    "passed" if is_listed else "failed",
+                    "" if is_listed else problems,
+                )
+            )
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
             try:
                 trial = Trial(op, find_example(op, {}), Path(folder))
@@ -54,6 +61,8 @@ def _attempt(name: str, check: Callable[[Trial], None], trial: Trial) -> Finding
     except NotRun as reason:
         return Finding(subject, name, "not run", str(reason))
     except Exception as error:  # Whatever a runtime raises belongs in the report.
-        return Finding(subject, name, "failed", str(error).strip().partition("\n")[0] or repr(error))
+        return Finding(
+            subject, name, "failed", str(error).strip().partition("\n")[0] or repr(error)
+        )
     is_build_only = check is engines.lowered_in_rtx
     return Finding(subject, name, "passed", "" if is_build_only else f"against {trial.yardstick}")

@@ -22,8 +22,12 @@ from opgraft.selftest.trial import Trial, need
 
 @functools.lru_cache(maxsize=2)
 def _build(trial: Trial, embed: bool) -> bytes:
-    small, large = ({name: array.shape for name, array in trial.feeds(call).items()} for call in trial.calls)
-    return build_engine(trial.model, make_profile(small, large, large), BuildOptions(embed=embed, progress=False)).plan
+    small, large = (
+        {name: array.shape for name, array in trial.feeds(call).items()} for call in trial.calls
+    )
+    return build_engine(
+        trial.model, make_profile(small, large, large), BuildOptions(embed=embed, progress=False)
+    ).plan
 
 
 def _plan(trial: Trial, embed: bool) -> bytes:
@@ -52,7 +56,9 @@ def in_cuda_graph(trial: Trial) -> None:
 
     module = EngineModule(plan, cuda_graphs=True)
     for _ in ("capture", "replay"):
-        trial.compare_in_torch(lambda *args: module(*(x for x in tree_leaves(args) if isinstance(x, Tensor))), "cuda")
+        trial.compare_in_torch(
+            lambda *args: module(*(x for x in tree_leaves(args) if isinstance(x, Tensor))), "cuda"
+        )
 
 
 def in_new_process(trial: Trial) -> None:
@@ -72,7 +78,9 @@ def in_new_process(trial: Trial) -> None:
 def _run_saved_engine(folder: str) -> Iterator[str]:
     """The bundled library was loaded before TensorRT here, so only the embedded copy can serve."""
     engine = Engine(Path(folder, "engine").read_bytes(), trusted=True)
-    outputs = engine.run_arrays({port.name: load_array(Path(folder, f"{port.name}.npy")) for port in engine.inputs})
+    outputs = engine.run_arrays(
+        {port.name: load_array(Path(folder, f"{port.name}.npy")) for port in engine.inputs}
+    )
     if "torch" in sys.modules:
         raise Error("PyTorch was imported")
     for index, output in enumerate(outputs):
@@ -84,5 +92,7 @@ def lowered_in_rtx(trial: Trial) -> None:
     flavour = find_builder()
     need(flavour and not flavour.takes_plugins, "TensorRT-RTX is not the builder here")
     model = load_model(trial.model)
-    need(built_in_body(model.graph[0], standard_opset(model)), "only an export gives this op a body")
+    need(
+        built_in_body(model.graph[0], standard_opset(model)), "only an export gives this op a body"
+    )
     _build(trial, embed=False)

@@ -1,7 +1,6 @@
 """The op in PyTorch, in ONNX Runtime and in the plugin host."""
 
 import onnxruntime
-
 from opgraft.runtimes import ort
 from opgraft.selftest.trial import HAS_TORCH, Trial, need
 

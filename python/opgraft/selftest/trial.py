@@ -35,10 +35,17 @@ class Trial:
     def __init__(self, op: Op, example: Example, folder: Path) -> None:
         self.op, self.example, self.folder = op, example, folder
         # Size inputs are constants of the model, so both calls have the same.
-        small = [high if is_size else low for low, high, is_size in zip(example.small, example.large, example.is_size, strict=True)]
+        small = [
+            high if is_size else low
+            for low, high, is_size in zip(
+                example.small, example.large, example.is_size, strict=True
+            )
+        ]
         self.calls = [example.arrays(small), example.arrays(example.large)]
         self.model = folder / "model.onnx"
-        save_model(single_node_model(op, example.dtypes, example.large, example.attributes), self.model)
+        save_model(
+            single_node_model(op, example.dtypes, example.large, example.attributes), self.model
+        )
         self.has_reference = HAS_TORCH and op.reference is not None
         self.yardstick = "the reference" if self.has_reference else "its CPU kernel"
         if not self.has_reference and "cpu" not in op.schema.devices:
@@ -47,7 +54,9 @@ class Trial:
 
     def _expected(self, call: list[np.ndarray]) -> list[np.ndarray]:
         if not self.has_reference:
-            return ort.run(ort.session(self.model, providers=["CPUExecutionProvider"]), self.feeds(call))
+            return ort.run(
+                ort.session(self.model, providers=["CPUExecutionProvider"]), self.feeds(call)
+            )
         from opgraft.pytorch.arrays import to_numpy
         from opgraft.pytorch.oracle import exact_outputs
 
@@ -58,24 +67,34 @@ class Trial:
         need(device in self.op.schema.devices, f"the op has no {device} kernel")
 
     def feeds(self, call: list[np.ndarray]) -> Feeds:
-        return {f"input{index}": array for index, array in enumerate(call) if not self.example.is_size[index]}
+        return {
+            f"input{index}": array
+            for index, array in enumerate(call)
+            if not self.example.is_size[index]
+        }
 
     def torch_arguments(self, call: list[np.ndarray], device: str) -> list[Any]:
         from opgraft.pytorch.arguments import Arguments
         from opgraft.pytorch.arrays import from_numpy
 
         tensors = [from_numpy(array).to(device) for array in self.feeds(call).values()]
-        return Arguments(self.op.schema).join(tensors, [array.tolist() for array in call[len(tensors) :]])
+        return Arguments(self.op.schema).join(
+            tensors, [array.tolist() for array in call[len(tensors) :]]
+        )
 
     def compare(self, run: Callable[[list[np.ndarray]], Sequence[np.ndarray]]) -> None:
         for call, expected in zip(self.calls, self.expected, strict=True):
-            for argument, found, wanted in zip(self.op.schema.outputs, run(call), expected, strict=True):
+            for argument, found, wanted in zip(
+                self.op.schema.outputs, run(call), expected, strict=True
+            ):
                 error = relative_error(found, wanted)
                 if error > _SLACK * BOUNDS.get(found.dtype.name, 0):
                     raise Error(f"{argument.name} differs from {self.yardstick} by {error:.1e}")
 
     def compare_in_torch(self, run: Callable[..., Any], device: str) -> None:
+        from opgraft.pytorch.arguments import as_tuple
         from opgraft.pytorch.arrays import to_numpy
-        from opgraft.pytorch.export import as_tuple
 
-        self.compare(lambda call: list(map(to_numpy, as_tuple(run(*self.torch_arguments(call, device))))))
+        self.compare(
+            lambda call: list(map(to_numpy, as_tuple(run(*self.torch_arguments(call, device)))))
+        )

@@ -104,7 +104,8 @@ void compare_slots() {
 void compare_moved_slots() {
   using Registry = nvinfer1::IPluginRegistry;
   using Creator = nvinfer1::IPluginCreatorInterface;
-  const auto& ours = NV_TENSORRT_MAJOR >= 11 ? opgraft::tensorrt::kSlots11 : opgraft::tensorrt::kSlots10;
+  const auto& ours =
+      NV_TENSORRT_MAJOR >= 11 ? opgraft::tensorrt::kSlots11 : opgraft::tensorrt::kSlots10;
   compare("log", ours.log, slot_of(&nvinfer1::ILogger::log));
   compare("findLogger", ours.find_logger, slot_of(&nvinfer1::ILoggerFinder::findLogger));
   compare("loadLibrary", ours.load_library, slot_of(&Registry::loadLibrary));
@@ -121,7 +122,7 @@ int main() {
   compare_data();
   compare_slots();
   compare_moved_slots();
-  std::printf("TensorRT %d.%d: %d of %d sizes, offsets, values and slots differ\n", NV_TENSORRT_MAJOR,
-              NV_TENSORRT_MINOR, differences, compared);
+  std::printf("TensorRT %d.%d: %d of %d sizes, offsets, values and slots differ\n",
+              NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, differences, compared);
   return differences == 0 ? 0 : 1;
 }

@@ -16,7 +16,7 @@ from opgraft.graph.nodes import all_nodes, label
 from opgraft.graph.precision import reduce_precision
 from opgraft.op import Op
 from opgraft.paths import StrPath, written_whole
-from opgraft.runtimes.trt.flavour import Flavour, require_builder
+from opgraft.runtimes.trt.flavour import Flavour, require_builder, severity_of
 from opgraft.runtimes.trt.label import Label
 from opgraft.runtimes.trt.profile import Profile
 from opgraft.runtimes.trt.progress import make_monitor
@@ -35,6 +35,11 @@ class BuildOptions:
     workspace_bytes: int | None = None
     progress: bool | None = None
     """By default, on a terminal."""
+    log_level: Any = None
+    """Such as "INFO": TensorRT's messages of this severity or worse go to standard error."""
+
+    def __post_init__(self) -> None:
+        severity_of(self.log_level)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +51,21 @@ class Built:
 
 def build_engine(path: StrPath, profile: Profile, options: BuildOptions) -> Built:
     flavour = require_builder()
+    flavour.logger.shown = severity_of(options.log_level)
+    try:
+        return _build(flavour, path, profile, options)
+    finally:
+        flavour.logger.shown = severity_of(None)
+
+
+def _build(flavour: Flavour, path: StrPath, profile: Profile, options: BuildOptions) -> Built:
     trt = flavour.trt
     model = load_model(path)
     ops, notes = _prepare(model, flavour, options)
     engine_label = Label(
-        flavour.module, {str(op.name): op.library_path.name for op in ops}, options.embed and bool(ops)
+        flavour.module,
+        {str(op.name): op.library_path.name for op in ops},
+        options.embed and bool(ops),
     )
 
     flavour.take_errors()
@@ -87,22 +102,28 @@ def build_engine(path: StrPath, profile: Profile, options: BuildOptions) -> Buil
     return Built(bytes(plan), engine_label, notes)
 
 
-def _prepare(model: ir.Model, flavour: Flavour, options: BuildOptions) -> tuple[list[Op], list[str]]:
-    """Rewrites the model for this TensorRT. Returns the ops that become plugins, and what to tell."""
+def _prepare(
+    model: ir.Model, flavour: Flavour, options: BuildOptions
+) -> tuple[list[Op], list[str]]:
+    """Rewrites the model for this TensorRT. Returns the ops that become plugins, and notes."""
     if options.precision:
         reduce_precision(model, options.precision)
     if not flavour.takes_plugins:
         lowered = lower(model)
         for node in all_nodes(model):
             if node.op_type in _PLUGIN_BACKED:
-                raise Error(f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take")
+                raise Error(
+                    f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take"
+                )
         names = ", ".join(lowered)
         return [], [f"{flavour} takes no plugins, so {names} became standard ONNX"] if names else []
 
     ops = used_ops(model)
     for op in ops:
         if "cuda" not in op.schema.devices:
-            raise Error(f"{op.name} has no CUDA kernel: build its library with nvcc, or lower the model")
+            raise Error(
+                f"{op.name} has no CUDA kernel: build its library with nvcc, or lower the model"
+            )
         # Before 10.7 the parser prefers a function to a plugin.
         model.functions.pop((op.name.domain, op.name.name, ""), None)
     RemoveUnusedFunctionsPass()(model)
@@ -115,7 +136,11 @@ def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path) -> None:
     problems = []
     for index in range(parser.num_errors):
         problem = parser.get_error(index)
-        node = f"node {problem.node_name()!r} ({problem.node_operator()}): " if problem.node() >= 0 else ""
+        node = (
+            f"node {problem.node_name()!r} ({problem.node_operator()}): "
+            if problem.node() >= 0
+            else ""
+        )
         problems.append(node + " ".join(problem.desc().split()))
     logged = flavour.take_errors()
     # What a plugin has to say reaches the logger only.
@@ -136,12 +161,17 @@ def _add_profile(builder: Any, config: Any, network: Any, profile: Profile) -> N
         declared = tuple(tensor.shape)
         if name not in profile:
             if -1 in declared or tensor.is_shape_tensor:
-                raise Error(f"input {name!r} of shape {list(declared)} is dynamic: give its min, opt and max")
+                raise Error(
+                    f"input {name!r} of shape {list(declared)} is dynamic: "
+                    "give its min, opt and max"
+                )
         elif tensor.is_shape_tensor:
             trt_profile.set_shape_input(name, *map(list, profile[name]))
         else:
             for shape in profile[name]:
-                if len(shape) != len(declared) or any(d not in (-1, s) for d, s in zip(declared, shape, strict=True)):
+                if len(shape) != len(declared) or any(
+                    d not in (-1, s) for d, s in zip(declared, shape, strict=True)
+                ):
                     raise Error(f"input {name!r} must fit {list(declared)}, got {list(shape)}")
             trt_profile.set_shape(name, *profile[name])
     config.add_optimization_profile(trt_profile)

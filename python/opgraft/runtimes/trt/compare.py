@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opgraft._core import Error
 from opgraft.accuracy import relative_error
-from opgraft.examples import random_array
+from opgraft.model_inputs import random_inputs
 from opgraft.report import Finding
 from opgraft.runtimes.trt.profile import Profile
 
@@ -18,28 +17,41 @@ CHECK = "equals the source model"
 
 def default_tolerance(model: ir.Model, precision: str | None) -> float:
     dtypes = {value.dtype for value in (*model.graph.inputs, *model.graph.initializers.values())}
-    own = "bf16" if ir.DataType.BFLOAT16 in dtypes else "fp16" if ir.DataType.FLOAT16 in dtypes else "fp32"
+    own = (
+        "bf16"
+        if ir.DataType.BFLOAT16 in dtypes
+        else "fp16"
+        if ir.DataType.FLOAT16 in dtypes
+        else "fp32"
+    )
     return max(TOLERANCES[own], TOLERANCES[precision or own])
 
 
-def random_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
-    random = np.random.default_rng(0)
-    arrays = {}
+def usual_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
+    """Random ones of the profile's usual shapes. For a shape input, the profile has its values."""
+    shapes = {name: each.opt for name, each in profile.items()}
+    values = {}
     for value in model.graph.inputs:
-        if value.name is None or value.is_initializer():
-            continue
-        if value.dtype is None or value.shape is None:
-            raise Error(f"input {value.name!r} has no type or no shape")
-        usual = profile[value.name].opt if value.name in profile else value.shape.numpy()
-        if value.shape.is_static() and tuple(usual) != value.shape.numpy():
-            arrays[value.name] = np.array(usual, value.dtype.numpy()).reshape(value.shape.numpy())
-        else:
-            arrays[value.name] = random_array(random, list(usual), int(value.dtype))
-    return arrays
+        name, shape = value.name or "", value.shape
+        if (
+            name in shapes
+            and value.dtype
+            and shape
+            and shape.is_static()
+            and shapes[name] != shape.numpy()
+        ):
+            values[name] = np.array(shapes.pop(name), value.dtype.numpy()).reshape(shape.numpy())
+    return random_inputs(model, shapes) | values
 
 
-def compare_outputs(found: Mapping[str, np.ndarray], expected: Sequence[np.ndarray], tolerance: float) -> Finding:
-    errors = {name: relative_error(array, wanted) for (name, array), wanted in zip(found.items(), expected, strict=True)}
+def compare_outputs(
+    found: Mapping[str, np.ndarray], expected: Sequence[np.ndarray], tolerance: float
+) -> Finding:
+    errors = {
+        name: relative_error(array, wanted)
+        for (name, array), wanted in zip(found.items(), expected, strict=True)
+    }
     worst = max(errors, key=errors.__getitem__)
-    detail = f"output {worst!r} has a relative error of {errors[worst]:.1e}; the tolerance is {tolerance:g}"
+    detail = f"output {worst!r} has a relative error of {errors[worst]:.1e}"
+    detail += f"; the tolerance is {tolerance:g}"
     return Finding("engine", CHECK, "passed" if errors[worst] <= tolerance else "failed", detail)

@@ -32,21 +32,28 @@ class Output:
 class Context:
     """Serves one call at a time."""
 
-    def __init__(self, flavour: Flavour, context: Any, inputs: list[Port], outputs: list[Port]) -> None:
+    def __init__(
+        self, flavour: Flavour, context: Any, inputs: list[Port], outputs: list[Port]
+    ) -> None:
         self._context = context
         self._flavour = flavour
         self._inputs, self._outputs = inputs, outputs
         self._allocator = _make_allocator(flavour.trt)
 
-    def run(self, inputs: Sequence[tuple[Sequence[int], int]], allocate: Allocate, stream: int) -> list[Output]:
+    def run(
+        self, inputs: Sequence[tuple[Sequence[int], int]], allocate: Allocate, stream: int
+    ) -> list[Output]:
         """Takes each input's shape and address. Waits only for extents that depend on data."""
         context, flavour, allocator = self._context, self._flavour, self._allocator
         for port, (shape, address) in zip(self._inputs, inputs, strict=True):
             if not context.set_input_shape(port.name, tuple(shape)):
-                raise Error(f"input {port.name!r} cannot have the shape {list(shape)}: {flavour.take_errors()}")
+                cause = flavour.take_errors()
+                raise Error(f"input {port.name!r} cannot have the shape {list(shape)}: {cause}")
             context.set_tensor_address(port.name, address)
 
-        outputs = [Output(port, tuple(context.get_tensor_shape(port.name)), None) for port in self._outputs]
+        outputs = [
+            Output(port, tuple(context.get_tensor_shape(port.name)), None) for port in self._outputs
+        ]
         allocator.allocate, allocator.pending = allocate, {}
         for output in outputs:
             name, dtype = output.port.name, output.port.dtype
@@ -59,7 +66,9 @@ class Context:
                 context.set_tensor_address(name, output.memory.ctypes.data)
             else:
                 # TensorRT wants an address for an empty tensor too.
-                output.memory, address = allocate(int(max(math.prod(output.shape), 1) * dtype.itemsize))
+                output.memory, address = allocate(
+                    int(max(math.prod(output.shape), 1) * dtype.itemsize)
+                )
                 context.set_tensor_address(name, address)
         if not context.execute_async_v3(stream):
             raise Error(f"{flavour} cannot run the engine: {flavour.take_errors()}")
@@ -76,11 +85,15 @@ def _make_allocator(trt: Any) -> Any:
         allocate: Allocate
         pending: dict[str, Output]
 
-        def reallocate_output(self, tensor_name: str, memory: int, size: int, alignment: int) -> int:
+        def reallocate_output(
+            self, tensor_name: str, memory: int, size: int, alignment: int
+        ) -> int:
             self.pending[tensor_name].memory, address = self.allocate(max(size, 8))
             return address
 
-        def reallocate_output_async(self, tensor_name: str, memory: int, size: int, alignment: int, stream: int) -> int:
+        def reallocate_output_async(
+            self, tensor_name: str, memory: int, size: int, alignment: int, stream: int
+        ) -> int:
             return self.reallocate_output(tensor_name, memory, size, alignment)
 
         def notify_shape(self, tensor_name: str, shape: Any) -> None:

@@ -20,7 +20,9 @@ _DTYPES = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}
 class Engine:
     """An engine with an embedded library runs code of its author's: it loads only if `trusted`."""
 
-    def __init__(self, plan: bytes, libraries: Sequence[StrPath] = (), trusted: bool = False) -> None:
+    def __init__(
+        self, plan: bytes, libraries: Sequence[StrPath] = (), trusted: bool = False
+    ) -> None:
         label = read_label(plan) or Label()
         paths = _needed_libraries(label, libraries, trusted)
         self.flavour = _flavour_for(label)
@@ -64,7 +66,9 @@ class Engine:
         held, inputs = [], []
         for port in self.inputs:
             array = np.require(arrays[port.name], port.dtype.numpy(), requirements="C")
-            memory, address = (array, array.ctypes.data) if port.on_host else allocate(array.nbytes or 1)
+            memory, address = (
+                (array, array.ctypes.data) if port.on_host else allocate(array.nbytes or 1)
+            )
             if not port.on_host:
                 _core.gpu_copy(address, array.ctypes.data, array.nbytes)
             held.append(memory)
@@ -83,7 +87,9 @@ def _needed_libraries(label: Label, libraries: Sequence[StrPath], trusted: bool)
     files = ", ".join(sorted(set(label.ops.values())))
     if label.embedded:
         if not trusted:
-            raise Error(f"the engine holds native code ({files}): load it as trusted if you trust its author")
+            raise Error(
+                f"the engine holds native code ({files}): load it as trusted if you trust its maker"
+            )
         return []
     loaded = {str(op.name): str(op.library_path) for op in loaded_ops()}
     if missing := [f"{name} from {file}" for name, file in label.ops.items() if name not in loaded]:

@@ -4,12 +4,18 @@ import dataclasses
 import functools
 import importlib
 import logging
+import sys
 from typing import Any
 
 from opgraft import _core
 from opgraft._core import Error
 
-_MODULES = {"tensorrt": "TensorRT", "tensorrt_lean": "TensorRT lean", "tensorrt_rtx": "TensorRT-RTX"}
+_MODULES = {
+    "tensorrt": "TensorRT",
+    "tensorrt_lean": "TensorRT lean",
+    "tensorrt_rtx": "TensorRT-RTX",
+}
+_SEVERITIES = ("INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE")
 BUILDERS = ("tensorrt", "tensorrt_rtx")
 _WITHOUT_RTX = (90, 100, 103)  # Architectures of the data centre only.
 
@@ -41,16 +47,29 @@ class Flavour:
         return "; ".join(dict.fromkeys(errors))
 
 
+def severity_of(level: Any) -> int:
+    """Takes a severity of TensorRT's logger, or its name or number. None gives -1."""
+    name = getattr(level, "name", level)
+    if name in _SEVERITIES:
+        return _SEVERITIES.index(name)
+    if name is not None and name not in range(len(_SEVERITIES)):
+        raise Error(f"log_level must be one of {', '.join(_SEVERITIES)}, got {level!r}")
+    return -1 if name is None else int(name)
+
+
 def _make_logger(trt: Any) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self.errors: list[str] = []
+            self.shown = severity_of(None)
 
         def log(self, severity: Any, message: str) -> None:
             levels = (logging.INFO, logging.INFO, logging.INFO, logging.DEBUG, logging.DEBUG - 5)
             if int(severity) <= 1:
                 self.errors.append(message)
+            if int(severity) <= self.shown:
+                print(f"[TensorRT] {message}", file=sys.stderr)
             logging.getLogger("opgraft.tensorrt").log(levels[int(severity)], "%s", message)
 
     return Logger()
@@ -62,9 +81,10 @@ def load_flavour(module: str) -> Flavour | None:
         return None
     try:
         trt = importlib.import_module(module)
-    except (ImportError, OSError):
+        major = int(trt.__version__.split(".")[0])  # A mere folder of that name has none.
+    except (AttributeError, ImportError, OSError):
         return None
-    if module != "tensorrt_rtx" and int(trt.__version__.split(".")[0]) < 10:
+    if module != "tensorrt_rtx" and major < 10:
         return None
     return Flavour(module, trt, _make_logger(trt))
 

@@ -40,6 +40,8 @@ def make_profile(min_shapes: Shapes, opt_shapes: Shapes, max_shapes: Shapes) -> 
         if not len(low) == len(opt) == len(high) or any(
             not a <= b <= c for a, b, c in zip(low, opt, high, strict=True)
         ):
-            raise Error(f"input {name!r} needs min <= opt <= max on each axis, got {low}, {opt}, {high}")
+            raise Error(
+                f"input {name!r} needs min <= opt <= max on each axis, got {low}, {opt}, {high}"
+            )
         profile[name] = ShapeRange(low, opt, high)
     return profile

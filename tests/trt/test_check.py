@@ -20,16 +20,30 @@ def broken(shared_folder):
     library = shared_folder / "libbroken.so"
     compiler = [find_cxx(), "-fPIC", "-x", "c++"]
     if HAS_GPU:
-        compiler = [nvcc := find_nvcc(), "-arch=native", "-Xcompiler=-fPIC", *(f"-L{each}" for each in cuda_library_dirs(nvcc))]
+        compiler = [
+            nvcc := find_nvcc(),
+            "-arch=native",
+            "-Xcompiler=-fPIC",
+            *(f"-L{each}" for each in cuda_library_dirs(nvcc)),
+        ]
     with FileLock(shared_folder / "broken.lock"):
         if not library.exists():
-            arguments = ["-std=c++17", "-shared", f"-I{ROOT / 'src'}", ROOT / "tests/tensorrt/broken_plugins.cu", "-o", library]
+            arguments = [
+                "-std=c++17",
+                "-shared",
+                f"-I{ROOT / 'src'}",
+                ROOT / "tests/trt/broken_plugins.cu",
+                "-o",
+                library,
+            ]
             subprocess.run([*compiler, *arguments], check=True)
     return library
 
 
 def with_status(result, status):
-    return {each["check"]: each["detail"] for each in result["findings"] if each["status"] == status}
+    return {
+        each["check"]: each["detail"] for each in result["findings"] if each["status"] == status
+    }
 
 
 def on_gpu(*values):
@@ -69,10 +83,14 @@ def test_it_finds_the_defect(cli, broken, plugin, check, words):
 
 
 def test_a_sound_plugin_passes_and_what_is_left_out_is_listed(cli, broken):
-    status, result, _ = cli("check", broken, "--plugin", "sound", "--field", "factor=1.5", "--input", "float32:3..100")
+    status, result, _ = cli(
+        "check", broken, "--plugin", "sound", "--field", "factor=1.5", "--input", "float32:3..100"
+    )
     assert status == 0
     assert list(with_status(result, "passed")) == RUNNABLE
-    assert with_status(result, "not run") == {check: "needs a GPU" for check in CHECKS if check not in RUNNABLE}
+    assert with_status(result, "not run") == {
+        check: "needs a GPU" for check in CHECKS if check not in RUNNABLE
+    }
 
 
 def test_inputs_that_a_stranger_refuses_are_no_defect_when_guessed_or_misspelt(cli, broken):
@@ -91,7 +109,9 @@ def test_the_bundled_ops_pass(cli):
 
 
 @pytest.mark.nvcc
-@pytest.mark.parametrize("name", ["lookup", "ramp", "reverse", "affine", "join", "tile", "positives"])
+@pytest.mark.parametrize(
+    "name", ["lookup", "ramp", "reverse", "affine", "join", "tile", "positives"]
+)
 def test_every_feature_passes(cli, samples, name):
     status, result, _ = cli("check", samples.path, "--plugin", name, "--field", "table=[1.5,2.5]")
     assert (status, list(with_status(result, "passed"))) == (0, RUNNABLE), result

@@ -20,12 +20,16 @@ namespace {
 
 using namespace nvinfer1;
 
-constexpr std::array kNames{"sound", "renamed", "borrowed_fields", "lossy_clone", "lossy_reload",
-                            "unsaved_state", "host_leak", "gpu_leak", "allocator_leak", "short_shape",
-                            "stray_write", "workspace_overrun", "holes", "accumulates", "wrong_stream",
-                            "synchronises", "crashes", "exits", "wild_write"};
+constexpr std::array kNames{
+    "sound",         "renamed",           "borrowed_fields", "lossy_clone",    "lossy_reload",
+    "unsaved_state", "host_leak",         "gpu_leak",        "allocator_leak", "short_shape",
+    "stray_write",   "workspace_overrun", "holes",           "accumulates",    "wrong_stream",
+    "synchronises",  "crashes",           "exits",           "wild_write"};
 
-class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3OneBuild, public IPluginV3OneRuntime {
+class Plugin final : public IPluginV3,
+                     public IPluginV3OneCore,
+                     public IPluginV3OneBuild,
+                     public IPluginV3OneRuntime {
  public:
   Plugin(const char* name, const float* factor) : name_(name), given_(factor), own_(*factor) {}
 
@@ -61,26 +65,34 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
   const char* getPluginNamespace() const noexcept override { return ""; }
 
   int32_t getNbOutputs() const noexcept override { return 1; }
-  int32_t getOutputDataTypes(DataType* out, int32_t, const DataType* in, int32_t) const noexcept override {
+  int32_t getOutputDataTypes(DataType* out, int32_t, const DataType* in,
+                             int32_t) const noexcept override {
     out[0] = in[0];
     return 0;
   }
-  int32_t getOutputShapes(const DimsExprs* in, int32_t, const DimsExprs*, int32_t, DimsExprs* out, int32_t,
-                          IExprBuilder& builder) noexcept override {
+  int32_t getOutputShapes(const DimsExprs* in, int32_t, const DimsExprs*, int32_t, DimsExprs* out,
+                          int32_t, IExprBuilder& builder) noexcept override {
     out[0] = in[0];
-    if (is("short_shape")) out[0].d[0] = builder.operation(DimensionOperation::kFLOOR_DIV, *in[0].d[0], *builder.constant(2));
+    if (is("short_shape"))
+      out[0].d[0] =
+          builder.operation(DimensionOperation::kFLOOR_DIV, *in[0].d[0], *builder.constant(2));
     return 0;
   }
-  bool supportsFormatCombination(int32_t position, const DynamicPluginTensorDesc* all, int32_t, int32_t) noexcept override {
-    return all[position].desc.type == DataType::kFLOAT && all[position].desc.format == TensorFormat::kLINEAR;
+  bool supportsFormatCombination(int32_t position, const DynamicPluginTensorDesc* all, int32_t,
+                                 int32_t) noexcept override {
+    return all[position].desc.type == DataType::kFLOAT &&
+           all[position].desc.format == TensorFormat::kLINEAR;
   }
-  int32_t configurePlugin(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*, int32_t) noexcept override {
+  int32_t configurePlugin(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*,
+                          int32_t) noexcept override {
     return 0;
   }
-  size_t getWorkspaceSize(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*, int32_t) const noexcept override {
+  size_t getWorkspaceSize(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*,
+                          int32_t) const noexcept override {
     return 64;
   }
-  int32_t onShapeChange(const PluginTensorDesc*, int32_t, const PluginTensorDesc*, int32_t) noexcept override {
+  int32_t onShapeChange(const PluginTensorDesc*, int32_t, const PluginTensorDesc*,
+                        int32_t) noexcept override {
     return 0;
   }
 
@@ -94,14 +106,14 @@ class Plugin final : public IPluginV3, public IPluginV3OneCore, public IPluginV3
     cudaMemsetAsync(workspace, 0, is("workspace_overrun") ? 68 : 64, stream);
     if (is("stray_write")) cudaMemsetAsync(y - 3, 0, sizeof(float), stream);
     if (is("wild_write")) y = nullptr;
-    scale<<<1, 64, 0, is("wrong_stream") ? nullptr : stream>>>(is("accumulates") ? y : x, y, factor(), count,
-                                                               is("holes") ? 2 : 1);
+    scale<<<1, 64, 0, is("wrong_stream") ? nullptr : stream>>>(
+        is("accumulates") ? y : x, y, factor(), count, is("holes") ? 2 : 1);
     if (is("synchronises")) cudaStreamSynchronize(stream);
     return cudaGetLastError();
   }
 #else
-  int32_t enqueue(const PluginTensorDesc*, const PluginTensorDesc*, const void* const*, void* const*, void*,
-                  CUstream_st*) noexcept override {
+  int32_t enqueue(const PluginTensorDesc*, const PluginTensorDesc*, const void* const*,
+                  void* const*, void*, CUstream_st*) noexcept override {
     return 1;
   }
 #endif
@@ -125,9 +137,11 @@ class Creator final : public IPluginCreatorV3One {
  public:
   explicit Creator(const char* name) : name_(name) {}
 
-  IPluginV3* createPlugin(const char*, const PluginFieldCollection* fields, TensorRTPhase phase) noexcept override {
+  IPluginV3* createPlugin(const char*, const PluginFieldCollection* fields,
+                          TensorRTPhase phase) noexcept override {
     static constexpr float kDefault = 1;
-    const bool forgets = phase == TensorRTPhase::kRUNTIME && name_ == std::string_view("lossy_reload");
+    const bool forgets =
+        phase == TensorRTPhase::kRUNTIME && name_ == std::string_view("lossy_reload");
     const void* factor = fields->nbFields > 0 && !forgets ? fields->fields[0].data : &kDefault;
     return new (std::nothrow) Plugin(name_, static_cast<const float*>(factor));
   }
@@ -152,7 +166,8 @@ extern "C" void setLoggerFinder(void*) {}
 extern "C" IPluginCreatorInterface* const* getCreators(int32_t& count) {
   static std::deque<Creator> creators(kNames.begin(), kNames.end());
   static std::array<IPluginCreatorInterface*, kNames.size()> pointers;
-  std::transform(creators.begin(), creators.end(), pointers.begin(), [](Creator& each) { return &each; });
+  std::transform(creators.begin(), creators.end(), pointers.begin(),
+                 [](Creator& each) { return &each; });
   count = int32_t(pointers.size());
   return pointers.data();
 }

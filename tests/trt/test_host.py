@@ -22,12 +22,16 @@ def output_shapes(hosted, *extents):
 def test_shape_expressions_equal_pytorchs(samples):
     hosted = HostedOp(samples.extents, [[torch.empty(1, 1)], [torch.empty(80, 80)]])
     for a, b in [*torch.randint(1, 81, (40, 2)).tolist(), [7, 7]]:
-        assert output_shapes(hosted, [a, b]) == [list(y.shape) for y in samples.extents(torch.empty(a, b))]
+        assert output_shapes(hosted, [a, b]) == [
+            list(y.shape) for y in samples.extents(torch.empty(a, b))
+        ]
 
 
 def test_a_scale_that_no_ratio_follows_is_refused(samples):
     def build(*widths, factor=0.7):
-        return HostedOp(samples.extents, [[torch.empty(width, 1)] for width in widths], {"factor": factor})
+        return HostedOp(
+            samples.extents, [[torch.empty(width, 1)] for width in widths], {"factor": factor}
+        )
 
     with pytest.raises(opgraft.Error, match=r"the scale 0\.7 takes the extent 90 to 62.*size="):
         build(10, 100)
@@ -51,9 +55,18 @@ def test_a_pinned_tactic_leaves_the_builder_no_choice(samples):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ([torch.empty(2, 4, 4), torch.empty(1, 4, 4).int()], r"x must have rank 4, got rank 3 \[2, 4, 4\]"),
-        ([torch.empty(1, 2, 4, 4).long(), torch.empty(1, 4, 4).int()], "x must be float32, float16 or bfloat16, got int64"),
-        ([torch.empty(1, 2, 4, 4), torch.empty(1, 4, 5).int()], r"mask must be \[N, H, W\]; got x \[1, 2, 4, 4\]"),
+        (
+            [torch.empty(2, 4, 4), torch.empty(1, 4, 4).int()],
+            r"x must have rank 4, got rank 3 \[2, 4, 4\]",
+        ),
+        (
+            [torch.empty(1, 2, 4, 4).long(), torch.empty(1, 4, 4).int()],
+            "x must be float32, float16 or bfloat16, got int64",
+        ),
+        (
+            [torch.empty(1, 2, 4, 4), torch.empty(1, 4, 5).int()],
+            r"mask must be \[N, H, W\]; got x \[1, 2, 4, 4\]",
+        ),
         ([torch.empty(1, 2, 4, 4)], "mask must be given"),
         ([torch.empty(1)] * 3, r"takes the inputs \(x, mask\), got 3 inputs"),
     ],
@@ -75,7 +88,11 @@ def test_a_size_that_comes_as_a_device_input(samples):
 
 def test_channels_last_only_without_padding():
     def build(channels):
-        return HostedOp(ops.grid_sample, [[torch.empty(1, channels, 4, 4).half(), torch.empty(1, 3, 5, 2)]], channels_last=True)
+        return HostedOp(
+            ops.grid_sample,
+            [[torch.empty(1, channels, 4, 4).half(), torch.empty(1, 3, 5, 2)]],
+            channels_last=True,
+        )
 
     [(_, _, strides)] = build(8).plugin.layer.attach(0).reshape([[1, 8, 4, 4], [1, 3, 5, 2]])
     assert strides == [120, 1, 40, 8]
@@ -91,13 +108,28 @@ def test_the_host_runs_nvidias_roi_align_to_torchvisions_result(major):
     def inputs(n, height, count):
         corners = torch.rand(count, 2, device="cuda") * 20
         boxes = torch.cat([corners, corners + 2 + 20 * torch.rand(count, 2, device="cuda")], 1)
-        return [torch.randn(n, 4, height, 24, device="cuda"), boxes, torch.randint(n, (count,), device="cuda").int()]
+        return [
+            torch.randn(n, 4, height, 24, device="cuda"),
+            boxes,
+            torch.randint(n, (count,), device="cuda").int(),
+        ]
 
     examples = [inputs(3, 30, 9), inputs(1, 16, 2), inputs(2, 21, 5)]
-    fields = {"output_height": 3, "output_width": 5, "sampling_ratio": 2, "spatial_scale": 0.5, "mode": 1, "coordinate_transformation_mode": 1}
-    run = HostedPlugin(tensorrt_file(f"libnvinfer_vc_plugin.so.{major}"), "ROIAlign_TRT", fields, examples).attach()
+    fields = {
+        "output_height": 3,
+        "output_width": 5,
+        "sampling_ratio": 2,
+        "spatial_scale": 0.5,
+        "mode": 1,
+        "coordinate_transformation_mode": 1,
+    }
+    run = HostedPlugin(
+        tensorrt_file(f"libnvinfer_vc_plugin.so.{major}"), "ROIAlign_TRT", fields, examples
+    ).attach()
     for x, boxes, batches in examples:
-        expected = roi_align(x, torch.cat([batches[:, None], boxes], 1), (3, 5), 0.5, 2, aligned=True)
+        expected = roi_align(
+            x, torch.cat([batches[:, None], boxes], 1), (3, 5), 0.5, 2, aligned=True
+        )
         torch.testing.assert_close(run(x, boxes, batches)[0], expected, rtol=1e-5, atol=2e-5)
 
 
@@ -117,8 +149,16 @@ def test_features_at_several_sizes_in_one_context(samples, dtype, case):
 def test_max_min_odd_max_in_every_mode(dtype, channels_last):
     channels = 8 if channels_last else 3
     sizes = [(4, 17, 19), (1, 4, 4), (3, 5, 7), (4, 17, 19)]
-    calls = [[torch.randn(n, channels, h, w, device="cuda").to(dtype), torch.rand(n, w, h, 2, device="cuda") * 3 - 1.5] for n, h, w in sizes]
-    for choice in itertools.product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True)):
+    calls = [
+        [
+            torch.randn(n, channels, h, w, device="cuda").to(dtype),
+            torch.rand(n, w, h, 2, device="cuda") * 3 - 1.5,
+        ]
+        for n, h, w in sizes
+    ]
+    for choice in itertools.product(
+        ("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True)
+    ):
         attributes = dict(zip(("mode", "padding_mode", "align_corners"), choice, strict=True))
         hosted = HostedOp(ops.grid_sample, calls, attributes, channels_last=channels_last)
         for args in calls:
@@ -130,7 +170,10 @@ def test_max_min_odd_max_in_every_mode(dtype, channels_last):
 
 @pytest.mark.gpu
 def test_each_image_of_a_batch_equals_its_solo_run():
-    calls = [[torch.randn(n, 4, 9, 11, device="cuda"), torch.rand(n, 8, 8, 2, device="cuda")] for n in (1, 2, 33, 64)]
+    calls = [
+        [torch.randn(n, 4, 9, 11, device="cuda"), torch.rand(n, 8, 8, 2, device="cuda")]
+        for n in (1, 2, 33, 64)
+    ]
     hosted = HostedOp(ops.grid_sample, calls)
     for x, grid in calls:
         solo = [hosted(x[i : i + 1], grid[i : i + 1]) for i in range(len(x))]
@@ -142,7 +185,11 @@ def test_each_image_of_a_batch_equals_its_solo_run():
 def test_border_padding_survives_serializing(field):
     creator = _core.find_creator(str(opgraft.library_path()), "opgraft::grid_sample", "")
     shape = [1, 1, 1, 2]
-    layer = _core.Layer(creator, [_core.Field("padding_mode", CHAR, *field)], [_core.HostInput(1, shape, shape, shape, False, False)] * 2)
+    layer = _core.Layer(
+        creator,
+        [_core.Field("padding_mode", CHAR, *field)],
+        [_core.HostInput(1, shape, shape, shape, False, False)] * 2,
+    )
     x, grid, y = torch.tensor([[3.0, 4], [9, 0], [0, 0]], device="cuda")
     context = layer.attach(0)
     context.reshape([shape, shape])
@@ -162,7 +209,10 @@ def test_counts_of_five_none_and_five(samples):
 
 @pytest.mark.gpu
 def test_an_empty_batch():
-    calls = [[torch.randn(n, 3, 4, 4, device="cuda"), torch.rand(n, 2, 2, 2, device="cuda")] for n in (0, 2)]
+    calls = [
+        [torch.randn(n, 3, 4, 4, device="cuda"), torch.rand(n, 2, 2, 2, device="cuda")]
+        for n in (0, 2)
+    ]
     assert HostedOp(ops.grid_sample, calls)(*calls[0]).shape == (0, 3, 2, 2)
 
 

@@ -1,4 +1,4 @@
-"""Plugin fields on the way in, and the saved ones. tests/cpp damages them under AddressSanitizer."""
+"""Plugin fields on the way in, and the saved ones. tests/cpp damages them under ASan."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,11 @@ def saved(creator, *fields):
 
 
 def reloaded(creator, data):
-    return creator.reload([_core.Field("opgraft_state", UNKNOWN, len(data), data)]).saved_fields[0].data
+    return (
+        creator.reload([_core.Field("opgraft_state", UNKNOWN, len(data), data)])
+        .saved_fields[0]
+        .data
+    )
 
 
 def test_a_string_with_its_nul_or_followed_by_junk(grid_sample):
@@ -36,19 +40,35 @@ def test_each_absent_attribute_has_its_default_or_is_named(grid_sample, samples)
     defaults = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": 0}
     everything = saved(grid_sample, *map(make_field, defaults, defaults.values()))
     for absent in defaults:
-        assert saved(grid_sample, *(make_field(*item) for item in defaults.items() if item[0] != absent)) == everything
-    with pytest.raises(opgraft.Error, match="test::lookup: table must be given, as float32 weights"):
+        assert (
+            saved(
+                grid_sample, *(make_field(*item) for item in defaults.items() if item[0] != absent)
+            )
+            == everything
+        )
+    with pytest.raises(
+        opgraft.Error, match="test::lookup: table must be given, as float32 weights"
+    ):
         _core.find_creator(str(samples.path), "test::lookup", "").create([])
 
 
 @pytest.mark.parametrize(
     ("field", "message"),
     [
-        (make_field("mode", "cubic"), 'mode must be "bilinear", "nearest" or "bicubic", got "cubic"'),
+        (
+            make_field("mode", "cubic"),
+            'mode must be "bilinear", "nearest" or "bicubic", got "cubic"',
+        ),
         (make_field("align_corners", 2), "align_corners must be bool, got 2"),
         (make_field("align_corners", [0, 1]), r"align_corners must be bool, got \[0,1\]"),
-        (make_field("align_corners", np.ones(1, np.float16)), "align_corners must be bool, got a field of PluginFieldType 0"),
-        (make_field("padding", "zeros"), r'has the attributes \(mode, padding_mode, align_corners\), got "padding"'),
+        (
+            make_field("align_corners", np.ones(1, np.float16)),
+            "align_corners must be bool, got a field of PluginFieldType 0",
+        ),
+        (
+            make_field("padding", "zeros"),
+            r'has the attributes \(mode, padding_mode, align_corners\), got "padding"',
+        ),
         (_core.Field("mode", CHAR, 5, b""), 'the field "mode" has length 5 but no data'),
     ],
 )
@@ -65,13 +85,20 @@ def test_format_version_1_still_loads(samples, name):
     assert stored[:16] == b"opgraft:" + (1).to_bytes(8, "little")
     assert reloaded(creator, stored) == stored
     if name == "echo":
-        fields = {"integer": np.int64(2**40), "reals": np.array([0.1]), "texts": '["a",""]', "colour": "blue"}
+        fields = {
+            "integer": np.int64(2**40),
+            "reals": np.array([0.1]),
+            "texts": '["a",""]',
+            "colour": "blue",
+        }
         assert saved(creator, *map(make_field, fields, fields.values())) == stored
 
 
 def test_fields_of_a_newer_format_or_another_op(grid_sample, samples):
     data = saved(grid_sample)
-    with pytest.raises(opgraft.Error, match="have format version 2, but this library reads version 1"):
+    with pytest.raises(
+        opgraft.Error, match="have format version 2, but this library reads version 1"
+    ):
         reloaded(grid_sample, data[:8] + b"\2" + data[9:])
     with pytest.raises(opgraft.Error, match='belong to version 1 of "test::echo"'):
         reloaded(grid_sample, (FIXTURES / "saved_fields_v1_echo.bin").read_bytes())

@@ -19,13 +19,16 @@ class Probe final : public IPluginCreatorV3One {
  public:
   explicit Probe(IPluginCreatorInterface* real) : real_(static_cast<IPluginCreatorV3One*>(real)) {}
 
-  IPluginV3* createPlugin(const char* name, const PluginFieldCollection* fields, TensorRTPhase phase) noexcept override {
+  IPluginV3* createPlugin(const char* name, const PluginFieldCollection* fields,
+                          TensorRTPhase phase) noexcept override {
     const std::unique_ptr<IPluginV3> plugin(real_->createPlugin(name, fields, phase));
     if (!plugin) return nullptr;
-    auto* runner = static_cast<IPluginV3OneRuntime*>(plugin->getCapabilityInterface(PluginCapabilityType::kRUNTIME));
+    auto* runner = static_cast<IPluginV3OneRuntime*>(
+        plugin->getCapabilityInterface(PluginCapabilityType::kRUNTIME));
     const PluginField& saved = runner->getFieldsToSerialize()->fields[0];
     std::printf("saved ");
-    for (int i = 0; i < saved.length; ++i) std::printf("%02x", static_cast<const unsigned char*>(saved.data)[i]);
+    for (int i = 0; i < saved.length; ++i)
+      std::printf("%02x", static_cast<const unsigned char*>(saved.data)[i]);
     std::printf("\n");
     return nullptr;
   }

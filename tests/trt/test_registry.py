@@ -30,7 +30,7 @@ def load_tensorrt():
     return runtime.getPluginRegistry()
 
 def find(registry, name, namespace):
-    return call(registry, GET_CREATOR, c_void_p, c_char_p(name), c_char_p(b"1"), c_char_p(namespace))
+    return call(registry, GET_CREATOR, c_void_p, *map(c_char_p, (name, b"1", namespace)))
 
 def creates(registry, name=b"grid_sample", namespace=b"opgraft"):
     creator = find(registry, name, namespace)
@@ -83,7 +83,9 @@ def test_ways_of_loading(runtime, way):
 def test_ld_preload_where_tensorrt_loads_later(runtime, found_by):
     library = opgraft.library_path()
     settings = {"OPGRAFT_TENSORRT_LIBRARY": runtime[0]} if found_by == "setting" else {}
-    run_python(PRELUDE + "creates(load_tensorrt())", *runtime, library, LD_PRELOAD=library, **settings)
+    run_python(
+        PRELUDE + "creates(load_tensorrt())", *runtime, library, LD_PRELOAD=library, **settings
+    )
 
 
 def test_a_bare_name_has_the_empty_namespace(runtime):
@@ -93,7 +95,7 @@ def test_a_bare_name_has_the_empty_namespace(runtime):
 
 def test_the_newest_build_takes_the_name(runtime, tmp_path):
     newer = shutil.copy(opgraft.library_path(), tmp_path / "libnewer.so")
-    code = f"""
+    code = """
 first = find(registry, b"silu", b"opgraft")
 ctypes.CDLL(sys.argv[4])
 assert find(registry, b"silu", b"opgraft") not in (first, None)
@@ -103,7 +105,10 @@ creates(registry)
 
 
 def test_an_error_without_a_logger_goes_to_standard_error(runtime):
-    code = 'assert not call(find(registry, b"silu", b"opgraft"), 4, c_void_p, c_char_p(b""), c_void_p(), c_int32(1))'
+    code = """
+creator = find(registry, b"silu", b"opgraft")
+assert not call(creator, 4, c_void_p, c_char_p(b""), c_void_p(), c_int32(1))
+"""
     result = run_python(PRELUDE + WAYS["loadLibrary"] + code, *runtime, opgraft.library_path())
     assert "opgraft::silu: the saved fields are missing" in result.stderr
 
@@ -125,6 +130,16 @@ def test_linking_with_as_needed(runtime, tmp_path, ours_first):
     path, major = runtime
     (tmp_path / "main.cpp").write_text(PROGRAM)
     libraries = [opgraft.library_path(), path][:: 1 if ours_first else -1]
-    command = [find_cxx(), "main.cpp", f"-I{INCLUDE_DIR}", f"-DSLOT={14 if major == 10 else 10}", "-Wl,--as-needed"]
-    subprocess.run([*command, *libraries, f"-Wl,-rpath,{path.parent}"], cwd=tmp_path, check=True)
+    command = [
+        find_cxx(),
+        "main.cpp",
+        f"-I{INCLUDE_DIR}",
+        f"-DSLOT={14 if major == 10 else 10}",
+        "-Wl,--as-needed",
+    ]
+    subprocess.run(
+        [*command, *libraries, *(f"-Wl,-rpath,{each.parent}" for each in libraries)],
+        cwd=tmp_path,
+        check=True,
+    )
     assert subprocess.run([tmp_path / "a.out"]).returncode == 0

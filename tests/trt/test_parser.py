@@ -29,11 +29,24 @@ PARSE = """
 
 @pytest.fixture(scope="module")
 def parse(tmp_path_factory):
-    """Gives the saved fields of the plugin that the parser made, or None, and all that was logged."""
+    """Gives the saved fields of the plugin that the parser made, or None, and the log."""
     tensorrt_file("libtensorrt_rtx.so.1")
     probe = tmp_path_factory.mktemp("probe") / "libprobe.so"
-    source = ROOT / "tests/tensorrt/parser_probe.cpp"
-    subprocess.run([find_cxx(), "-std=c++17", "-shared", "-fPIC", f"-I{ROOT / 'src'}", source, "-o", probe, "-ldl"], check=True)
+    source = ROOT / "tests/trt/parser_probe.cpp"
+    subprocess.run(
+        [
+            find_cxx(),
+            "-std=c++17",
+            "-shared",
+            "-fPIC",
+            f"-I{ROOT / 'src'}",
+            source,
+            "-o",
+            probe,
+            "-ldl",
+        ],
+        check=True,
+    )
 
     def run(model, library):
         result = run_python(PARSE, probe, model, PROBED_LIBRARY=library)
@@ -57,17 +70,23 @@ def exact_field(name, value):
 
 
 @pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"])
-@pytest.mark.parametrize("attributes", [AWKWARD_ATTRIBUTES, EMPTY_ATTRIBUTES], ids=["awkward", "empty"])
+@pytest.mark.parametrize(
+    "attributes", [AWKWARD_ATTRIBUTES, EMPTY_ATTRIBUTES], ids=["awkward", "empty"]
+)
 def test_attributes_arrive_exactly(samples, parse, tmp_path, dynamo, attributes):
     model = Lambda(lambda x: samples.echo(x, **attributes))
-    torch.onnx.export(model, (torch.ones(2),), path := tmp_path / "m.onnx", dynamo=dynamo, verbose=False)
+    torch.onnx.export(
+        model, (torch.ones(2),), path := tmp_path / "m.onnx", dynamo=dynamo, verbose=False
+    )
     expected = saved_directly(samples.echo, *(exact_field(*item) for item in attributes.items()))
     assert parse(path, samples.path)[0] == expected != saved_directly(samples.echo)
 
 
 def test_the_plugin_wins_over_the_function_body(parse, tmp_path):
     model = Lambda(lambda x, grid: ops.grid_sample(x, grid, "nearest", "border", True))
-    opgraft.export(model, (torch.ones(1, 2, 3, 4), torch.ones(1, 2, 2, 2)), path := tmp_path / "m.onnx")
+    opgraft.export(
+        model, (torch.ones(1, 2, 3, 4), torch.ones(1, 2, 2, 2)), path := tmp_path / "m.onnx"
+    )
     fields = map(make_field, ("mode", "padding_mode", "align_corners"), ("nearest", "border", 1))
     assert parse(path, opgraft.library_path())[0] == saved_directly(ops.grid_sample, *fields)
 
@@ -85,7 +104,7 @@ def test_weights_and_a_second_version(samples, parse, tmp_path):
         (samples.mix_v2, [torch.ones(2), torch.ones(2)], "weight", 0.3),
     ]
     for op, args, name, value in calls:
-        model = Lambda(lambda *args, op=op, given={name: value}: op(*args, **given))  # noqa: B006
+        model = Lambda(lambda *args, op=op, given={name: value}: op(*args, **given))
         torch.onnx.export(model, tuple(args), path := tmp_path / "m.onnx", dynamo=False)
         assert parse(path, samples.path)[0] == saved_directly(op, make_field(name, value))
 
@@ -102,7 +121,9 @@ def test_a_wrong_attribute_reaches_the_applications_logger(parse, tmp_path):
     assert re.search(r'\[E\].*opgraft::grid_sample: mode must be .*"bicubic", got "linear"', log)
 
 
-@pytest.mark.parametrize("change", [{}, {"name": "grid_sampler"}, {"plugin_version": "2"}, {"domain": "other"}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{}, {"name": "grid_sampler"}, {"plugin_version": "2"}, {"domain": "other"}], ids=str
+)
 def test_the_doctor_agrees_with_the_parser_after_the_library_has_moved(parse, tmp_path, change):
     moved = shutil.copy(opgraft.library_path(), tmp_path / "libmoved.so")
     model = one_node(tmp_path / "m.onnx", **change)

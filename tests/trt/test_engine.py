@@ -21,7 +21,7 @@ from opgraft.pytorch.engine_module import EngineModule
 from opgraft.pytorch.export import export_program
 from opgraft.pytorch.ranges import profile_of
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.compare import compare_outputs, random_inputs
+from opgraft.runtimes.trt.compare import compare_outputs, usual_inputs
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.flavour import find_builder
 from opgraft.runtimes.trt.label import Label, read_label
@@ -46,7 +46,10 @@ class Model(torch.nn.Module):
 
 def example(dtype=torch.float32):
     batch = Dim("batch", max=4)
-    shapes = ({0: batch, 2: Dim("height", min=8, max=33), 3: 2 * Dim("half", min=4, max=24)}, {0: batch})
+    shapes = (
+        {0: batch, 2: Dim("height", min=8, max=33), 3: 2 * Dim("half", min=4, max=24)},
+        {0: batch},
+    )
     return Model().to(dtype), (torch.randn(2, 3, 16, 16).to(dtype), torch.rand(2, 4, 6, 2)), shapes
 
 
@@ -67,9 +70,14 @@ def exported(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", [[], ["--fp16"], ["--bf16"]], ids=str)
 def test_the_command_builds_with_a_dynamic_profile(rtx, cli, exported, tmp_path, precision):
-    status, result, _ = cli("engine", exported, "-o", output := tmp_path / "m.engine", *SHAPES, *precision)
+    status, result, _ = cli(
+        "engine", exported, "-o", output := tmp_path / "m.engine", *SHAPES, *precision
+    )
     assert status == 0
-    assert "takes no plugins, so opgraft::silu, opgraft::grid_sample became standard ONNX" in result["notes"][0]
+    assert (
+        "takes no plugins, so opgraft::silu, opgraft::grid_sample became standard ONNX"
+        in result["notes"][0]
+    )
     assert result["findings"][0]["status"] == ("not run" if rtx.why_it_cannot_run() else "passed")
     assert read_label(output.read_bytes()) == Label("tensorrt_rtx")
 
@@ -90,7 +98,9 @@ def test_compile_builds_in_the_models_own_type(rtx, tmp_path, dtype, caplog):
 
 def test_a_timing_cache_and_a_progress_bar(rtx, exported, tmp_path, capsys):
     profile = make_profile(*(parse_shapes(flag.partition("=")[2]) for flag in SHAPES))
-    options = BuildOptions(timing_cache=tmp_path / "timings", progress=True, workspace_bytes=1 << 30)
+    options = BuildOptions(
+        timing_cache=tmp_path / "timings", progress=True, workspace_bytes=1 << 30
+    )
     assert len(build_engine(exported, profile, options).notes) == 1
     assert "%|" in capsys.readouterr().err
     assert (tmp_path / "timings").stat().st_size > 0
@@ -103,7 +113,10 @@ def test_a_timing_cache_and_a_progress_bar(rtx, exported, tmp_path, capsys):
     ("flags", "message"),
     [
         ([], r"input 'x' of shape [-1, 3, -1, -1] is dynamic"),
-        (["--shapes=x:1x4x8x8,grid:1x4x6x2"], "input 'x' must fit [-1, 3, -1, -1], got [1, 4, 8, 8]"),
+        (
+            ["--shapes=x:1x4x8x8,grid:1x4x6x2"],
+            "input 'x' must fit [-1, 3, -1, -1], got [1, 4, 8, 8]",
+        ),
         (["--shapes=image:1x3x8x8"], "the model has the inputs x, grid, got a shape for 'image'"),
         (["--shapes=x=1x3"], "a shape must read name:1x3x224x224"),
         (SHAPES[:2], "input 'x' needs a min, an opt and a max shape"),
@@ -118,14 +131,24 @@ def test_wrong_shapes(rtx, cli, exported, tmp_path, flags, message):
 
 
 def test_a_parser_error_names_the_node(rtx, cli, tmp_path):
-    path = node_model(tmp_path / "m.onnx", "Det", "", {"x": (TensorProto.FLOAT, [2, 2])}, {"y": (TensorProto.FLOAT, [])})
+    path = node_model(
+        tmp_path / "m.onnx",
+        "Det",
+        "",
+        {"x": (TensorProto.FLOAT, [2, 2])},
+        {"y": (TensorProto.FLOAT, [])},
+    )
     status, _, error = cli("engine", path, "-o", tmp_path / "m.engine")
     assert status == 2
     assert "node 'the_node' (Det)" in error
 
 
 def test_tensorrt_rtx_is_never_handed_a_plugin(rtx, cli, tmp_path):
-    inputs = {"x": (TensorProto.FLOAT, [1, 1, 4, 4]), "rois": (TensorProto.FLOAT, [1, 4]), "batch": (TensorProto.INT64, [1])}
+    inputs = {
+        "x": (TensorProto.FLOAT, [1, 1, 4, 4]),
+        "rois": (TensorProto.FLOAT, [1, 4]),
+        "batch": (TensorProto.INT64, [1]),
+    }
     path = node_model(tmp_path / "m.onnx", "RoiAlign", "", inputs, {"y": (TensorProto.FLOAT, None)})
     assert "(RoiAlign) needs a plugin" in cli("engine", path, "-o", tmp_path / "m.engine")[2]
 
@@ -148,17 +171,25 @@ def test_narrowing_spares_coordinates_reductions_inputs_and_outputs(exported, tm
     reduce_precision(model, "fp16")
     types = {node.op_type: [value.dtype.name for value in node.inputs] for node in model.graph}
     assert types["grid_sample"] == ["FLOAT16", "FLOAT"]
-    assert (types["Conv"], types["Relu"], types["Softmax"]) == (["FLOAT16"] * 3, ["FLOAT16"], ["FLOAT"])
+    assert (types["Conv"], types["Relu"], types["Softmax"]) == (
+        ["FLOAT16"] * 3,
+        ["FLOAT16"],
+        ["FLOAT"],
+    )
     save_model(model, narrow := tmp_path / "narrow.onnx")
     args = example()[1]
     result = run_session(opgraft.session(narrow), *args)
     assert result.dtype == torch.float32
     assert 0 < relative_error(result, run_session(opgraft.session(exported), *args)) < 2e-3
-    assert [each.name for each in onnx.load(narrow).graph.output] == [each.name for each in onnx.load(exported).graph.output]
+    assert [each.name for each in onnx.load(narrow).graph.output] == [
+        each.name for each in onnx.load(exported).graph.output
+    ]
 
 
 def test_the_comparison_fails_on_a_wrong_output(exported):
-    arrays = random_inputs(load_model(exported), make_profile({}, parse_shapes("x:2x3x8x8,grid:2x4x6x2"), {}))
+    arrays = usual_inputs(
+        load_model(exported), make_profile({}, parse_shapes("x:2x3x8x8,grid:2x4x6x2"), {})
+    )
     assert [array.shape for array in arrays.values()] == [(2, 3, 8, 8), (2, 4, 6, 2)]
     x, grid = arrays.values()
     assert compare_outputs(arrays, [x * 1.001, grid], 1e-2).status == "passed"
@@ -170,7 +201,11 @@ def test_the_comparison_fails_on_a_wrong_output(exported):
 
 def test_loading_asks_for_trust_or_names_the_library():
     def plan(embedded):
-        return b"\0\1" + Label("tensorrt", {"acme::warp": "libacme.so"}, embedded).encode().encode() + b"}{\0"
+        return (
+            b"\0\1"
+            + Label("tensorrt", {"acme::warp": "libacme.so"}, embedded).encode().encode()
+            + b"}{\0"
+        )
 
     with pytest.raises(opgraft.Error, match=r"holds native code \(libacme\.so\).*trusted"):
         Engine(plan(embedded=True))

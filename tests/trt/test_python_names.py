@@ -40,7 +40,11 @@ def used_names():
     """As (class, member), where the class is "" for the module itself."""
     names = set()
     for node in (node for file in FILES for node in ast.walk(ast.parse(file.read_text()))):
-        if isinstance(node, ast.ClassDef) and node.bases and ast.unparse(node.bases[0]).startswith("trt."):
+        if (
+            isinstance(node, ast.ClassDef)
+            and node.bases
+            and ast.unparse(node.bases[0]).startswith("trt.")
+        ):
             methods = [each.name for each in node.body if isinstance(each, ast.FunctionDef)]
             names |= {(node.bases[0].attr, method) for method in methods}
         elif isinstance(node, ast.Attribute):
@@ -76,6 +80,8 @@ def test_against_the_source(checkout):
         if not owner:
             return re.search(rf'\(\s*m,\s*"{member}"|m\.def\(\s*"{member}"', source)
         bound = [block for block in blocks if re.match(rf'[^"]*"{owner}"', block)]
-        return any(f'"{member}"' in block for block in bound) or (owner == "IOutputAllocator" and f'"{member}"' in source)
+        return any(f'"{member}"' in block for block in bound) or (
+            owner == "IOutputAllocator" and f'"{member}"' in source
+        )
 
     assert [name for name in sorted(used_names()) if not exists(*name)] == []

@@ -1,0 +1,63 @@
+"""Changes that the graph passes share. All keep the names that were there."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom
+
+
+class Editor:
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._numbers = itertools.count()
+        nodes = list(all_nodes(model))
+        self._taken = {node.name for node in nodes}
+        self._taken |= {value.name for node in nodes for value in node.outputs}
+        for graph in model.graphs():
+            self._taken |= {value.name for value in graph.inputs} | set(graph.initializers)
+
+    def fresh_name(self, stem: str | None) -> str:
+        return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self._taken)
+
+    def replace(self, node: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
+        """Also removes what only `node` needed."""
+        graph, inputs = node.graph, inputs_and_captures(node)
+        assert graph is not None
+        stem = node.name or node.outputs[0].name
+        for new in nodes:
+            new.name = new.name or self.fresh_name(stem)
+            for value in new.outputs:
+                value.name = self.fresh_name(stem)
+        for old, value in zip(node.outputs, outputs, strict=True):
+            value.metadata_props.update(old.metadata_props)
+            value.doc_string = old.doc_string
+        ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, node.outputs, outputs)
+        self._remove_unused(inputs)
+
+    def _remove_unused(self, values: Iterable[ir.Value]) -> None:
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            graph, producer = value.graph, value.producer()
+            if graph is None or _is_needed(value):
+                continue
+            if value.is_initializer():
+                graph.initializers.pop(value.name)
+                if value.is_graph_input():
+                    graph.inputs.remove(value)
+            elif producer is not None and not any(map(_is_needed, producer.outputs)):
+                pending += inputs_and_captures(producer)
+                graph.remove(producer, safe=True)
+
+
+def _is_needed(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def discard(nodes: Iterable[ir.Node]) -> None:
+    """Lets go of nodes that were built and then not put in."""
+    for node in nodes:
+        for index in range(len(node.inputs)):
+            node.replace_input_with(index, None)

@@ -1,0 +1,115 @@
+"""Puts ops in the place of standard and other projects' nodes. The ops bring the mappings."""
+
+import collections
+
+import onnx.defs
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedOpsetsPass
+
+from opgraft._core import Error
+from opgraft.graph.bodies import renew_bodies, standard_opset
+from opgraft.graph.builder import Builder
+from opgraft.graph.edits import Editor, discard
+from opgraft.graph.functions import inline, own_functions
+from opgraft.graph.inference import Inference
+from opgraft.graph.needs import record_needs
+from opgraft.graph.nodes import is_custom, node_name
+from opgraft.mappings import Advice, Decision, NodeMapping, Policy, leave
+from opgraft.op import Op, loaded_ops
+
+TARGETS = ("tensorrt", "onnxruntime")
+_Mappings = dict[tuple[str, str], list[tuple[Op, NodeMapping]]]
+
+
+def graft_model(
+    model: ir.Model,
+    target: str = "tensorrt",
+    ops: list[str] | None = None,
+    only_custom: bool = False,
+) -> tuple[ir.Model, list[Decision]]:
+    """Gives a grafted copy, which shares the weights, and a decision for each candidate node."""
+    able = [op for op in loaded_ops() if op.node_mappings()]
+    policy = Policy(target, TARGETS, ops, able)
+    mappings: _Mappings = collections.defaultdict(list)
+    for op in able:
+        for mapping in op.node_mappings():
+            for domain in mapping.domains:
+                if not (only_custom and onnx.defs.has(mapping.op_type, domain)):
+                    mappings[domain, mapping.op_type].append((op, mapping))
+
+    result = model.clone()
+    decisions = _graft(result, mappings, policy)
+    # Inside a function, types and attributes depend on the caller, so it has to be inlined.
+    if hosts := _functions_with_candidates(model, mappings):
+        inline(inlined := model.clone(), lambda function: function.identifier() in hosts)
+        decisions, outside = _graft(inlined, mappings, policy), decisions
+        if sum(each.grafted for each in decisions) > sum(each.grafted for each in outside):
+            result = inlined
+    if not any(each.grafted for each in decisions):
+        return model, decisions
+    renew_bodies(result, {each.op for each in decisions if each.grafted})
+    RemoveUnusedOpsetsPass()(result)
+    record_needs(result)
+    return result, decisions
+
+
+def _key(node: ir.Node) -> tuple[str, str]:
+    return "" if node.domain == "ai.onnx" else node.domain, node.op_type
+
+
+def _functions_with_candidates(model: ir.Model, mappings: _Mappings) -> set[ir.OperatorIdentifier]:
+    callers = collections.defaultdict(list)
+    pending = []
+    for function in own_functions(model):
+        if function.identifier()[:2] in mappings:
+            continue
+        for node in ir.traversal.RecursiveGraphIterator(function):
+            callers[node.op_identifier()].append(function.identifier())
+            pending += [function.identifier()] if _key(node) in mappings else []
+    found = set()
+    while pending:
+        if (identifier := pending.pop()) not in found:
+            found.add(identifier)
+            pending += callers[identifier]
+    return found
+
+
+def _graft(model: ir.Model, mappings: _Mappings, policy: Policy) -> list[Decision]:
+    inference, editor = Inference(model), Editor(model)
+    decisions = []
+    for node in inference.walk(model.graph):
+        source = "::".join(filter(None, _key(node)))
+        for op, mapping in mappings.get(_key(node), ()):
+            graph = Builder(standard_opset(model))
+            try:
+                match = mapping.convert(node, graph, inference)
+                for new in graph.nodes:
+                    inference.infer(new)
+                advice: Advice | None = match and policy.decide(op, match.advice)
+            except Error as error:
+                match, advice = None, leave(str(error))
+            if advice is not None:
+                decisions.append(Decision(node_name(node), source, str(op.name), *advice))
+            if match is None or advice is None or not advice.take:
+                discard(graph.nodes)
+                continue
+            for new in filter(is_custom, graph.nodes):
+                model.opset_imports.setdefault(new.domain, 1)
+                _inherit(new, node, inference)
+            facts = [inference[value] for value in match.outputs]
+            editor.replace(node, graph.nodes, match.outputs)
+            for value, fact in zip(match.outputs, facts, strict=True):
+                inference.learn(value, fact)
+            break
+    return decisions
+
+
+def _inherit(new: ir.Node, old: ir.Node, inference: Inference) -> None:
+    new.name, old.name, new.doc_string = old.name, None, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    # The function body depends on these, and other tools cannot infer them.
+    for value in filter(None, (*new.inputs, *new.outputs)):
+        if value.type is None and (dtype := inference[value].dtype):
+            value.dtype = dtype
+        if value.shape is None and value.type is not None:
+            value.shape = inference[value].shape()

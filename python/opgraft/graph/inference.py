@@ -1,0 +1,251 @@
+"""Types and shapes, node by node: ONNX's rules for its own nodes, and the shape rules for ours.
+
+ONNX's whole-model inference stops at the first custom node.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from opgraft._core import Error
+from opgraft.graph import contents
+from opgraft.graph.contents import Contents
+from opgraft.graph.nodes import given_inputs, is_custom, name_of, read_node, subgraphs
+from opgraft.op import Op, find
+
+_UNNAMED = "opgraft.unnamed."
+_EXTENT, _SIZE_VALUE = 17, 18  # The codes of abi.h.
+_WITH_CONTENTS = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT)
+_REFUSALS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+)
+
+
+@dataclasses.dataclass
+class Fact:
+    dtype: ir.DataType | None = None
+    dims: list[Any] | None = None
+    """Numbers and names. An unknown extent gets a name too, so that it can be recognised."""
+    contents: Contents | None = None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.dims is None else len(self.dims)
+
+    def shape(self) -> ir.Shape | None:
+        if self.dims is None:
+            return None
+        return ir.Shape([None if _is_unnamed(dim) else dim for dim in self.dims])
+
+
+def _is_unnamed(dim: Any) -> bool:
+    return isinstance(dim, str) and dim.startswith(_UNNAMED)
+
+
+def _dims_of(shape: ir.Shape | None) -> list[Any] | None:
+    if shape is None:
+        return None
+    dims = (dim if isinstance(dim, int) else dim.value for dim in shape)
+    return [None if dim in (-1, "", "?") else dim for dim in dims]
+
+
+def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """Also of an initializer that the caller may override."""
+    try:
+        return None if value is None else ir.convenience.get_const_tensor(value)
+    except (TypeError, ValueError):  # A sparse tensor, or a function's attribute.
+        return None
+
+
+def is_overridable(model: ir.Model, value: ir.Value) -> bool:
+    """Before IR version 4, every initializer had to be listed as an input."""
+    return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
+
+
+class Inference:
+    """`inference[value]` is what is known of it. The model itself is left as it is."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._facts: dict[ir.Value, Fact] = {}
+        self._names = itertools.count()
+        self._open_calls: list[ir.Function] = []
+
+    def __getitem__(self, value: ir.Value | None) -> Fact:
+        if value is None:
+            return Fact()
+        if value not in self._facts:
+            self.learn(value, self._of_constant(value))
+        return self._facts[value]
+
+    def walk(self, graph: ir.Graph | ir.Function) -> Iterator[ir.Node]:
+        """Yields each node, subgraphs first, once its inputs and outputs are inferred.
+
+        The caller may replace that node, and then calls `infer` on what it has put in.
+        """
+        for node in list(graph):
+            for subgraph in subgraphs(node):
+                yield from self.walk(subgraph)
+            # A node that breaks its rule is for the doctor to explain.
+            with contextlib.suppress(Error):
+                self.infer(node)
+            yield node
+
+    def infer(self, node: ir.Node) -> None:
+        """Throws if one of our ops refuses the node."""
+        function = self._model.functions.get(node.op_identifier())
+        if any(attribute.is_ref() for attribute in node.attributes.values()):
+            found = []
+        elif not is_custom(node):
+            found = self._of_standard(node)
+        elif op := find(name_of(node)):
+            found = self._of_op(op, node)
+        else:
+            found = [] if function is None else self._of_call(function, node)
+        for value, fact in zip(
+            node.outputs, itertools.chain(found, iter(Fact, None)), strict=False
+        ):
+            self.learn(value, fact)
+
+    def learn(self, value: ir.Value, fact: Fact) -> None:
+        """Adds what the model declares to what was inferred."""
+        is_tensor = isinstance(value.type, ir.TensorType | None)
+        dims, declared = fact.dims, _dims_of(value.shape) if is_tensor else None
+        if dims is None or (declared is not None and len(declared) == len(dims)):
+            dims = declared and list(map(_better, dims or declared, declared))
+        if dims is not None:
+            dims = [f"{_UNNAMED}{next(self._names)}" if dim is None else dim for dim in dims]
+        dtype = fact.dtype or (value.dtype if is_tensor else None)
+        items = fact.contents if dims is not None and len(dims) <= 1 else None
+        if items is None and dtype in _WITH_CONTENTS and dims is not None and len(dims) <= 1:
+            length = dims[0] if dims else 1
+            items = [None] * length if length in range(contents.LONGEST + 1) else None
+        self._facts[value] = Fact(dtype, dims, items)
+
+    def _of_constant(self, value: ir.Value) -> Fact:
+        if (tensor := constant_of(value)) is None:
+            return Fact()
+        fact = Fact(tensor.dtype, list(tensor.shape.numpy()))
+        if is_overridable(self._model, value):
+            return Fact(tensor.dtype) if value.shape is not None else fact
+        if tensor.dtype in _WITH_CONTENTS and tensor.size <= contents.LONGEST:
+            fact.contents = tensor.numpy().ravel().tolist()
+        return fact
+
+    def _of_standard(self, node: ir.Node) -> list[Fact]:
+        inputs = [self[value] for value in node.inputs]
+        if node.op_type == "Constant":
+            return [self._of_constant(node.outputs[0])]
+        if node.op_type == "If":
+            return list(map(_common, *([self[x] for x in g.outputs] for g in subgraphs(node))))
+        if bodies := subgraphs(node):
+            return [Fact(self[x].dtype) for x in bodies[0].outputs[-len(node.outputs) :]]
+        if node.op_type == "Shape" and inputs[0].dims is not None:
+            dims = inputs[0].dims[node.attributes.get_int("start") : node.attributes.get_int("end")]
+            return [Fact(ir.DataType.INT64, [len(dims)], dims)]
+        found = self._by_onnx(node, inputs)
+        if found:
+            found[0].contents = contents.follow(node, [fact.contents for fact in inputs])
+        if found and node.op_type == "Reshape" and (target := inputs[-1].contents) is not None:
+            dims = found[0].dims or [None] * len(target)
+            names = [item if isinstance(item, str) else None for item in target]
+            found[0].dims = list(map(_better, dims, names))
+        return found
+
+    def _by_onnx(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
+        names = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
+        outputs = [f"y{index}" for index in range(len(node.outputs))]
+        types, data = {}, {}
+        for name, value, fact in zip(names, node.inputs, inputs, strict=True):
+            if value is not None and fact.dtype is not None:
+                types[name] = onnx.helper.make_tensor_type_proto(fact.dtype, fact.dims)
+            elif value is not None and value.type is not None:
+                types[name] = ir.serde.serialize_type(value.type)
+            elif value is not None:
+                return []
+            if fact.dtype and fact.dims is not None and contents.is_known(fact.contents):
+                shape = [len(fact.contents or ())] * len(fact.dims)
+                data[name] = onnx.helper.make_tensor(name, fact.dtype, shape, fact.contents or [])
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        proto = onnx.helper.make_node(node.op_type, names, outputs, domain=domain)
+        proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+        opset = self._model.opset_imports.get(node.domain, 1)
+        try:
+            schema = onnx.defs.get_schema(node.op_type, opset, domain)
+            imports = [onnx.helper.make_opsetid(domain, opset)]
+            found = onnx.shape_inference.infer_node_outputs(
+                schema, proto, types, data, opset_imports=imports
+            )
+        except _REFUSALS:
+            return []
+        return [_from_type(found.get(name)) for name in outputs]
+
+    def _of_op(self, op: Op, node: ir.Node) -> list[Fact]:
+        read = read_node(op, node)
+        operands: list[tuple[int, list[Any] | None] | None] = []
+        for index, value in enumerate(given_inputs(node, read)):
+            fact, is_size = self[value], op.schema.inputs[: index + 1][-1].is_size
+            described = (int(fact.dtype or 0), fact.contents if is_size else fact.dims)
+            operands.append(None if value is None else described)
+        if any(each and each[1] is None for each in operands):
+            signature = read.match_signature([each and (each[0], []) for each in operands])
+            dtypes = op.schema.signatures[signature][len(op.schema.inputs) :]
+            is_typed = all(each[0] for each in operands if each)
+            return [Fact(ir.DataType(dtype)) for dtype in dtypes] if is_typed else []
+        extents = [(each and each[1]) or [] for each in operands]
+        numbers = [[n if isinstance(n, int) else None for n in each] for each in extents]
+        result = read.infer([x and (x[0], n) for x, n in zip(operands, numbers, strict=True)])
+        tape = result.steps
+
+        def name(step: int) -> Any:
+            code, a, b, *_ = tape[step]
+            return extents[a][b] if code in (_EXTENT, _SIZE_VALUE) else None
+
+        is_typed = all(each[0] for each in operands if each)
+        return [
+            Fact(
+                ir.DataType(dtype) if is_typed else None,
+                list(map(_better, known, map(name, steps))),
+            )
+            for dtype, steps, known in result.outputs
+        ]
+
+    def _of_call(self, function: ir.Function, node: ir.Node) -> list[Fact]:
+        if function in self._open_calls:
+            return []
+        for formal, actual in itertools.zip_longest(function.inputs, node.inputs):
+            if formal is not None:
+                self._facts[formal] = self[actual]
+        self._open_calls.append(function)
+        list(self.walk(function))
+        self._open_calls.pop()
+        return [self[value] for value in function.outputs]
+
+
+def _better(first: Any, second: Any) -> Any:
+    """Of two accounts of one extent."""
+
+    def worth(dim: Any) -> int:
+        return 0 if dim is None else 1 if _is_unnamed(dim) else 2 if isinstance(dim, str) else 3
+
+    return max(first, second, key=worth)
+
+
+def _common(a: Fact, b: Fact) -> Fact:
+    if a.dims is None or b.dims is None or a.rank != b.rank:
+        return Fact(a.dtype)
+    return Fact(a.dtype, [x if x == y else None for x, y in zip(a.dims, b.dims, strict=True)])
+
+
+def _from_type(proto: onnx.TypeProto | None) -> Fact:
+    if proto is None or not proto.tensor_type.elem_type:
+        return Fact()
+    shape = ir.serde.deserialize_type_proto_for_shape(proto)
+    return Fact(ir.DataType(proto.tensor_type.elem_type), _dims_of(shape))

@@ -1,0 +1,86 @@
+"""Builds a plugin's generated source against libtorch, through the cache."""
+
+from __future__ import annotations
+
+import filecmp
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from filelock import FileLock
+
+from opgraft.jit import cache
+from opgraft.jit.compiler import BuildError
+from opgraft.jit.toolchain import find_nvcc
+from opgraft.paths import cache_dir, written_whole
+from opgraft.plugin.field import Field
+from opgraft.plugin.form import Form
+from opgraft.plugin.source import SNIPPETS, generate, snippet_text
+
+if TYPE_CHECKING:
+    from opgraft.plugin.definition import Plugin
+
+
+def build_form(plugin: Plugin, fields: Sequence[Field], form: Form, force: bool) -> Path:
+    """Gives the cached library, and leaves its source and a copy in the plugin's directory."""
+    code = "".join(snippet_text(plugin, name) for name in SNIPPETS)
+    # nvcc takes several times as long over ATen's headers, so it is used only where it must be.
+    has_device_code = bool(
+        re.search(r'__global__|__device__|<<<|#\s*include\s*\S+\.cuh?[">]', code)
+    )
+    folder = Path(plugin.directory or cache_dir() / "plugins" / plugin.namespace)
+    folder = folder.expanduser().resolve()
+    source = folder / f"{plugin.op_name(form).name}.{'cu' if has_device_code else 'cpp'}"
+    folder.mkdir(parents=True, exist_ok=True)
+    # Another process may have another definition under the same name.
+    with FileLock(folder / f".{source.stem}.lock"):
+        with written_whole(source) as draft:
+            draft.write_text(generate(plugin, fields, form, source.name), encoding="utf-8")
+        try:
+            library = cache.build([source], force=force, **_options(plugin, has_device_code))
+        except BuildError as error:
+            raise BuildError(_with_snippet_lines(plugin, str(error)), error.log) from None
+        copy = folder / library.name
+        if not copy.exists() or not filecmp.cmp(library, copy, shallow=False):
+            with written_whole(copy) as draft:
+                shutil.copy(library, draft)
+    return library
+
+
+def _options(plugin: Plugin, has_device_code: bool) -> dict[str, Any]:
+    root = Path(torch.__file__).parent
+    has_cuda = torch.version.cuda is not None and find_nvcc() is not None
+    cflags = shlex.split(plugin.cflags) if isinstance(plugin.cflags, str) else plugin.cflags
+    return {
+        "standard": 20,
+        "cuda": None if torch.version.cuda else False,
+        "device_code": has_device_code,
+        "include_dirs": [
+            root / "include",
+            root / "include/torch/csrc/api/include",
+            *(plugin.extra_include_dirs or ()),
+        ],
+        "library_dirs": [root / "lib", *(plugin.extra_library_dirs or ())],
+        "libraries": [
+            *(plugin.extra_libraries or ()),
+            *(["torch_cuda", "c10_cuda"] if has_cuda else []),
+            "torch_cpu",
+            "c10",
+        ],
+        "flags": list(cflags or ()),
+        "nvcc_flags": ["-UCUDA_NO_HALF"],  # A snippet's `half` is CUDA's.
+    }
+
+
+def _with_snippet_lines(plugin: Plugin, message: str) -> str:
+    def quoted(match: re.Match[str]) -> str:
+        lines = snippet_text(plugin, match[1]).split("\n")
+        number = int(match[2])
+        return match[0] + "".join(f"\n  {number} | {x.strip()}" for x in lines[number - 1 : number])
+
+    place = rf"^{plugin.name}\.({'|'.join(SNIPPETS)})[:(](\d+).*"
+    return re.sub(place, quoted, message, flags=re.MULTILINE)

@@ -1,0 +1,67 @@
+"""Adds an op to a real tensorrt.INetworkDefinition, in torch2trt's way: through `_trt`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.op import Op
+from opgraft.pytorch.arrays import to_numpy
+from opgraft.runtimes.fields import CHAR, FIELD_TYPES, make_field
+from opgraft.runtimes.trt.flavour import load_flavour
+
+_ARRAY_TYPES = {CHAR: "int8", **{number: name for name, number in FIELD_TYPES.items()}}
+
+
+def add_layer(
+    network: Any,
+    op: Op,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+) -> Any:
+    flavour = load_flavour("tensorrt")
+    trt = flavour and flavour.trt
+    if not trt or not isinstance(network, trt.INetworkDefinition):
+        raise Error(
+            f"{op.name}: network must be a converter's ctx.network or a network of the full "
+            f"TensorRT, got {type(network).__module__}.{type(network).__name__}"
+        )
+    if "cuda" not in op.schema.devices:
+        raise Error(f"{op.name} was built for the CPU only: it takes nvcc, and a PyTorch with CUDA")
+    sources = [x._trt if hasattr(x, "_trt") else _constant(network, x) for x in inputs]
+    layer = network.add_plugin_v3(sources, [], create_plugin(trt, op, attributes))
+    if layer is None:
+        raise Error(f"{op.name}: TensorRT refuses the layer; its logger has the cause")
+    for index, output in enumerate(outputs):
+        output._trt = layer.get_output(index)
+    return layer
+
+
+def create_plugin(trt: Any, op: Op, attributes: Mapping[str, Any]) -> Any:
+    registry = trt.get_plugin_registry()
+    registry.load_library(str(op.library_path))
+    creator = registry.get_creator(op.name.name, str(op.name.version), op.name.domain)
+    if creator is None:
+        raise Error(f"{op.name}: TensorRT cannot load {op.library_path}")
+    values = _core.Node(op.schema, dict(attributes)).portable_values
+    made = [make_field(name, value) for name, value in values.items()]
+    # A PluginField only points at its name and its array, so these stay until the plugin is made.
+    held = [(each.name, np.frombuffer(each.data, _ARRAY_TYPES[each.type])) for each in made]
+    fields = [
+        trt.PluginField(name, array, trt.PluginFieldType(each.type))
+        for each, (name, array) in zip(made, held, strict=True)
+    ]
+    collection = trt.PluginFieldCollection(fields)
+    plugin = creator.create_plugin(op.name.name, collection, trt.TensorRTPhase.BUILD)
+    if plugin is None:
+        raise Error(f"{op.name}: the plugin refuses its fields; TensorRT's logger has the cause")
+    return plugin
+
+
+def _constant(network: Any, value: torch.Tensor) -> Any:
+    layer = network.add_constant(tuple(value.shape), to_numpy(value.contiguous()))
+    return layer.get_output(0)

@@ -1,0 +1,197 @@
+"""opgraft.graft: a PyTorch model whose stock calls go to ops instead.
+
+Calls are swapped as they happen, and nothing is traced. So the model keeps its control flow, its
+dynamic shapes and its state_dict, and every exporter takes it as before.
+"""
+
+import contextlib
+import copy
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from opgraft._core import Error
+from opgraft.accuracy import MODEL_BOUNDS, relative_error
+from opgraft.mappings import Advice, Decision, Inexact, Policy, leave
+from opgraft.op import loaded_ops
+from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.interception import Call, Place, intercepted
+
+TARGETS = ("pytorch", "tensorrt", "onnxruntime")
+Functions = Mapping[Callable[..., Any], Callable[..., Any]]
+
+
+def graft(
+    model: torch.nn.Module,
+    args: Any,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    target: str = "pytorch",
+    ops: Sequence[str] | None = None,
+    functions: Functions | None = None,
+) -> torch.nn.Module:
+    """Gives a model that shares `model`'s weights, and leaves `model` as it is.
+
+    `target` decides which calls are worth swapping, unless `ops` names the ops to use.
+    `functions` maps functions or methods of yours to ops, or to functions that call ops.
+    One run on `args` checks those, and leaves its decisions in the result's `graft_report`.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise Error(f"graft takes an nn.Module, got {type(model).__name__}")
+    policy = Policy(target, TARGETS, ops, [op for op in loaded_ops() if op.call_mappings()])
+    grafted = copy.copy(model)
+    own = vars(model).get("forward")
+    inner = own or functools.partial(type(model).forward, grafted)
+    swaps = _Swaps(policy, dict(functions or {}), model)
+    forward = functools.partial(_forward, swaps, inner)
+    vars(grafted)["forward"] = functools.update_wrapper(forward, model.forward)
+
+    with torch.no_grad(), _buffers_kept(model), swaps.noting() as decisions:
+        copies = pytree.tree_map_only(torch.Tensor, torch.clone, (as_tuple(args), kwargs or {}))
+        grafted(*copies[0], **copies[1])
+    for function in swaps.functions:
+        if not any(each.source == _name(function) for each in decisions):
+            raise Error(
+                f"the model never called {_name(function)} on args, or did so through a "
+                "reference that cannot be replaced, such as a closure's"
+            )
+    vars(grafted)["graft_report"] = decisions
+    return grafted
+
+
+def maybe_grafted(model: Any, args: Any, option: bool | Mapping[str, Any], **defaults: Any) -> Any:
+    """For the `graft=` of other functions."""
+    if isinstance(option, Mapping):
+        return graft(model, args, **{**defaults, **option})
+    if not isinstance(option, bool):
+        raise Error(f"graft must be a bool or a dict of opgraft.graft's options, got {option!r}")
+    return graft(model, args, **defaults) if option else model
+
+
+def _forward(swaps: "_Swaps", inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with _StockCalls(swaps):
+        if not swaps.functions:
+            return inner(*args, **kwargs)
+        with intercepted(swaps.places(), swaps.call_own):
+            return inner(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _buffers_kept(model: torch.nn.Module) -> Iterator[None]:
+    is_training = any(module.training for module in model.modules())
+    saved = [(each, each.clone()) for each in model.buffers()] if is_training else []
+    try:
+        yield
+    finally:
+        for buffer, value in saved:
+            buffer.copy_(value)
+
+
+def _name(function: Any) -> str:
+    return str(getattr(function, "name", None) or getattr(function, "__name__", function))
+
+
+class _Swaps:
+    def __init__(self, policy: Policy, functions: Functions, model: torch.nn.Module) -> None:
+        self.policy, self.functions, self._model = policy, functions, model
+        self.decisions: list[Decision] | None = None
+        self._places: list[Place] | None = None
+        self.stock = _stock_mappings()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_places": None, "stock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, stock=_stock_mappings())
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[list[Decision]]:
+        self.decisions = []
+        yield self.decisions
+        self.decisions = None
+
+    def note(self, function: Any, replacement: Any, advice: Advice) -> None:
+        if self.decisions is not None:
+            ours = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+            frames = (each for each, _ in traceback.walk_stack(sys._getframe()))
+            frame = next(each for each in frames if not each.f_code.co_filename.startswith(ours))
+            where = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+            self.decisions.append(Decision(where, _name(function), _name(replacement), *advice))
+
+    def places(self) -> list[Place]:
+        if self._places is None:
+            self._places = [x for each in self.functions for x in _places_of(each, self._model)]
+        return self._places
+
+    def call_own(self, call: Call) -> Any:
+        replacement = self.functions[call.key]
+        if self.decisions is not None:
+            args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
+            _compare(call.key, replacement(*args, **kwargs), expected := call.run())
+            self.note(call.key, replacement, Advice(True, "it was asked for"))
+            return expected
+        return replacement(*call.args, **call.kwargs)
+
+
+def _stock_mappings() -> dict[Any, Any]:
+    return {key: (op, each) for op in loaded_ops() for key, each in op.call_mappings().items()}
+
+
+class _StockCalls(TorchFunctionMode):
+    def __init__(self, swaps: _Swaps) -> None:
+        super().__init__()
+        self.swaps = swaps
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in self.swaps.stock:
+            return func(*args, **kwargs)
+        op, convert = self.swaps.stock[func]
+        device = (args[0] if args else kwargs["input"]).device.type
+        try:
+            if device not in op.schema.devices:
+                raise Inexact(f"the op has no {device} kernel")
+            if torch.is_autocast_enabled(device):
+                raise Inexact("autocast would choose its types")
+            match = convert(*args, **kwargs)
+            advice = self.swaps.policy.decide(op, match.advice)
+        except Inexact as reason:
+            advice = leave(str(reason))
+        self.swaps.note(func, op, advice)
+        return match.run() if advice.take else func(*args, **kwargs)
+
+
+def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
+    """Each attribute through which the model may reach it."""
+    if inspect.ismethod(function):  # Such as the `apply` of an autograd.Function.
+        return [Place(function.__self__, function.__name__, function)]
+    classes = {kind for module in model.modules() for kind in type(module).__mro__}
+    owners = [*sys.modules.values(), *classes, *model.modules()]
+    return [
+        Place(owner, name, function)
+        for owner in {id(each): each for each in owners}.values()
+        for name, value in list(getattr(owner, "__dict__", {}).items())
+        if value is function or (type(value) is staticmethod and value.__func__ is function)
+    ]
+
+
+def _compare(function: Any, found: Any, expected: Any) -> None:
+    ours, theirs = tensors_in(found), tensors_in(expected)
+    if len(ours) != len(theirs):
+        raise Error(f"{_name(function)} gives {len(theirs)} tensors, its stand-in {len(ours)}")
+    for index, (a, b) in enumerate(zip(map(to_numpy, ours), map(to_numpy, theirs), strict=True)):
+        error = relative_error(a, b)
+        if a.dtype != b.dtype or error > MODEL_BOUNDS.get(b.dtype.name, 0):
+            raise Error(
+                f"output {index} of {_name(function)} is {b.dtype} {list(b.shape)}, but its "
+                f"stand-in gives {a.dtype} {list(a.shape)} with a relative error of {error:.1e}"
+            )

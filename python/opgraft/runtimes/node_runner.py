@@ -1,0 +1,131 @@
+"""Runs one node of a model at a time, on ONNX Runtime's CPU."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+import onnxruntime
+from opgraft._core import Error
+from opgraft.graph.bodies import standard_opset, stored_body
+from opgraft.graph.lower import lower
+from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, subgraphs
+from opgraft.graph.widen import HALVES, widen
+from opgraft.runtimes import ort
+
+_MOST_SESSIONS = 512
+_OPSET_FOR_BODIES = 20
+
+
+class NodeRunner:
+    """With `as_reference`, custom nodes run as standard ONNX, and 16-bit floats as fp32."""
+
+    def __init__(self, model: ir.Model, as_reference: bool = False) -> None:
+        self._model = model
+        self._as_reference = as_reference
+        self._sessions: dict[bytes, onnxruntime.InferenceSession | None] = {}
+
+    def run(self, node: ir.Node, values: Mapping[ir.Value, Any]) -> list[Any]:
+        """`values` has the node's inputs and captures: arrays, or lists of them for sequences."""
+        given = [values[value] for value in inputs_and_captures(node)]
+        if self._as_reference:
+            return self._run(self._model_of(node, given), given, is_wide=True)
+        try:
+            return self._run(self._model_of(node, given), given, is_wide=False)
+        except Error:
+            # ONNX Runtime lacks most kernels for bf16; accelerators compute in fp32 and round.
+            narrow = [each for each in map(_dtype_of, given) if each in HALVES]
+            if not narrow or is_custom(node):
+                raise
+        results = self._run(self._model_of(node, given), given, is_wide=True)
+        target = ir.DataType(node.attributes.get_int("to") or narrow[0]).numpy()
+        with np.errstate(over="ignore"):
+            return [x.astype(target) if _is_fp32(x) else x for x in results]
+
+    def _run(self, model: ir.Model, given: list[Any], is_wide: bool) -> list[Any]:
+        if self._as_reference and any(map(is_custom, all_nodes(model))):
+            lower(model)
+        if is_wide:
+            widen(model)
+            given = list(map(widened, given))
+        key = ir.to_proto(model).SerializeToString(deterministic=True)
+        if (session := self._sessions.get(key)) is None:
+            if len(self._sessions) >= _MOST_SESSIONS:
+                self._sessions.clear()
+            session = self._sessions[key] = ort.session_from_bytes(key)
+        names = [value.name or "" for value in model.graph.inputs]
+        return ort.run(session, dict(zip(names, given, strict=True)))
+
+    def _model_of(self, node: ir.Node, given: list[Any]) -> ir.Model:
+        """Without the node's names, so that equal nodes share a session."""
+        originals = inputs_and_captures(node)
+        inputs = {
+            value: _placeholder(f"opgraft.input{index}", value, each)
+            for index, (value, each) in enumerate(zip(originals, given, strict=True))
+        }
+        attributes = [_copied(attribute, inputs) for attribute in node.attributes.values()]
+        outputs = [
+            ir.Value(name=f"opgraft.output{index}" if value.name else "")
+            for index, value in enumerate(node.outputs)
+        ]
+        sources = [None if value is None else inputs[value] for value in node.inputs]
+        copy = ir.Node(node.domain, node.op_type, sources, attributes, outputs=outputs, name="node")
+        imports = dict(self._model.opset_imports)
+        graph = ir.Graph(
+            list(inputs.values()),
+            [value for value in outputs if value.name],
+            nodes=[copy],
+            opset_imports=imports,
+            name="node",
+        )
+        model = ir.Model(graph, ir_version=10)
+        if is_custom(node) or subgraphs(node):
+            pairs = zip(*(_with_inner_nodes(each) for each in (node, copy)), strict=True)
+            for original, copied in pairs:
+                if (body := stored_body(self._model, original)) is not None:
+                    copied.metadata_props.update(original.metadata_props)
+                    model.functions[body.identifier()] = body.clone()
+        if self._as_reference and is_custom(node) and not model.functions:
+            graph.opset_imports[""] = max(standard_opset(model), _OPSET_FOR_BODIES)
+        return model
+
+
+def _with_inner_nodes(node: ir.Node) -> list[ir.Node]:
+    inner = (x for graph in subgraphs(node) for x in ir.traversal.RecursiveGraphIterator(graph))
+    return [node, *inner]
+
+
+def _copied(attribute: ir.Attr, inputs: Mapping[ir.Value, ir.Value]) -> ir.Attr:
+    if attribute.type != ir.AttributeType.GRAPH:
+        return attribute
+    graph = attribute.as_graph().clone(allow_outer_scope_values=True)
+    for node in ir.traversal.RecursiveGraphIterator(graph):
+        for index, value in enumerate(node.inputs):
+            if value in inputs:
+                node.replace_input_with(index, inputs[value])
+    return ir.AttrGraph(attribute.name, graph)
+
+
+def _dtype_of(given: Any) -> ir.DataType | None:
+    first = next(iter(given), None) if isinstance(given, list) else given
+    return None if first is None else ir.DataType.from_numpy(first.dtype)
+
+
+def _is_fp32(result: Any) -> bool:
+    return isinstance(result, np.ndarray) and result.dtype == np.float32
+
+
+def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
+    element = ir.TensorType(_dtype_of(given) or value.dtype or ir.DataType.FLOAT)
+    if isinstance(given, list):
+        return ir.Value(name=name, type=ir.SequenceType(element))
+    if given is None:
+        return ir.Value(name=name, type=ir.OptionalType(element))
+    return ir.Value(name=name, type=element, shape=ir.Shape([None] * given.ndim))
+
+
+def widened(given: Any) -> Any:
+    if isinstance(given, list):
+        return list(map(widened, given))
+    return given.astype(np.float32) if _dtype_of(given) in HALVES else given

@@ -1,0 +1,17 @@
+"""Text for the terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+
+def printable(text: Any) -> str:
+    """Names from a model must not reach the terminal as control codes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    return tabulate(cells, headers, "simple" if headers else "plain", disable_numparse=True)

@@ -1,0 +1,7 @@
+"""torch2trt's way of working: converters take chosen calls, and the rest goes through ONNX."""
+
+from opgraft.torch2trt.conversion import torch2trt
+from opgraft.torch2trt.converters import ConversionContext, tensorrt_converter
+from opgraft.torch2trt.module import TRTModule
+
+__all__ = ["ConversionContext", "TRTModule", "tensorrt_converter", "torch2trt"]

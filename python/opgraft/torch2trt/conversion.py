@@ -1,0 +1,86 @@
+"""torch2trt(): its arguments, in the terms of opgraft.compile."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export import Dim
+from torch.utils import _pytree as pytree
+
+from opgraft._core import Error
+from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.compile import compile as compile_model
+from opgraft.runtimes.trt.profile import Profile, make_profile
+from opgraft.torch2trt.module import TRTModule
+from opgraft.torch2trt.replay import Converted
+
+Shapes = Sequence[Sequence[int]]
+
+
+def torch2trt(
+    module: torch.nn.Module,
+    inputs: Sequence[Any],
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    log_level: Any = None,
+    fp16_mode: bool = False,
+    max_workspace_size: int | None = None,
+    *,
+    min_shapes: Shapes | None = None,
+    opt_shapes: Shapes | None = None,
+    max_shapes: Shapes | None = None,
+    **others: Any,
+) -> TRTModule:
+    """Converts a model for TensorRT or, where there is none, for ONNX Runtime.
+
+    The three kinds of shapes list one for each input tensor, and default to the examples'.
+    """
+    if others:
+        raise Error(f"opgraft's torch2trt does not take {', '.join(others)}")
+    args = as_tuple(inputs)
+    examples = tensors_in(args)
+    names = list(input_names or (f"input_{index}" for index in range(len(examples))))
+    if len(set(names)) != len(examples):
+        raise Error(f"input_names must name each of the {len(examples)} inputs, got {names}")
+    profile = _profile(names, examples, min_shapes, opt_shapes, max_shapes)
+    ranges = iter(profile.values())
+
+    def dynamic_axes(leaf: Any) -> dict[int, Any] | None:
+        if not isinstance(leaf, torch.Tensor):
+            return None
+        low, _, high = next(ranges)
+        return {axis: Dim.DYNAMIC for axis in range(leaf.dim()) if low[axis] != high[axis]}
+
+    converted = Converted(module, args)
+    outputs = list(output_names or (f"output_{index}" for index in range(converted.num_outputs)))
+    if len(set(outputs)) != converted.num_outputs:
+        count = converted.num_outputs
+        raise Error(f"output_names must name each of the {count} outputs, got {outputs}")
+    compiled = compile_model(
+        converted,
+        args,
+        dynamic_shapes=(pytree.tree_map(dynamic_axes, args),),
+        profile=profile,
+        input_names=names,
+        output_names=outputs,
+        precision="fp16" if fp16_mode else None,
+        workspace_bytes=max_workspace_size,
+        log_level=log_level,
+        embed=False,  # The libraries need libtorch, so the engine could not stand alone anyway.
+    )
+    return TRTModule.from_compiled(compiled, names, outputs)
+
+
+def _profile(names: list[str], examples: list[torch.Tensor], *given: Shapes | None) -> Profile:
+    by_name = []
+    for role, shapes in zip(("min_shapes", "opt_shapes", "max_shapes"), given, strict=True):
+        shapes = [tensor.shape for tensor in examples] if shapes is None else shapes
+        ranks = [len(shape) if isinstance(shape, Sequence) else None for shape in shapes]
+        if ranks != [tensor.dim() for tensor in examples]:
+            raise Error(f"{role} must list a shape of each input's rank, got {shapes}")
+        by_name.append(dict(zip(names, shapes, strict=True)))
+    profile = make_profile(*by_name)
+    for (name, (low, _, high)), tensor in zip(profile.items(), examples, strict=True):
+        if not all(a <= n <= b for a, n, b in zip(low, tensor.shape, high, strict=True)):
+            raise Error(f"input {name!r} must lie between {low} and {high}, got {tensor.shape}")
+    return profile
