@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import onnx
+import onnx.parser
 import pytest
 import torch
 from onnx import helper
@@ -50,10 +51,12 @@ class Launcher:
         return result
 
 
-def plain_session(path, *libraries):
+def plain_session(path, *libraries, optimized=True):
     """A session made without opgraft's help, with just these libraries."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for library in libraries:
         options.register_custom_ops_library(os.fspath(library))
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -79,6 +82,14 @@ def node_model(path, op_type, domain, inputs, outputs, opset=20, **attributes):
         helper.make_opsetid(name, version) for name, version in {domain: 1, "": opset}.items()
     ]
     onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), path)
+    return path
+
+
+def text_model(path, graph, opset=20, ir_version=10, domains=()):
+    """Writes a model from ONNX's text syntax: a graph, and then any functions."""
+    imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
+    header = f"<ir_version: {ir_version}, opset_import: [{imports}]>"
+    onnx.save(onnx.parser.parse_model(header + graph), path)
     return path
 
 

@@ -121,7 +121,9 @@ def with_weights(folder, location, count):
     return folder / "big.onnx"
 
 
-@pytest.mark.parametrize("command", ["lower", "run", "doctor", "engine"])
+@pytest.mark.parametrize(
+    "command", ["graft", "fold", "lower", "run", "engine", "doctor", "verify", "bench"]
+)
 @pytest.mark.parametrize(
     "fault", ["absent", "empty", "truncated", "text", "folder", "no data", "short data", "outside"]
 )
@@ -137,9 +139,8 @@ def test_a_bad_model_gives_one_line_and_no_output(cli, model, tmp_path, command,
             fault
         ]
         path = with_weights(folder if fault == "outside" else tmp_path, location, 4)
-    status, _, error = cli(
-        command, path, *(["-o", tmp_path / "out"] if command != "doctor" else [])
-    )
+    flag = {"doctor": None, "bench": None, "verify": "--html"}.get(command, "-o")
+    status, _, error = cli(command, path, *([flag, tmp_path / "out"] if flag else []))
     assert status == 2
     assert error.count("\n") == 1
     assert str(path) in error
@@ -174,7 +175,12 @@ def test_a_model_past_2_gb(cli, tmp_path):
         assert "silu" not in [
             node.op_type for node in onnx.load(lowered, load_external_data=False).graph.node
         ]
-        for each in (path, lowered):
+        grafted = tmp_path / "out/grafted.onnx"
+        assert cli("graft", lowered, "-o", grafted, "--ops", "silu")[1]["nodes"][0]["grafted"]
+        assert cli("fold", grafted, "-o", grafted)[0] == 0
+        assert cli("verify", grafted, "--original", lowered, "-i", tmp_path / "index.npy")[0] == 0
+        assert cli("bench", path, "-i", tmp_path / "index.npy")[0] == 0
+        for each in (path, lowered, grafted):
             assert cli("run", each, tmp_path / "index.npy", "-o", tmp_path / "y.npy")[0] == 0
             np.testing.assert_allclose(np.load(tmp_path / "y.npy"), [1.7615942], rtol=1e-6)
         if find_builder():

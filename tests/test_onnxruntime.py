@@ -35,7 +35,12 @@ X, MASK = torch.ones(1, 2, 4, 4), torch.ones(1, 4, 4, dtype=torch.int32)
         (X, MASK, {"stride": [1, 2]}, r"stride must be int, got \[1,2\]"),
         (X, MASK, {"stride": "two"}, 'stride must be int, got "two"'),
         (X, MASK, {"reduce": 1}, 'reduce must be "mean" or "max", got 1'),
-        (X, MASK, {"reduce": ["max"]}, "reduce must be .* got a list; write a list of strings as one"),
+        (
+            X,
+            MASK,
+            {"reduce": ["max"]},
+            "reduce must be .* got a list; write a list of strings as one",
+        ),
         (X, MASK, {"plugin_version": "2"}, 'plugin_version must be "1", got "2"'),
     ],
 )

@@ -14,12 +14,13 @@ MODEL_BOUNDS = {"float64": 1e-3, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1
 
 
 def relative_error(actual: ArrayLike, expected: ArrayLike) -> float:
-    """In the L2 norm. Infinite if the shapes or the non-finite values differ."""
+    """In the L2 norm. Infinite if the shapes or the non-finite values differ.
+
+    An infinity may stand for a NaN, since inf * (a - b) and inf * a - inf * b are equally right.
+    """
     got, wanted = np.asarray(actual).astype(np.float64), np.asarray(expected).astype(np.float64)
-    finite = np.isfinite(wanted)
-    if got.shape != wanted.shape or not np.array_equal(
-        got[~finite], wanted[~finite], equal_nan=True
-    ):
+    finite, infinite = np.isfinite(wanted), np.isinf(wanted)
+    if not np.array_equal(np.isfinite(got), finite) or (got[infinite] != wanted[infinite]).any():
         return math.inf
     difference = float(np.linalg.norm(got[finite] - wanted[finite]))
     if math.isnan(difference):

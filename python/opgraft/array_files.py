@@ -11,7 +11,7 @@ from opgraft.paths import StrPath, existing_file
 
 def _native(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.dtype("V2"):  # How NumPy saves bfloat16.
-        return array.view(ml_dtypes.bfloat16)
+        return np.asarray(array.view(ml_dtypes.bfloat16))
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 

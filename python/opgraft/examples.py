@@ -62,7 +62,7 @@ def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -
         outputs = node.infer([(0, shape) for shape in shapes]).outputs
     except Error:
         return False
-    every = (*shapes, *(extents for _, _, extents in outputs))
+    every: list[Any] = [*shapes, *(extents for _, _, extents in outputs)]
     return all(math.prod(n or 1 for n in shape) <= most_elements for shape in every)
 
 

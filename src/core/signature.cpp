@@ -1,6 +1,7 @@
 #include "core/signature.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/error.h"
 
@@ -30,18 +31,18 @@ bool fits(const OpgraftOp& op, int signature, const Operands& inputs, size_t cou
 [[noreturn]] void refuse_types(const OpgraftOp& op, const Operands& inputs) {
   for (size_t i = 0;; ++i) {
     std::vector<std::string> allowed;
+    std::set<std::string> ever_allowed;
     bool is_allowed = false;
-    bool is_narrowed = false;
     for (int signature = 0; signature < op.num_signatures; ++signature) {
       is_allowed |= fits(op, signature, inputs, i + 1);
       const std::string name = dtype_name(input_dtype(op, signature, i));
-      if (!fits(op, signature, inputs, i)) {
-        is_narrowed = true;
-      } else if (std::count(allowed.begin(), allowed.end(), name) == 0) {
+      ever_allowed.insert(name);
+      if (fits(op, signature, inputs, i) && std::count(allowed.begin(), allowed.end(), name) == 0) {
         allowed.push_back(name);
       }
     }
     if (is_allowed) continue;
+    const bool is_narrowed = allowed.size() < ever_allowed.size();
     const std::string beside =
         is_narrowed ? concat(" when ", input_name(op, 0), " is ", dtype_name(inputs[0].dtype)) : "";
     fail_in(op, input_name(op, i), " must be ", join(allowed, ", ", " or "), beside, ", got ",

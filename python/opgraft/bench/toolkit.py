@@ -28,7 +28,7 @@ def measure_toolkit() -> dict[str, float]:
     def wrapped(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.silu(x)
 
-    figures = {}
+    figures: dict[str, float] = {}
     calls = {
         "F.silu": torch.nn.functional.silu,
         "custom_op around F.silu": wrapped,

@@ -63,11 +63,11 @@ class Lowering:
         attributes = self.attributes
         coordinates = attributes["coordinate_transformation_mode"]
         is_symmetric = coordinates == "half_pixel_symmetric"
-        tensorrt_lacks = (
-            is_symmetric or attributes["antialias"] or (self.mode, self.axes) == ("cubic", 3)
+        runtimes_lack = (
+            is_symmetric or attributes["antialias"] or (self.mode == "cubic" and self.axes != 2)
         )
         fits = all(float(np.float32(factor)) == factor for factor in self.factors)
-        if self.mode != "nearest" and (tensorrt_lacks or not fits):
+        if self.mode != "nearest" and (runtimes_lack or not fits):
             return self._gathers()
         if not fits:
             raise Error(f"Resize takes float32 scales, which cannot hold {self.factors}")

@@ -71,7 +71,7 @@ def _save(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
         raise Error(f"the model has {len(outputs)} outputs, so the output file must be a .npz")
     with written_whole(path) as draft:
         if path.suffix == ".npy":
-            np.save(draft, *outputs.values())
+            np.save(draft, next(iter(outputs.values())))
             return
         # np.savez takes names as keywords, so it fails on an output called "file".
         with zipfile.ZipFile(draft, "w") as archive:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -37,6 +37,13 @@ def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
     if outputs is None:
         return None
     return normalised(ir.Graph(inputs, outputs, nodes=builder.nodes, opset_imports={"": opset}))
+
+
+def likeness(node: ir.Node) -> Hashable:
+    """Equal for nodes that get the same built-in body, so that it is built once."""
+    attributes = (ir.serde.serialize_attribute(each) for each in node.attributes.values())
+    inputs = tuple(x and (x.dtype, str(x.shape)) for x in node.inputs)
+    return name_of(node), inputs, len(node.outputs), *(x.SerializeToString() for x in attributes)
 
 
 def normalised(body: ir.Graph) -> ir.Graph:
@@ -76,6 +83,11 @@ def _function(domain: str, name: str, body: ir.Graph, attributes: Iterable[str])
     return ir.Function(domain, name, graph=body, attributes=declared)
 
 
+def _serialized(body: ir.Graph) -> bytes:
+    proto = ir.serde.serialize_function(_function("", "", body, ()))
+    return bytes(proto.SerializeToString(deterministic=True))
+
+
 def unused_name(model: ir.Model, stem: str) -> str:
     names = (f"{stem}_{number}" for number in itertools.count(len(model.functions)))
     return next(name for name in names if (BODY_DOMAIN, name, "") not in model.functions)
@@ -89,13 +101,13 @@ def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) ->
     by_name = collections.defaultdict(list)
     for node in bodies:
         by_name[node.domain, node.op_type].append(node)
+    texts = {body: _serialized(body) for body in set(bodies.values()) if body is not None}
     without_function = []
     for (domain, name), nodes in by_name.items():
         distinct: dict[bytes, tuple[ir.Graph, list[ir.Node]]] = {}
         for node in nodes:
             if (body := bodies[node]) is not None:
-                key = ir.to_proto(_function("", "", body, ())).SerializeToString(deterministic=True)
-                distinct.setdefault(key, (body, []))[1].append(node)
+                distinct.setdefault(texts[body], (body, []))[1].append(node)
         # ONNX Runtime refuses a function in the default domain.
         fits_all = bool(domain) and any(len(users) == len(nodes) for _, users in distinct.values())
         for body, users in distinct.values():
@@ -128,7 +140,9 @@ def renew_bodies(model: ir.Model, ops: Collection[str]) -> None:
         except Error:
             return None
 
-    attach_bodies(model, {node: body_of(node) for node in users})
+    keys = {node: likeness(node) for node in users}
+    bodies = {key: body_of(node) for key, node in {k: x for x, k in keys.items()}.items()}
+    attach_bodies(model, {node: bodies[key] for node, key in keys.items()})
     if model.functions:
         model.ir_version = max(model.ir_version, _FIRST_WITH_FUNCTIONS)
 

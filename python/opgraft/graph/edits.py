@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom
+from opgraft.graph.nodes import all_nodes, inputs_and_captures
 
 
 class Editor:
@@ -44,7 +44,7 @@ class Editor:
             if graph is None or _is_needed(value):
                 continue
             if value.is_initializer():
-                graph.initializers.pop(value.name)
+                graph.initializers.pop(value.name or "")
                 if value.is_graph_input():
                     graph.inputs.remove(value)
             elif producer is not None and not any(map(_is_needed, producer.outputs)):

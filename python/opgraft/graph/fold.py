@@ -122,7 +122,7 @@ def _replace(model: ir.Model, editor: Editor, node: ir.Node, arrays: list[np.nda
         nodes = [ir.node("Constant", [], {"value": tensor}) for tensor in tensors]
         editor.replace(node, nodes, [each.outputs[0] for each in nodes])
         return
-    values = [ir.val(each.name, each.dtype, each.shape, const_value=each) for each in tensors]
+    values = [ir.val(x.name, x.dtype, x.shape.numpy(), const_value=x) for x in tensors]
     editor.replace(node, [], values)
     for value in values:
         if value.uses():

@@ -1,5 +1,6 @@
 """A model's own functions, as opposed to the bodies of custom nodes."""
 
+import itertools
 from collections.abc import Callable
 
 import onnx_ir as ir
@@ -21,9 +22,23 @@ def own_functions(model: ir.Model) -> list[ir.Function]:
     return [each for key, each in functions if key not in bodies and key[0] != BODY_DOMAIN]
 
 
-def inline(model: ir.Model, is_chosen: Callable[[ir.Function], bool] | None = None) -> None:
+def inline(model: ir.Model, is_chosen: Callable[[ir.Function], bool] = lambda _: True) -> None:
+    calls = itertools.count()
+    names: dict[ir.Node | ir.Value, str | None] = {}
+
+    def prepare(function: ir.Function) -> bool:
+        """Gives each call's nodes their own names: the inliner settles clashes in square time."""
+        if not is_chosen(function):
+            return False
+        prefix = f"{function.name}_{next(calls)}"
+        for node in ir.traversal.RecursiveGraphIterator(function):
+            node.name = f"{prefix}/{names.setdefault(node, node.name) or node.op_type}"
+            for value in filter(lambda value: value.name, node.outputs):
+                value.name = f"{prefix}/{names.setdefault(value, value.name)}"
+        return True
+
     try:
-        passes.InlinePass(is_chosen)(model)
+        passes.InlinePass(prepare)(model)
     except (ir.passes.PassError, ValueError) as error:
         cause = error.__cause__ or error
         raise Error(f"the model's functions cannot be inlined: {cause}") from error

@@ -14,7 +14,7 @@ from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
 from opgraft.graph.nodes import is_custom, node_name
-from opgraft.mappings import Advice, Decision, NodeMapping, Policy, leave
+from opgraft.mappings import Decision, NodeMapping, Policy, leave
 from opgraft.op import Op, loaded_ops
 
 TARGETS = ("tensorrt", "onnxruntime")
@@ -85,7 +85,7 @@ def _graft(model: ir.Model, mappings: _Mappings, policy: Policy) -> list[Decisio
                 match = mapping.convert(node, graph, inference)
                 for new in graph.nodes:
                     inference.infer(new)
-                advice: Advice | None = match and policy.decide(op, match.advice)
+                advice = None if match is None else policy.decide(op, match.advice)
             except Error as error:
                 match, advice = None, leave(str(error))
             if advice is not None:

@@ -1,7 +1,7 @@
 """Replaces custom nodes by standard ONNX."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Hashable
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -11,6 +11,7 @@ from opgraft.graph.bodies import (
     BODY_DOMAIN,
     BODY_KEY,
     built_in_body,
+    likeness,
     standard_opset,
     stored_body,
     unused_name,
@@ -19,19 +20,20 @@ from opgraft.graph.functions import inline
 from opgraft.graph.needs import NEEDS_KEY
 from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 
-BodyMaker = Callable[[ir.Node, int], ir.Graph | None]
 
-
-def lower(model: ir.Model, make_body: BodyMaker = built_in_body) -> dict[str, int]:
+def lower(model: ir.Model) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each op it replaced.
 
     A body that the model holds comes first. Throws one error that names every node without any.
     """
     lowered: collections.Counter[str] = collections.Counter()
     problems = []
+    made: dict[Hashable, ir.Function] = {}
     for node in [node for node in all_nodes(model) if is_custom(node)]:
         try:
-            function = stored_body(model, node) or _new_function(model, node, make_body)
+            if (function := stored_body(model, node)) is None:
+                key = likeness(node)
+                function = made[key] = made.get(key) or _new_function(model, node)
         except Error as error:
             problems.append(f"{label(node)} ({name_of(node)}): {error}")
             continue
@@ -51,8 +53,8 @@ def lower(model: ir.Model, make_body: BodyMaker = built_in_body) -> dict[str, in
     return dict(lowered)
 
 
-def _new_function(model: ir.Model, node: ir.Node, make_body: BodyMaker) -> ir.Function:
-    body = make_body(node, standard_opset(model))
+def _new_function(model: ir.Model, node: ir.Node) -> ir.Function:
+    body = built_in_body(node, standard_opset(model))
     if body is None:
         raise Error("it has no body; attach a reference and write the model with opgraft.export")
     del body.outputs[len(node.outputs) :]

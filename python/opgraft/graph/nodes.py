@@ -66,7 +66,7 @@ def make_node(op: Op, inputs: Sequence[ir.Value | None], form: NodeForm) -> ir.N
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """Also those in subgraphs and functions."""
-    for graph in (model.graph, *model.functions.values()):
+    for graph in [model.graph, *(function.graph for function in model.functions.values())]:
         yield from ir.traversal.RecursiveGraphIterator(graph)
 
 

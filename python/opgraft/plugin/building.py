@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from filelock import FileLock
 
+from opgraft._core import Error
 from opgraft.jit import cache
 from opgraft.jit.compiler import BuildError
 from opgraft.jit.toolchain import find_nvcc
@@ -51,10 +52,16 @@ def build_form(plugin: Plugin, fields: Sequence[Field], form: Form, force: bool)
     return library
 
 
+def split_flags(cflags: str | Sequence[str] | None) -> list[str]:
+    try:
+        return shlex.split(cflags) if isinstance(cflags, str) else list(cflags or ())
+    except ValueError as error:
+        raise Error(f"cflags must be words as a shell reads them: {error}") from None
+
+
 def _options(plugin: Plugin, has_device_code: bool) -> dict[str, Any]:
     root = Path(torch.__file__).parent
     has_cuda = torch.version.cuda is not None and find_nvcc() is not None
-    cflags = shlex.split(plugin.cflags) if isinstance(plugin.cflags, str) else plugin.cflags
     return {
         "standard": 20,
         "cuda": None if torch.version.cuda else False,
@@ -71,7 +78,7 @@ def _options(plugin: Plugin, has_device_code: bool) -> dict[str, Any]:
             "torch_cpu",
             "c10",
         ],
-        "flags": list(cflags or ()),
+        "flags": split_flags(plugin.cflags),
         "nvcc_flags": ["-UCUDA_NO_HALF"],  # A snippet's `half` is CUDA's.
     }
 

@@ -13,7 +13,7 @@ from opgraft._core import Error
 from opgraft.library import Library
 from opgraft.op import Op, OpName, require
 from opgraft.paths import StrPath
-from opgraft.plugin.building import build_form
+from opgraft.plugin.building import build_form, split_flags
 from opgraft.plugin.field import EXAMPLE_SHAPES, Field, as_attributes
 from opgraft.plugin.form import ELEMENTS, Form, form_of
 from opgraft.plugin.network import add_layer
@@ -132,6 +132,7 @@ class Plugin:
             known = ", ".join(map(str, ELEMENTS))
             raise Error(f"{self.name}: dtypes must be among {known}, got {self.dtypes!r}")
         try:
+            split_flags(self.cflags)
             return parse_proto(self.proto or "")
         except Error as error:
             raise Error(f"{self.name}: {error}") from None

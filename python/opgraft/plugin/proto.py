@@ -44,7 +44,7 @@ class _Tokens:
 
 
 def parse_proto(text: str) -> list[Field]:
-    tokens = _Tokens(text.removeprefix("\ufeff"))
+    tokens = _Tokens(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
     fields: list[Field] = []
     while tokens.peek():
         if tokens.skip(";"):

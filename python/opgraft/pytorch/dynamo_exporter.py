@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import onnx_ir as ir
-import onnxscript
+from onnxscript import evaluator
 from onnxscript.function_libs.torch_lib import registration
 from onnxscript.onnx_types import TensorType
 
@@ -36,7 +36,7 @@ def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> An
     tensors, sizes = Arguments(op.schema).split(args)
     inputs = tensors + [None if size is None else _size_tensor(graph, size) for size in sizes]
     outputs = graph.call(op, inputs, **attributes)
-    recorder: Any = onnxscript.evaluator.default()
+    recorder: Any = evaluator.default()
     recorder.nodes.extend(graph.nodes)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

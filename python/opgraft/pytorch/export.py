@@ -52,9 +52,14 @@ def export_program(
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
-    program: Any = torch.onnx.export(
-        model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
-    )
+    try:
+        program: Any = torch.onnx.export(
+            model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
+        )
+    except torch.onnx.OnnxExporterError as error:
+        if isinstance(error.__cause__, Error):  # It would be buried in the exporter's advice.
+            raise error.__cause__ from None
+        raise
 
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]

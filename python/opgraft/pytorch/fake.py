@@ -35,7 +35,8 @@ _OPERATIONS: list[Callable[[Any, Any], Any]] = [
 
 def example_value(extent: int | torch.SymInt) -> int | None:
     """What a symbol stood for when it was traced. Asking adds no guard."""
-    return extent if isinstance(extent, int) else extent.node.hint
+    hint = extent if isinstance(extent, int) else extent.node.hint
+    return None if hint is None else int(hint)
 
 
 def fake_call(schema: _core.Schema, *args: Any, **attributes: Any) -> Any:

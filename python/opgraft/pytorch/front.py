@@ -13,7 +13,7 @@ from opgraft.pytorch import schema as torch_schema
 def make_front(schema: _core.Schema, overload: Any, traced_overload: Any) -> Callable[..., Any]:
     """torch.compile traces the result, which therefore holds only plain values."""
     num_inputs = len(schema.inputs)
-    names = [each.name for each in (*schema.inputs, *schema.attributes)]
+    names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
     sizes = [argument.name for argument in schema.inputs if argument.is_size]
     weights = [attribute.name for attribute in schema.attributes if attribute.kind == "weights"]
     text_lists = [each.name for each in schema.attributes if torch_schema.is_text_list(each)]

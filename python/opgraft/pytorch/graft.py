@@ -143,7 +143,12 @@ class _Swaps:
 
 
 def _stock_mappings() -> dict[Any, Any]:
-    return {key: (op, each) for op in loaded_ops() for key, each in op.call_mappings().items()}
+    """The devices are read here, since torch.compile cannot trace into a schema."""
+    return {
+        key: (op, tuple(op.schema.devices), convert)
+        for op in loaded_ops()
+        for key, convert in op.call_mappings().items()
+    }
 
 
 class _StockCalls(TorchFunctionMode):
@@ -155,10 +160,10 @@ class _StockCalls(TorchFunctionMode):
         kwargs = kwargs or {}
         if func not in self.swaps.stock:
             return func(*args, **kwargs)
-        op, convert = self.swaps.stock[func]
+        op, devices, convert = self.swaps.stock[func]
         device = (args[0] if args else kwargs["input"]).device.type
         try:
-            if device not in op.schema.devices:
+            if device not in devices:
                 raise Inexact(f"the op has no {device} kernel")
             if torch.is_autocast_enabled(device):
                 raise Inexact("autocast would choose its types")
@@ -172,7 +177,8 @@ class _StockCalls(TorchFunctionMode):
 
 def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
     """Each attribute through which the model may reach it."""
-    if inspect.ismethod(function):  # Such as the `apply` of an autograd.Function.
+    # A bound method, such as the `apply` of an autograd.Function, which may be written in C.
+    if inspect.ismethod(function) or inspect.isclass(getattr(function, "__self__", None)):
         return [Place(function.__self__, function.__name__, function)]
     classes = {kind for module in model.modules() for kind in type(module).__mro__}
     owners = [*sys.modules.values(), *classes, *model.modules()]

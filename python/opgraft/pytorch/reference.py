@@ -1,7 +1,7 @@
 """Calls an op's reference, and differentiates the op through it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -61,7 +61,7 @@ class ThroughReference(torch.autograd.Function):
         found = (
             torch.autograd.grad(
                 [output for output, _ in pairs],
-                [tensors[index] for index in needed],
+                [cast(torch.Tensor, tensors[index]) for index in needed],
                 [grad for _, grad in pairs],
                 create_graph=is_twice,
                 allow_unused=True,

@@ -60,9 +60,8 @@ _PLAIN = {_plain_keys("CPU", "AutogradCPU"), _plain_keys("CUDA", "AutogradCUDA")
 class _Definition:
     def __init__(self, op: Op) -> None:
         schema, name = op.schema, op.name.versioned
-        if taken := [
-            a.name for a in (*schema.inputs, *schema.attributes) if keyword.iskeyword(a.name)
-        ]:
+        names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
+        if taken := list(filter(keyword.iskeyword, names)):
             raise Error(f"{op.name}: an argument's name must be no Python keyword, got {taken[0]}")
         self.op = op
         self.signature = torch_schema.signature(schema)

@@ -102,7 +102,7 @@ def _copied(attribute: ir.Attr, inputs: Mapping[ir.Value, ir.Value]) -> ir.Attr:
     graph = attribute.as_graph().clone(allow_outer_scope_values=True)
     for node in ir.traversal.RecursiveGraphIterator(graph):
         for index, value in enumerate(node.inputs):
-            if value in inputs:
+            if value is not None and value in inputs:
                 node.replace_input_with(index, inputs[value])
     return ir.AttrGraph(attribute.name, graph)
 

@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
+from opgraft.plugin.field import EXAMPLE_SHAPES
 from opgraft.plugin.recording import Layer, Recorder, Slot
 from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.interception import Call, intercepted
@@ -78,6 +79,9 @@ def _apply(conversion: _Conversion, call: Call) -> Any:
     slots = tensors_in((call.args, call.kwargs))
     for op, attributes, sources in conversion.layers:
         inputs = [slots[each.index] if isinstance(each, Slot) else each for each in sources]
+        is_dynamic = any(isinstance(n, torch.SymInt) for x in inputs for n in x.shape)
+        if is_dynamic and EXAMPLE_SHAPES in attributes:
+            raise Error(f"{op.name}: its inputs' shapes vary, so the Plugin needs a shape= rule")
         arguments = [inputs] if op.schema.inputs[0].variadic else inputs
         slots += as_tuple(op(*arguments, **attributes))
     leaves = [slots[x.index] if isinstance(x, Slot) else x for x in conversion.leaves]

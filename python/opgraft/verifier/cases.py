@@ -100,13 +100,11 @@ def _draw_call(
     for each in op.schema.attributes:
         if each.name in given or each.is_list or each.default is None:
             continue
-        options = {
-            "enum": each.choices,
-            "bool": [False, True],
-            "int": [each.default, each.default + 1] if each.kind == "int" else [],
-        }.get(each.kind, [])
+        options: list[Any] = [False, True] if each.kind == "bool" else list(each.choices)
         if each.name == "tactic" and op.schema.num_tactics:
             options = list(range(op.schema.num_tactics + 1))
+        elif each.kind == "int":
+            options = [each.default, each.default + 1]
         if options and (value := draw.choice(options)) != each.default:
             changed = _core.Node(op.schema, {**attributes, each.name: value})
             if accepts(changed, shapes):

@@ -66,7 +66,10 @@ def verify_model(
     for index, value in enumerate(model.graph.outputs):
         name = value.name or ""
         if walk.expected.get(name) is not None:
-            checks.append(walk.compared(name, "output", outputs[name], walk.expected[name]))
+            # Run whole, the CPU keeps 16-bit values in fp32, which hides an overflow.
+            runs = (outputs[name], walk.outputs[name])
+            rows = (walk.compared(name, "output", each, walk.expected[name]) for each in runs)
+            checks.append(max(rows, key=lambda row: row.error or 0))
         if expected is not None:
             checks.append(walk.compared(name, "output, as given", outputs[name], expected[index]))
     checks += walk.kernel_checks()
@@ -132,7 +135,7 @@ class _Walk:
         self._reference = NodeRunner(model, as_reference=True)
         names = {value.name or "" for node in model.graph for value in node.outputs}
         yardstick = Yardstick(source, feeds, names)
-        final = {value.name for value in model.graph.outputs}
+        final = {value.name or "" for value in model.graph.outputs}
         self.outputs |= {name: array for name, array in feeds.items() if name in final}
         for step in steps(model, feeds, NodeRunner(model)):
             wanted = {name: yardstick.take(name) for name in step.outputs}

@@ -57,6 +57,7 @@ class Report:
         lines = ["Passed" if self.passed else "FAILED"]
         if row := self.first_divergence:
             what = "Smallest failure" if self.replay else "First node that diverges"
+            what += ", without harm to the outputs" if self.passed else ""
             error = "" if row.error is None else f", error {row.error:.1e}"
             lines.append(f"{what}: {row.name} ({row.kind}){error}; {row.detail}".rstrip("; "))
         return lines + ([f"Replay: {self.replay}"] if self.replay else [])

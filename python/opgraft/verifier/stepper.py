@@ -20,7 +20,7 @@ class Step(NamedTuple):
 def steps(model: ir.Model, feeds: Mapping[str, Any], *runners: NodeRunner) -> Iterator[Step]:
     """Each node runs on the first of `runners` that can run it."""
     graph = model.graph
-    live = {value: feeds[value.name] for value in graph.inputs if value.name in feeds}
+    live = {value: feeds[value.name or ""] for value in graph.inputs if value.name in feeds}
     uses = collections.Counter(value for node in graph for value in inputs_and_captures(node))
     for node in graph:
         inputs = {}
