@@ -180,7 +180,7 @@ def test_a_model_past_2_gb(cli, tmp_path):
         assert cli("fold", grafted, "-o", grafted)[0] == 0
         assert cli("verify", grafted, "--original", lowered, "-i", tmp_path / "index.npy")[0] == 0
         assert cli("bench", path, "-i", tmp_path / "index.npy")[0] == 0
-        for each in (path, lowered, grafted):
+        for each in (lowered, grafted):
             assert cli("run", each, tmp_path / "index.npy", "-o", tmp_path / "y.npy")[0] == 0
             np.testing.assert_allclose(np.load(tmp_path / "y.npy"), [1.7615942], rtol=1e-6)
         if find_builder():

@@ -192,7 +192,7 @@ def test_without_a_reference_it_warns_and_lower_names_the_node(samples, tmp_path
         opgraft.export(Lambda(samples.extents), torch.ones(2, 3), path := tmp_path / "m.onnx")
     status, _, error = cli("lower", path, "-o", tmp_path / "lowered.onnx")
     assert status == 2
-    assert "node 'node_extents' (test::extents): it has no body" in error
+    assert f"node {onnx.load(path).graph.node[0].name!r} (test::extents): it has no body" in error
     assert not (tmp_path / "lowered.onnx").exists()
 
 

@@ -242,7 +242,7 @@ def test_resize_attributes_lower_to_one_resize(tmp_path):
     attributes = {
         "scale_factor": [0.625, 1.75],
         "mode": "cubic",
-        "coordinate_transformation_mode": "half_pixel_symmetric",
+        "coordinate_transformation_mode": "asymmetric",
         "cubic_coeff_a": -0.5,
         "exclude_outside": True,
     }

@@ -131,21 +131,14 @@ def test_errors_in_a_snippet_come_back_with_their_text(probe):
         probe.bind([x, index], [x, DESCRIPTION])
 
 
-def test_an_edit_runs_in_the_same_process():
-    x = torch.arange(3.0)
-    plugin = Plugin("edited", "output_tensors[0] = input_tensors[0] + 1;")
-
-    @tensorrt_converter("torch.sin")
-    def convert(ctx):
-        plugin.add_to_network(ctx.network, [ctx.method_args[0]], [ctx.method_return])
-
-    model = Lambda(lambda x: torch.sin(x))
-    first = torch2trt(model, [x])
-    plugin.forward = plugin.forward.replace("+ 1", "* 5")
-    assert torch2trt(model, [x])(x).tolist() == [0, 5, 10]
-    assert first(x).tolist() == [1, 2, 3]
-    op, attributes = plugin.bind([x], [x])
-    assert op([x], **attributes).tolist() == [0, 5, 10]
+def test_an_edit_runs_in_the_same_process(resize):
+    x = torch.tensor([[[[1.0, 3]]]])
+    model = Lambda(lambda x: functional.interpolate(x, 1, mode="area"))
+    before = torch2trt(model, [x])
+    resize.forward += "y.mul_(5);"
+    assert (torch2trt(model, [x])(x).item(), before(x).item()) == (10, 2)
+    op, attributes = resize.bind([x], [model(x)], size=[1, 1], mode="area")
+    assert op([x], **attributes).item() == 10
 
 
 def test_build_takes_the_cache_and_rebuild_compiles(monkeypatch, resize):

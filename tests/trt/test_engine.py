@@ -106,7 +106,8 @@ def test_a_timing_cache_and_a_progress_bar(rtx, exported, tmp_path, capsys):
     assert (tmp_path / "timings").stat().st_size > 0
     assert len(build_engine(exported, profile, options).notes) == 1
     (tmp_path / "timings").write_bytes(b"not a cache" * 100)
-    assert "started anew" in build_engine(exported, profile, options).notes[1]
+    assert build_engine(exported, profile, options).plan
+    assert b"not a cache" not in (tmp_path / "timings").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -106,10 +106,11 @@ def _prepare(
     model: ir.Model, flavour: Flavour, options: BuildOptions
 ) -> tuple[list[Op], list[str]]:
     """Rewrites the model for this TensorRT. Returns the ops that become plugins, and notes."""
+    # A body is written for its node's types, so it has to be inlined before those change.
+    lowered = {} if flavour.takes_plugins else lower(model)
     if options.precision:
         reduce_precision(model, options.precision)
     if not flavour.takes_plugins:
-        lowered = lower(model)
         for node in all_nodes(model):
             if node.op_type in _PLUGIN_BACKED:
                 raise Error(
