@@ -20,7 +20,7 @@
 // Enough of CUDA's syntax for a host compiler to parse a plain kernel, which it never calls.
 // Kernels that use more belong inside `#ifdef __CUDACC__`.
 #if !defined(__CUDACC__) && !defined(__global__)
-// NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __global__ inline
 #define __device__
 #define __host__
@@ -28,7 +28,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 inline void __syncthreads() {}
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 inline constexpr struct OpgraftThreadIndex {
   unsigned x, y, z;
 } threadIdx{}, blockIdx{}, blockDim{}, gridDim{};

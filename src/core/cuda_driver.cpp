@@ -54,15 +54,14 @@ std::vector<std::pair<std::string, int>> gpus() {
   return found;
 }
 
-void* driver_function(const char* name) {
-  if (!available()) fail("there is no CUDA GPU, or no driver for it");
-  void* function = dlsym(driver(), name);
-  if (!function) fail("the CUDA driver is too old: it lacks ", name);
-  return function;
+void* driver_function(const char* name) noexcept {
+  return available() ? dlsym(driver(), name) : nullptr;
 }
 
 void check(int status, const char* name) {
   if (status == 0) return;
+  if (!available()) fail("there is no CUDA GPU, or no driver for it");
+  if (!driver_function(name)) fail("the CUDA driver is too old: it lacks ", name);
   const char* text = nullptr;
   try_call("cuGetErrorString", status, &text);
   fail("CUDA: ", name, ": ", text ? text : "unknown error");

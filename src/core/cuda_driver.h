@@ -13,13 +13,15 @@ bool available();
 // Each one's name and architecture: 90 for sm_90.
 std::vector<std::pair<std::string, int>> gpus();
 
-void* driver_function(const char* name);
+// Null if there is no driver, or it lacks the function.
+void* driver_function(const char* name) noexcept;
 void check(int status, const char* name);
 
 // The arguments must have exactly the types that the driver's function takes.
 template <class... Arguments>
-int try_call(const char* name, Arguments... arguments) {
-  return reinterpret_cast<int (*)(Arguments...)>(driver_function(name))(arguments...);
+int try_call(const char* name, Arguments... arguments) noexcept {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(driver_function(name));
+  return function ? function(arguments...) : -1;
 }
 
 template <class... Arguments>

@@ -53,7 +53,7 @@ Layer::Layer(const Creator& creator, const Fields& fields, const std::vector<Inp
     blueprint_ = std::make_shared<Blueprint>(built, inputs);
     saved_ = built.clone().saved_fields();
   }
-  reloaded_.emplace(creator.create(saved_, nv::TensorRTPhase::kRUNTIME));
+  reloaded_ = std::make_unique<Plugin>(creator.create(saved_, nv::TensorRTPhase::kRUNTIME));
 }
 
 }  // namespace opgraft::host

@@ -43,7 +43,7 @@ class Layer {
  private:
   std::shared_ptr<const Blueprint> blueprint_;
   Fields saved_;
-  std::optional<Plugin> reloaded_;
+  std::unique_ptr<Plugin> reloaded_;
 };
 
 }  // namespace opgraft::host

@@ -40,7 +40,8 @@ nv::IPluginV3* Creator::createPlugin(const char* /*name*/, const nv::PluginField
   return logged<nv::IPluginV3*>(nullptr, [&] {
     const SavedState state =
         state_from(*op_, fields ? *fields : nv::PluginFieldCollection{}, phase);
-    return new Plugin(std::make_shared<Node>(*op_, state.values), state.size_lengths);
+    auto node = std::make_shared<Node>(*op_, state.values);
+    return std::make_unique<Plugin>(std::move(node), state.size_lengths).release();
   });
 }
 

@@ -1,7 +1,5 @@
 #include "tensorrt/saved_state.h"
 
-#include <cstring>
-
 #include "core/error.h"
 
 namespace opgraft::tensorrt {
@@ -51,7 +49,7 @@ struct Reader {
       return std::string(take(read<uint64_t>()));
     } else if constexpr (std::is_arithmetic_v<T>) {
       T number;
-      std::memcpy(&number, take(sizeof number).data(), sizeof number);
+      take(sizeof number).copy(reinterpret_cast<char*>(&number), sizeof number);
       return number;
     } else {
       T items;

@@ -96,8 +96,9 @@ struct Member<Weights<T>> {
   }
 };
 
-template <class Op, class T>
-AttributeSpec describe_attribute(const Attribute<Op, T>& attribute, const Op& initial) {
+// `Owner` is the op, or a base of it.
+template <class Op, class Owner, class T>
+AttributeSpec describe_attribute(const Attribute<Owner, T>& attribute, const Op& initial) {
   AttributeSpec spec;
   spec.name = attribute.name;
   spec.choices = attribute.choices;
@@ -106,8 +107,8 @@ AttributeSpec describe_attribute(const Attribute<Op, T>& attribute, const Op& in
   return spec;
 }
 
-template <class Op, class T>
-void assign_attribute(const Attribute<Op, T>& attribute, const OpgraftValue& value, Op& op) {
+template <class Op, class Owner, class T>
+void assign_attribute(const Attribute<Owner, T>& attribute, const OpgraftValue& value, Op& op) {
   op.*attribute.member = Member<T>::read(value);
 }
 

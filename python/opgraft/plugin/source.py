@@ -77,10 +77,7 @@ def _message(fields: Sequence[Field]) -> dict[str, str]:
         "accessors": _lines(line for field in fields for line in _accessors(field)),
         "values": _lines(f"{_value_type(each)} opgraft_field{each.number};" for each in fields),
         "attribute_schema": _lines(
-            (
-                f'.attr("{name}", Member<decltype({member})>(&Attributes::{member}))'
-                for name, member in members.items()
-            ),
+            (f'.attr("{name}", &Attributes::{member})' for name, member in members.items()),
             indent=10,
         ),
     }
