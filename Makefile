@@ -1,6 +1,7 @@
 # Each target sets up .venv with what it needs. With OFFLINE=1 it uses the packages that $(PYTHON)
 # has already, and downloads nothing.
 PYTHON ?= python3
+override PYTHON := $(shell command -v $(PYTHON))
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)

@@ -16,7 +16,7 @@ from opgraft.pytorch.oracle import exact_outputs
 @pytest.mark.parametrize("case", CASES)
 def test_features(samples, launch, dtype, case):
     if launch.how == "graph" and case == "data-dependent":
-        with pytest.raises(RuntimeError, match="captur"):
+        with pytest.raises(opgraft.Error, match=r"test::positives: .* no graph can capture it"):
             launch(samples.positives, torch.ones(3, device="cuda"))
         return
     name, args, attributes = make_call(case, device=launch.device, dtype=dtype)

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "tensorrt/creator.h"
+#include "tensorrt/early_load.h"
 #include "tensorrt/plugin.h"
-#include "tensorrt/preload.h"
 
 namespace opgraft::tensorrt {
 namespace {
@@ -33,11 +33,11 @@ const char* library_of(const void* address) {
 
 const char* own_path() { return library_of(reinterpret_cast<const void*>(&library_of)); }
 
-bool is_called_by_tensorrt() {
+std::vector<const char*> calling_libraries() {
   std::array<void*, 64> frames{};
-  const int depth = backtrace(frames.data(), int(frames.size()));
-  return std::any_of(frames.begin(), frames.begin() + depth,
-                     [](void* frame) { return Runtime::is_library(library_of(frame)); });
+  std::vector<const char*> libraries(backtrace(frames.data(), int(frames.size())));
+  std::transform(frames.begin(), frames.begin() + libraries.size(), libraries.begin(), library_of);
+  return libraries;
 }
 
 bool has_same_name(const Creator& ours, nv::IPluginCreatorInterface& other) {
@@ -82,8 +82,9 @@ int32_t enter_all() {
 // loadLibrary refuses a library whose creators are in the registry already.
 __attribute__((constructor(300))) void announce() {
   logged(0, [] {
-    if (is_called_by_tensorrt()) return 0;
-    load_tensorrt_if_preloaded(own_path());
+    const std::vector<const char*> callers = calling_libraries();
+    if (std::any_of(callers.begin(), callers.end(), Runtime::is_library)) return 0;
+    if (is_loaded_as_plugin(own_path(), callers)) load_tensorrt_early();
     return enter_all();
   });
 }

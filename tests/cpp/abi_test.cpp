@@ -33,7 +33,8 @@ static_assert(sizeof(OpgraftTapeShape) == 36 && sizeof(OpgraftRequirement) == 16
 
 int main(int /*argc*/, char** argv) {
   return run_test([&] {
-    const OpgraftLibrary& library = opgraft::open_op_library(argv[1]);
+    const std::string path = argv[1];
+    const OpgraftLibrary& library = opgraft::open_op_library(path);
     CHECK(library.abi_version == 1 && library.struct_size == sizeof(OpgraftLibrary));
     for (int i = 0; i < library.num_ops; ++i) {
       CHECK(library.ops[i]->struct_size == sizeof(OpgraftOp));

@@ -61,9 +61,15 @@ ctypes.CDLL(library)
 call(registry, LOAD_LIBRARY, c_void_p, c_char_p(library.encode()))
 """,
     "dlopen before TensorRT": """
-ours = ctypes.CDLL(library)
+import opgraft
+assert "nvinfer" not in open("/proc/self/maps").read()
 registry = load_tensorrt()
+ours = ctypes.CDLL(library)
 assert ours.opgraft_register_plugins() == ours.opgraft_register_plugins() == 1
+""",
+    "Polygraphy, which imports TensorRT last": """
+from polygraphy.backend.trt import LoadPlugins
+registry = LoadPlugins([library], load_tensorrt)()
 """,
 }
 

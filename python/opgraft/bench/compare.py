@@ -103,7 +103,8 @@ def measure(case: Case, setting: Setting) -> Row:
     sets = [
         make() for _ in range(min(32, max(4, int(_ROTATED_BYTES // size) + 1)) if on_gpu else 2)
     ]
-    copy = time(torch.clone, [(torch.rand(size // 8, device=setting.device),) for _ in sets])
+    floats = size // 8 // 4096 * 4096  # A copy of an odd length is up to a fifth slower.
+    copy = time(torch.clone, [(torch.rand(floats, device=setting.device),) for _ in sets])
     row = Row(title(case), time(ours, sets), copy, {"PyTorch": time(peer, sets)}, error, is_right)
     if not on_gpu and setting.dtype == torch.float32 and not setting.channels_last:
         row.peers |= _time_in_onnx_runtime(peer, sets)

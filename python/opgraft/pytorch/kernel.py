@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from opgraft import _core
+from opgraft._core import Error
+from opgraft.op import OpName
 from opgraft.pytorch.arguments import Arguments, dense
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 
@@ -73,6 +75,10 @@ class Runner:
             inputs.append(None if size is None else described)
 
         plan = kernel.plan(inputs)
+        counted = plan.counted
+        if counted and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            name = OpName(self._schema.domain, self._schema.name, self._schema.version)
+            raise Error(f"{name}: an output's size depends on the data, so no graph can capture it")
         outputs = [
             torch.empty_strided(shape, strides, dtype=TO_TORCH[dtype], device=device)
             for dtype, shape, strides in plan.outputs
@@ -83,7 +89,7 @@ class Runner:
             workspace = scratch.data_ptr()
         kernel.run(plan, [output.data_ptr() for output in outputs], workspace, stream)
 
-        for output, counter in plan.counted:
+        for output, counter in counted:
             count = int(outputs[counter])
             kernel.check_count(plan, output, count)
             whole = outputs[output]

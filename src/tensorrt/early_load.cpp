@@ -1,4 +1,4 @@
-#include "tensorrt/preload.h"
+#include "tensorrt/early_load.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -6,7 +6,6 @@
 
 #include <cstdlib>
 #include <string>
-#include <string_view>
 
 #include "tensorrt/runtime.h"
 
@@ -33,15 +32,33 @@ bool load_from_site_packages() {
   return any;
 }
 
+std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
 }  // namespace
 
-void load_tensorrt_if_preloaded(const char* own_path) {
-  std::string_view own_name = own_path;
-  own_name.remove_prefix(own_name.rfind('/') + 1);
+bool is_loaded_as_plugin(std::string_view own_path, const std::vector<const char*>& callers) {
   const char* preloaded = std::getenv("LD_PRELOAD");
-  if (!preloaded || std::string_view(preloaded).find(own_name) == std::string_view::npos) return;
-  if (!Runtime::all_loaded().empty()) return;
+  if (preloaded && std::string(preloaded).find(file_name(own_path)) != std::string::npos) {
+    return true;
+  }
+  for (const char* caller : callers) {
+    const std::string_view name = file_name(caller);
+    const bool is_loader =
+        starts_with(name, "ld-") || starts_with(name, "libc.") || starts_with(name, "libdl.");
+    if (is_loader || caller == own_path) continue;
+    // Some builds of Python have ctypes inside the interpreter.
+    return starts_with(name, "_ctypes") || starts_with(name, "python") ||
+           starts_with(name, "libpython");
+  }
+  return false;
+}
 
+void load_tensorrt_early() {
+  if (!Runtime::all_loaded().empty()) return;
   if (const char* chosen = std::getenv("OPGRAFT_TENSORRT_LIBRARY")) {
     if (!load(chosen)) fail("OPGRAFT_TENSORRT_LIBRARY: ", dlerror());
   } else if (!load_from_site_packages()) {
