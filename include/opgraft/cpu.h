@@ -76,9 +76,19 @@ class Cpu : public Context {
   static constexpr int64_t kBodiesPerTask = 1024;
   static constexpr int64_t kElementsPerTask = 32768;
 
+  // A long function fills the CPU's window, which then reaches too few cache lines ahead.
   template <class Function, class T, class... Inputs>
   static void map_range(Function function, int64_t count, T* __restrict y, const Inputs*... x) {
-    for (int64_t i = 0; i < count; ++i) y[i] = function(x[i]...);
+    constexpr int kRun = 256 / sizeof(T);
+    constexpr int kAhead = 8 * kRun;
+    int64_t i = 0;
+    for (; i + kRun <= count; i += kRun) {
+      for (int line = 0; line < kRun; line += kRun / 4) {
+        (__builtin_prefetch(x + i + line + kAhead), ..., __builtin_prefetch(y + i + line + kAhead));
+      }
+      for (int j = 0; j < kRun; ++j) y[i + j] = function(x[i + j]...);
+    }
+    for (; i < count; ++i) y[i] = function(x[i]...);
   }
 
   using Range = void (*)(const void* body, int64_t begin, int64_t end);

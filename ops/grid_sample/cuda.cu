@@ -8,8 +8,6 @@ namespace opgraft {
 namespace grid_sample {
 namespace {
 
-int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
-
 // Channels per block. More of them spread the cost of finding the windows, so they are split only
 // to fill the GPU and, while they are many, to add a second wave that evens out the first.
 int channel_share(int channels, int64_t blocks, int blocks_per_sm) {
@@ -39,9 +37,9 @@ Interleaved<T> maybe_interleave(const Cuda& ctx, const Problem<T>& p) {
 template <class T, class... Parameters, class... Arguments>
 void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks,
                   void (*kernel)(Parameters...), Arguments... arguments) {
-  cudaFuncAttributes code{};
-  if (copy.texels != nullptr) check_cuda(cudaFuncGetAttributes(&code, kernel));
-  if (code.ptxVersion < 90) return ctx.launch({blocks, kThreads}, kernel, arguments..., copy);
+  if (copy.texels == nullptr || compiled_for(kernel) < 90) {
+    return ctx.launch({blocks, kThreads}, kernel, arguments..., copy);
+  }
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;

@@ -1,11 +1,10 @@
 // Small tools for the CUDA kernels that know nothing about sampling.
 #pragma once
 
-#include <opgraft/opgraft.h>
+#include <opgraft/device.cuh>
 
 namespace opgraft::grid_sample {
 
-inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;
 
 // For __launch_bounds__: Turing runs at most 1024 threads per multiprocessor.
@@ -22,15 +21,6 @@ bool is_aligned(const T* data) {
   return reinterpret_cast<uintptr_t>(data) % sizeof(Pack<T, N>) == 0;
 }
 
-// `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
-// spends three on each address.
-template <class T>
-__device__ T* advance(T* global, int count) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
-  __builtin_assume(__isGlobal(global));
-  return global;
-}
-
 // Through the read-only path, which also frees the compiler to move loads above stores.
 template <int N, class T>
 __device__ Pack<T, N> load(const T* source) {
@@ -41,32 +31,7 @@ __device__ Pack<T, N> load(const T* source) {
   return bit_cast<Pack<T, N>>(__ldg(reinterpret_cast<const Bits*>(source)));
 }
 
-// Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
-class Divisor {
- public:
-  Divisor() = default;
-  explicit Divisor(int value) : value_(value) {
-    while ((int64_t{1} << shift_) < value) ++shift_;
-    magic_ = unsigned((((uint64_t{1} << shift_) - value) << 32) / value + 1);
-  }
-
-  OPGRAFT_HD int value() const { return value_; }
-  __device__ int divide(int n) const { return int((__umulhi(n, magic_) + n) >> shift_); }
-
-  // Takes the lowest digit, in this base, off `n`.
-  __device__ int pop(int& n) const {
-    const int whole = n;
-    n = divide(n);
-    return whole - n * value_;
-  }
-
- private:
-  int value_ = 1;
-  int shift_ = 0;
-  unsigned magic_ = 1;
-};
-
-// The same for a kernel to make, for numbers below 2^13. The margin outweighs the rounding errors.
+// A Divisor for a kernel to make, for numbers below 2^13. The margin outweighs the rounding errors.
 class SmallDivisor {
  public:
   __device__ explicit SmallDivisor(int value) : inverse_(invert(value)) {}

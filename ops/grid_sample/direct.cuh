@@ -9,7 +9,7 @@ namespace opgraft::grid_sample {
 // A point of the whole grid, as a point of one image.
 struct Place {
   __device__ Place(const Divisor& per_image, int index)
-      : image(per_image.divide(index)), point(index - image * per_image.value()) {}
+      : image(per_image.divide(index)), point(index - image * per_image) {}
 
   int image;
   int point;

@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kThreads)
   if (!scattered) return;
 
   constexpr int kInFlight = 4;
-  const int count = p.images * groups.value() * p.pixels;
+  const int count = p.images * groups * p.pixels;
   const int threads = gridDim.x * kThreads;
   for (int first = thread; first < count; first += kInFlight * threads) {
     Runs<1, T> loaded[kInFlight];

@@ -9,11 +9,6 @@ constexpr OPGRAFT_HD int power(int base, int exponent) {
   return exponent == 0 ? 1 : base * power(base, exponent - 1);
 }
 
-template <class Int>
-constexpr OPGRAFT_HD Int divide_up(Int count, int divisor) {
-  return (count + divisor - 1) / divisor;
-}
-
 // A grid is scattered if most of its consecutive points lie further apart than this.
 inline constexpr float kFarInPixels = 16;
 

@@ -30,10 +30,8 @@ class Tiling {
     if (!is_mostly_full()) cut(kWarp, D == 2 ? divide_up(points_, kWarp) : kThreads / kWarp);
   }
 
-  int64_t tiles() const {
-    return int64_t{images_} * across_.value() * down_.value() * layers_.value();
-  }
-  int64_t blocks() const { return tiles() * shares_.value(); }
+  int64_t tiles() const { return int64_t{images_} * across_ * down_ * layers_; }
+  int64_t blocks() const { return tiles() * shares_; }
   bool is_mostly_full() const {
     return tiles() * kThreads * Points <= int64_t{2} * images_ * points_;
   }
@@ -47,7 +45,7 @@ class Tiling {
 
   __device__ Assignment assignment() const {
     int block = blockIdx.x;
-    const int left = across_.pop(block) * columns_.value();
+    const int left = across_.pop(block) * columns_;
     const int begin = shares_.pop(block) * share_;
     const int top = down_.pop(block) * rows_ * (D == 2 ? Points : 1);
     const int front = D == 2 ? 0 : layers_.pop(block) * Points;

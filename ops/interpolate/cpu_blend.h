@@ -1,7 +1,7 @@
 // Weighted sums of whole rows: how the CPU resizes along depth and height.
 #pragma once
 
-#include "cpu_vector.h"
+#include <opgraft/simd.h>
 
 namespace opgraft::resize {
 

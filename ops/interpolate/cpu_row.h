@@ -1,8 +1,9 @@
 // Resizes one row along its width, where the lanes of a vector need different inputs.
 #pragma once
 
+#include <opgraft/simd.h>
+
 #include "cpu_shuffles.h"
-#include "cpu_vector.h"
 
 namespace opgraft::resize {
 

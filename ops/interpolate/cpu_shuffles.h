@@ -2,9 +2,10 @@
 // out of two vectors of inputs, many times faster than a gather.
 #pragma once
 
+#include <opgraft/simd.h>
+
 #include <vector>
 
-#include "cpu_vector.h"
 #include "cpu_weights.h"
 #include "geometry.h"
 

@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(kDirectThreads)
   constexpr int kLength = kPacked ? kPack<T> : 1;
 
   int z = blockIdx.x;
-  const int first_column = grid.column_blocks.peel(z) * kDirectThreads * kCount + threadIdx.x;
-  const int first_row = grid.row_blocks.peel(z) * grid.rows;
+  const int first_column = grid.column_blocks.pop(z) * kDirectThreads * kCount + threadIdx.x;
+  const int first_row = grid.row_blocks.pop(z) * grid.rows;
   const int rows = ::min(grid.rows, g.height.out - first_row);
   const auto* row_taps = share_row_taps<S::kHeight>(g.height, first_row, rows);
   const Column<S::kDepth> slices(g.depth, z, 0, g.in_slice());
@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(kDirectThreads)
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     int plane = ::min(first_column + i * kDirectThreads, grid.columns - 1);
-    const int channel = grid.per_pixel.peel(plane) * kLength;
-    const int pixel = grid.per_row.peel(plane);
+    const int channel = grid.per_pixel.pop(plane) * kLength;
+    const int pixel = grid.per_row.pop(plane);
     columns[i] = {g.width, pixel, plane * g.in_plane() + channel, g.channels};
     targets[i] = plane * g.out_plane() + pixel * g.channels + channel;
   }

@@ -15,12 +15,12 @@ __global__ void doubling_kernel(int packs, Divisor per_pixel, Divisor per_row,
   if (pack >= packs) return;
   int row = pack;
   if constexpr (kChannelsLast) {
-    const int channel = per_pixel.peel(row);
-    const int pixel = per_row.peel(row);
+    const int channel = per_pixel.pop(row);
+    const int pixel = per_row.pop(row);
     const int source = (row / 2 * per_row + pixel) / 2 * per_pixel + channel;
     y[pack] = reinterpret_cast<const uint4*>(x)[source];
   } else {
-    const int column = per_row.peel(row);
+    const int column = per_row.pop(row);
     const auto [a, b] = reinterpret_cast<const uint2*>(x)[row / 2 * per_row + column];
     y[pack] = sizeof(T) == 4 ? uint4{a, a, b, b}
                              : uint4{__byte_perm(a, 0, 0x1010), __byte_perm(a, 0, 0x3232),

@@ -59,8 +59,4 @@ void for_each_part(const Interpolate& op, const In<T>& x, const Out<T>& y, const
   }
 }
 
-// For a >= 0 and b > 0.
-OPGRAFT_HD constexpr int divide_up(int a, int b) { return int((unsigned(a) + b - 1) / b); }
-OPGRAFT_HD constexpr int round_up(int a, int b) { return divide_up(a, b) * b; }
-
 }  // namespace opgraft::resize

@@ -2,6 +2,7 @@
 #include "core/kernel.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <atomic>
 
@@ -37,7 +38,7 @@ void use_torch_threads() {
   }
 }
 
-// Address, dtype, shape, and whether it is channels-last.
+// The address of a size input's values, the dtype, the shape, and whether it is channels-last.
 using Described = std::optional<std::tuple<uintptr_t, int32_t, Extents, bool>>;
 
 Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
@@ -57,9 +58,27 @@ Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
   return make_plan(kernel.node(), std::move(tensors), kernel.device());
 }
 
-void run(const Kernel& kernel, Plan& plan, const std::vector<uintptr_t>& outputs,
-         uintptr_t workspace, uintptr_t stream) {
-  for (size_t i = 0; i < plan.outputs.size(); ++i) plan.outputs[i].data = to_pointer(outputs.at(i));
+// Memory this large comes fresh from the system, and faulting it in by 4 KiB pages would take
+// longer than most kernels do.
+void ask_for_huge_pages(const OpgraftTensor& tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t bytes = byte_size(tensor);
+  if (bytes < 16 * kHugePage) return;
+  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(tensor.data) % kHugePage;
+  madvise(static_cast<char*>(tensor.data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+}
+
+// The plan is a copy, since threads share the one that Python keeps.
+void run(const Kernel& kernel, Plan plan, const std::vector<uintptr_t>& inputs,
+         const std::vector<uintptr_t>& outputs, uintptr_t workspace, uintptr_t stream) {
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    plan.inputs[i].data = i < inputs.size() ? to_pointer(inputs[i]) : nullptr;
+  }
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    plan.outputs[i].data = to_pointer(outputs.at(i));
+    if (kernel.device() == OPGRAFT_DEVICE_CPU) ask_for_huge_pages(plan.outputs[i]);
+  }
   const nb::gil_scoped_release unlocked;
   kernel.run(plan, {to_pointer(workspace), to_pointer(stream), nullptr,
                     torch_parallel_for ? on_torch_threads : nullptr});

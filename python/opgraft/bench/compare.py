@@ -26,6 +26,7 @@ from opgraft.pytorch.export import OPSET, AsModule
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.flavour import load_flavour
 
+ONNX_RUNTIME = "ONNX Runtime"
 _ROTATED_BYTES = 200e6  # Several times any GPU's L2 cache.
 
 
@@ -46,10 +47,13 @@ class Row:
     peers: dict[str, float]
     error: float
     is_right: bool
+    ours_in_onnx_runtime: float | None = None
 
     @property
     def speedup(self) -> float:
-        return min(self.peers.values()) / self.ours
+        """Each peer meets ours in its own runtime, since only ONNX Runtime reuses large outputs."""
+        inside = {ONNX_RUNTIME: self.ours_in_onnx_runtime}
+        return min(time / (inside.get(peer) or self.ours) for peer, time in self.peers.items())
 
 
 def title(case: Case) -> str:
@@ -107,7 +111,9 @@ def measure(case: Case, setting: Setting) -> Row:
     copy = time(torch.clone, [(torch.rand(floats, device=setting.device),) for _ in sets])
     row = Row(title(case), time(ours, sets), copy, {"PyTorch": time(peer, sets)}, error, is_right)
     if not on_gpu and setting.dtype == torch.float32 and not setting.channels_last:
-        row.peers |= _time_in_onnx_runtime(peer, sets)
+        row.ours_in_onnx_runtime = _time_in_onnx_runtime(ours, sets)
+        if theirs := _time_in_onnx_runtime(peer, sets):
+            row.peers[ONNX_RUNTIME] = theirs
     if on_gpu and setting.with_compile:
         torch.compiler.reset()
         row.peers["compiled"] = time(torch.compile(peer, dynamic=False), sets)
@@ -119,18 +125,18 @@ def measure(case: Case, setting: Setting) -> Row:
     return row
 
 
-def _time_in_onnx_runtime(peer: Callable[..., Any], sets: Sets) -> dict[str, float]:
+def _time_in_onnx_runtime(function: Callable[..., Any], sets: Sets) -> float | None:
     options = ort.quiet_options()
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         path = Path(folder, "peer.onnx")
         try:
             torch.onnx.export(
-                AsModule(peer), tuple(sets[0]), path, opset_version=OPSET, verbose=False
+                AsModule(function), tuple(sets[0]), path, opset_version=OPSET, verbose=False
             )
             session = ort.session(path, providers=["CPUExecutionProvider"], options=options)
         except (Error, torch.onnx.OnnxExporterError):
-            return {}  # ONNX, or ONNX Runtime, lacks this op.
+            return None  # ONNX, or ONNX Runtime, lacks this op.
     names = [each.name for each in session.get_inputs()]
     feeds = [(None, dict(zip(names, map(to_numpy, inputs), strict=True))) for inputs in sets]
-    return {"ONNX Runtime": time_on_cpu(session.run, feeds)}
+    return time_on_cpu(session.run, feeds)

@@ -102,10 +102,19 @@ def _bench_ops(args: argparse.Namespace) -> Result:
     )
     rows = [measure(case, setting) for case in select_cases(args.only, device)]
 
-    peers = list(dict.fromkeys(peer for row in rows for peer in row.peers))
+    columns = [
+        {
+            "opgraft": x.ours,
+            "inside ONNX Runtime": x.ours_in_onnx_runtime,
+            "copy": x.copy,
+            **x.peers,
+        }
+        for x in rows
+    ]
+    names = list(dict.fromkeys(name for each in columns for name in each if each[name]))
     cells = []
-    for row in rows:
-        times = [f"{t:.1f}" if t else "-" for t in (row.ours, row.copy, *map(row.peers.get, peers))]
+    for row, each in zip(rows, columns, strict=True):
+        times = [f"{time:.1f}" if time else "-" for time in map(each.get, names)]
         ratios = [f"{row.speedup:.2f}", f"{row.ours / row.copy:.2f}"]
         cells.append(
             [row.case, *times, *ratios, f"{'' if row.is_right else 'WRONG '}{row.error:.0e}"]
@@ -113,9 +122,7 @@ def _bench_ops(args: argparse.Namespace) -> Result:
     mean = statistics.geometric_mean(row.speedup for row in rows)
     layout = "channels-last" if args.channels_last else "contiguous"
     heading = f"{describe_device(device)}, {dtype}, {layout}"
-    text = table(
-        cells, ["case", "opgraft", "copy", *peers, "best peer / ours", "ours / copy", "error"]
-    )
+    text = table(cells, ["case", *names, "best peer / ours", "ours / copy", "error"])
     return Result(
         {
             "setting": heading,

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 from opgraft._core import Error
 from opgraft.graph.bodies import renew_bodies, standard_opset
 from opgraft.graph.builder import Builder
-from opgraft.graph.edits import Editor, discard
+from opgraft.graph.edits import Editor, collector_paused, discard
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
@@ -21,6 +21,7 @@ TARGETS = ("tensorrt", "onnxruntime")
 _Mappings = dict[tuple[str, str], list[tuple[Op, NodeMapping]]]
 
 
+@collector_paused()
 def graft_model(
     model: ir.Model,
     target: str = "tensorrt",

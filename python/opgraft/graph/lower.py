@@ -16,11 +16,13 @@ from opgraft.graph.bodies import (
     stored_body,
     unused_name,
 )
+from opgraft.graph.edits import collector_paused
 from opgraft.graph.functions import inline
 from opgraft.graph.needs import NEEDS_KEY
 from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 
 
+@collector_paused()
 def lower(model: ir.Model) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each op it replaced.
 

@@ -21,10 +21,13 @@ class Arguments:
         self.names = [argument.name for argument in inputs]
         self.is_variadic = inputs[-1].variadic
         self.num_sizes = sum(argument.is_size for argument in inputs)
+        self._num_plain = None if self.is_variadic or self.num_sizes else len(inputs)
         self._takes_channels_last = [argument.channels_last for argument in inputs]
 
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The tensors and the sizes, with None for each that is omitted."""
+        if len(args) == self._num_plain:
+            return list(args), []
         padded = [*args, *[None] * (len(self.names) - len(args))]
         if self.is_variadic:
             if not padded[-1]:

@@ -82,6 +82,8 @@ class _Definition:
             self.library.impl(name, self._run, device)
         self.library.impl(name, self._autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.overload, self._fake, lib=self.library)
+        if hasattr(self.overload, "_enable_pyobj_dispatch"):  # As custom_op does, where it can.
+            self.overload._enable_pyobj_dispatch()
 
     def follow_schema(self) -> None:
         self.runner = Runner(self.op.schema)

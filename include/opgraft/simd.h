@@ -1,13 +1,13 @@
 // Vectors of floats, as wide as the CPU has them.
 #pragma once
 
-#include <opgraft/opgraft.h>
+#include <opgraft/cpu.h>
 
 #include <cstring>
 #include <new>
 #include <vector>
 
-namespace opgraft::resize {
+namespace opgraft {
 
 inline constexpr int kCacheLine = 64;
 
@@ -106,4 +106,4 @@ void with_best_lanes(const Body& body) {
   with_4_lanes(body);
 }
 
-}  // namespace opgraft::resize
+}  // namespace opgraft

@@ -1,0 +1,145 @@
+// Small parts for tuned CUDA kernels. Unlike opgraft.h, this needs nvcc.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <opgraft/cuda.h>
+#include <opgraft/math.h>
+
+namespace opgraft {
+
+inline constexpr int kWarp = 32;
+
+inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
+
+// The architecture that a kernel's source was compiled for, such as 80, on the current GPU.
+template <class Kernel>
+int compiled_for(Kernel kernel) {
+  cudaFuncAttributes code{};
+  check_cuda(cudaFuncGetAttributes(&code, kernel));
+  return code.ptxVersion;
+}
+
+// `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
+// spends three on each address.
+template <class T>
+__device__ T* advance(T* global, int count) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+// Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
+class Divisor {
+ public:
+  Divisor(int value = 1) : value_(value) {
+    while ((int64_t{1} << shift_) < value) ++shift_;
+    magic_ = unsigned((((uint64_t{1} << shift_) - value) << 32) / value + 1);
+  }
+
+  OPGRAFT_HD operator int() const { return value_; }
+  __device__ int divide(int n) const { return int((__umulhi(n, magic_) + n) >> shift_); }
+
+  // Takes the lowest digit, in this base, off `n`.
+  __device__ int pop(int& n) const {
+    const int whole = n;
+    n = divide(n);
+    return whole - n * value_;
+  }
+
+ private:
+  int value_ = 1;
+  int shift_ = 0;
+  unsigned magic_ = 1;
+};
+
+// Elements in the widest load or store.
+template <class T>
+inline constexpr int kPack = 16 / sizeof(T);
+
+// How many elements `pointer` lies past the start of a pack.
+template <class T>
+OPGRAFT_HD int misalignment(const T* pointer) {
+  return int(reinterpret_cast<uintptr_t>(pointer) % 16 / sizeof(T));
+}
+
+// Whether every `stride`-th element from `data` on starts a pack.
+template <class T>
+bool starts_packs(const T* data, int stride) {
+  return misalignment(data) == 0 && stride % kPack<T> == 0;
+}
+
+template <int N>
+struct Values {
+  float items[N];
+
+  __device__ float& operator[](int i) { return items[i]; }
+  __device__ float operator[](int i) const { return items[i]; }
+
+  __device__ Values operator*(float weight) const {
+    Values product;
+#pragma unroll
+    for (int i = 0; i < N; ++i) product[i] = weight * items[i];
+    return product;
+  }
+  __device__ void add(float weight, const Values& term) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) items[i] += weight * term[i];
+  }
+};
+
+// Packs go through uint4 and pairs of 16-bit values: element by element, the compiler would spend
+// instructions on taking words apart and putting them together.
+template <class T>
+__device__ Values<kPack<T>> widen(uint4 pack) {
+  const uint32_t words[] = {pack.x, pack.y, pack.z, pack.w};
+  Values<kPack<T>> values;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      values[i] = bit_cast<float>(words[i]);
+    } else if constexpr (std::is_same_v<T, half>) {
+      const float2 pair = __half22float2(bit_cast<__half2_raw>(words[i]));
+      values[2 * i] = pair.x;
+      values[2 * i + 1] = pair.y;
+    } else {
+      values[2 * i] = bit_cast<float>(words[i] << 16);
+      values[2 * i + 1] = bit_cast<float>(words[i] & 0xffff0000U);
+    }
+  }
+  return values;
+}
+
+template <class T>
+__device__ uint4 narrow(const Values<kPack<T>>& values) {
+  uint32_t words[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      words[i] = bit_cast<uint32_t>(values[i]);
+    } else if constexpr (std::is_same_v<T, half>) {
+      words[i] = bit_cast<uint32_t>(__floats2half2_rn(values[2 * i], values[2 * i + 1]));
+    } else {
+      words[i] = bit_cast<uint32_t>(__floats2bfloat162_rn(values[2 * i], values[2 * i + 1]));
+    }
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+template <class T>
+__device__ uint4 load_pack(const T* from) {
+  return __ldg(reinterpret_cast<const uint4*>(from));
+}
+
+template <class T>
+__device__ void store_pack(T* to, const Values<kPack<T>>& values) {
+  *reinterpret_cast<uint4*>(to) = narrow<T>(values);
+}
+
+template <class T>
+__device__ T* dynamic_shared() {
+  extern __shared__ uint4 memory[];
+  return reinterpret_cast<T*>(memory);
+}
+
+}  // namespace opgraft
