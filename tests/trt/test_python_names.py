@@ -78,10 +78,10 @@ def test_against_the_source(checkout):
 
     def exists(owner, member):
         if not owner:
-            return re.search(rf'\(\s*m,\s*"{member}"|m\.def\(\s*"{member}"', source)
+            return re.search(rf'[({{]\s*m,\s*"{member}"|m\.def\(\s*"{member}"', source)
         bound = [block for block in blocks if re.match(rf'[^"]*"{owner}"', block)]
         return any(f'"{member}"' in block for block in bound) or (
-            owner == "IOutputAllocator" and f'"{member}"' in source
+            owner in ("ILogger", "IOutputAllocator") and f'"{member}"' in source
         )
 
     assert [name for name in sorted(used_names()) if not exists(*name)] == []

@@ -121,3 +121,12 @@ def test_a_node_that_nothing_can_run(cli, tmp_path):
     status, _, error = cli("verify", text_model(tmp_path / "m.onnx", graph, domains=["acme"]))
     assert status == 2
     assert "acme::mystery" in error
+
+
+def test_an_original_whose_resize_has_computed_sizes(cli, tmp_path):
+    graph = """g (float[1, 2, h, w] x, float[1, 2, 5, 7] like) => (float[1, 2, 5, 7] y) {
+        sizes = Shape(like) y = Resize <mode = "linear"> (x, , , sizes) }"""
+    original, grafted = text_model(tmp_path / "m.onnx", graph), tmp_path / "grafted.onnx"
+    cli("graft", original, "-o", grafted, "--ops", "all")
+    status, _, error = cli("verify", grafted, "--original", original, "--shapes", "x:1x2x3x4")
+    assert status == 0, error

@@ -16,6 +16,7 @@ from opgraft.runtimes import ort
 
 _MOST_SESSIONS = 512
 _OPSET_FOR_BODIES = 20
+_LONGEST_LIST = 16
 
 
 class NodeRunner:
@@ -122,7 +123,10 @@ def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
         return ir.Value(name=name, type=ir.SequenceType(element))
     if given is None:
         return ir.Value(name=name, type=ir.OptionalType(element))
-    return ir.Value(name=name, type=element, shape=ir.Shape([None] * given.ndim))
+    # ONNX's rule for Resize takes a list of sizes of unknown length for an empty one.
+    is_short_list = given.ndim == 1 and given.size <= _LONGEST_LIST
+    shape = ir.Shape(given.shape if is_short_list else [None] * given.ndim)
+    return ir.Value(name=name, type=element, shape=shape)
 
 
 def widened(given: Any) -> Any:
