@@ -47,8 +47,9 @@ struct MaskedPool {
       float sum = 0;
       float largest = -INFINITY;
       const int seen = op.visit_window(mask, n, i, j, [&](int64_t row, int64_t column) {
-        sum += x(n, c, row, column);
-        largest = fmaxf(largest, x(n, c, row, column));
+        const float value = x(n, c, row, column);
+        sum += value;
+        if (value > largest || value != value) largest = value;  // A NaN wins, as in PyTorch.
       });
       y(n, c, i, j) = seen == 0 ? 0.0F : op.reduce == Reduce::max ? largest : sum / float(seen);
     });

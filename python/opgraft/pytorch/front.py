@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.pytorch import schema as torch_schema
 
 
-def make_front(schema: _core.Schema, overload: Any, traced_overload: Any) -> Callable[..., Any]:
+def make_front(
+    schema: _core.Schema, overload: Any, traced_overload: Any, shortcut: Any
+) -> Callable[..., Any]:
     """torch.compile traces the result, which therefore holds only plain values."""
     num_inputs = len(schema.inputs)
     names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
@@ -21,7 +24,8 @@ def make_front(schema: _core.Schema, overload: Any, traced_overload: Any) -> Cal
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if len(args) <= num_inputs and not weights and traced_overload is None:
-            return overload(*args, **kwargs)
+            is_watched = torch.compiler.is_compiling() or profiler._is_profiler_enabled
+            return (overload if is_watched else shortcut)(*args, **kwargs)
         if len(args) > len(names) or any(name in kwargs for name in names[: len(args)]):
             raise Error(f"{op_name}: takes ({', '.join(names)}), each at most once")
         given = {**dict(zip(names, args, strict=False)), **kwargs}

@@ -57,6 +57,19 @@ def _plain_keys(*names: str) -> int:
 _PLAIN = {_plain_keys("CPU", "AutogradCPU"), _plain_keys("CUDA", "AutogradCUDA")}
 
 
+def _shortcut(overload: Any) -> Any:
+    """Newer PyTorch can dispatch without boxing the arguments, as it does for a custom_op.
+
+    Its profiler misses such calls, so the overload itself stays as it was.
+    """
+    if not hasattr(overload, "_enable_pyobj_dispatch"):
+        return overload._op
+    overload._enable_pyobj_dispatch()
+    unboxed = overload._op
+    overload._enable_pyobj_dispatch(False)
+    return unboxed
+
+
 class _Definition:
     def __init__(self, op: Op) -> None:
         schema, name = op.schema, op.name.versioned
@@ -77,18 +90,19 @@ class _Definition:
         packet = getattr(getattr(torch.ops, torch_schema.namespace(op.name)), name)
         self.overload = packet.default
         self.traced_overload = getattr(packet, torch_schema.TRACED) if has_traced else None
-        self.follow_schema()
         for device in ("CPU", "CUDA"):
             self.library.impl(name, self._run, device)
         self.library.impl(name, self._autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.overload, self._fake, lib=self.library)
-        if hasattr(self.overload, "_enable_pyobj_dispatch"):  # As custom_op does, where it can.
-            self.overload._enable_pyobj_dispatch()
+        self.shortcut = _shortcut(self.overload)
+        self.follow_schema()
 
     def follow_schema(self) -> None:
         self.runner = Runner(self.op.schema)
         self.arguments = Arguments(self.op.schema)
-        self.op.torch_call = make_front(self.op.schema, self.overload, self.traced_overload)
+        self.op.torch_call = make_front(
+            self.op.schema, self.overload, self.traced_overload, self.shortcut
+        )
 
     def _run(self, *args: Any, **attributes: Any) -> Any:
         return self.runner(*args, **attributes)
