@@ -14,6 +14,8 @@ from onnx import helper
 from torch.utils import _pytree as pytree
 
 import onnxruntime
+import opgraft
+from opgraft.accuracy import error_bound, relative_error
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
@@ -30,6 +32,31 @@ def assert_matches_oracle(op, result, *args, **attributes):
     """`attributes` are the schema's, as the reference takes them."""
     found = deviation(op, result, args, attributes)
     assert found.is_within_bound, f"{op.name} {attributes}: {found}"
+
+
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def unaligned(tensor):
+    """The same values and strides, one element past an aligned address."""
+    storage = tensor.new_empty(tensor.numel() + 1)
+    return storage[1:].as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+
+def assert_as_exact_as(peer, result, *args, **kwargs):
+    """Holds `result` against another project's op in float64, which it may err twice as much as."""
+
+    def peer_in(dtype):
+        cast = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, (args, kwargs)
+        )
+        return to_numpy(peer(*cast[0], **cast[1]))
+
+    exact = peer_in(torch.float64)
+    own_error = relative_error(peer_in(torch.float32), exact)
+    bound = error_bound(str(result.dtype).removeprefix("torch."), own_error)
+    assert relative_error(to_numpy(result), exact) <= bound
 
 
 class Launcher:
@@ -85,6 +112,23 @@ def node_model(path, op_type, domain, inputs, outputs, opset=20, **attributes):
     return path
 
 
+def graft_and_run(cli, path, op_type, domain, tensors, types=None, **attributes):
+    """Grafts a model of one node, and gives its result with the reason for grafting.
+
+    `types` are the outputs', as ONNX numbers them. By default there is one, like the first input.
+    """
+    kinds = [helper.np_dtype_to_tensor_dtype(to_numpy(each).dtype) for each in tensors]
+    inputs = {
+        f"x{i}": (kinds[i], [None] * (x.dim() - 1) + [x.shape[-1]]) for i, x in enumerate(tensors)
+    }
+    outputs = {f"y{i}": (kind, None) for i, kind in enumerate(types or kinds[:1])}
+    opset = 13 if tensors[0].dtype == torch.bfloat16 else 11
+    node_model(path, op_type, domain, inputs, outputs, opset, **attributes)
+    [decision] = cli("graft", path, "-o", path)[1]["nodes"]
+    assert decision["grafted"], decision["why"]
+    return run_session(opgraft.session(path), *tensors), decision["why"]
+
+
 def text_model(path, graph, opset=20, ir_version=10, domains=()):
     """Writes a model from ONNX's text syntax: a graph, and then any functions."""
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
@@ -116,3 +160,14 @@ def run_python(code, *args, check=True, **environment):
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def run_under_isa(isa, check, *args):
+    """Calls a function of a test module in a process whose vector code is capped."""
+    code = f"""
+        import runpy, sys, torch
+        torch.manual_seed(0)
+        runpy.run_path(sys.argv[1])["{check.__name__}"](*{args!r})
+    """
+    path = os.pathsep.join(sys.path)
+    run_python(code, check.__code__.co_filename, OPGRAFT_CPU_ISA=isa, PYTHONPATH=path)

@@ -16,6 +16,9 @@ struct Launch {
   Extent3 blocks;
   Extent3 threads;
   size_t shared_bytes = 0;
+  // From sm_90 on, the kernel may then start while the one before it runs. It must call
+  // `wait_for_earlier_kernel()` of device.cuh before it reads what that one writes.
+  bool starts_early = false;
 };
 
 class Cuda : public Context {

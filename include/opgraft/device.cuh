@@ -12,12 +12,25 @@ inline constexpr int kWarp = 32;
 
 inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
-// The architecture that a kernel's source was compiled for, such as 80, on the current GPU.
-template <class Kernel>
-int compiled_for(Kernel kernel) {
-  cudaFuncAttributes code{};
-  check_cuda(cudaFuncGetAttributes(&code, kernel));
-  return code.ptxVersion;
+// The two sides of `Launch::starts_early`.
+__device__ inline void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+__device__ inline void wait_for_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
+__device__ inline int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0U, value);
+#else
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
+  return value;
+#endif
 }
 
 // `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
@@ -140,6 +153,22 @@ template <class T>
 __device__ T* dynamic_shared() {
   extern __shared__ uint4 memory[];
   return reinterpret_cast<T*>(memory);
+}
+
+namespace detail {
+template <class T>
+__global__ void clear_kernel(T* data, int64_t count) {
+  let_next_kernel_start();
+  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (i < count) data[i] = T{};
+}
+}  // namespace detail
+
+// Unlike after a memset, the next kernel can start early.
+template <class T>
+void clear(const Cuda& ctx, T* data, int64_t count) {
+  ctx.launch({divide_up(count, detail::kThreads), detail::kThreads}, detail::clear_kernel<T>, data,
+             count);
 }
 
 }  // namespace opgraft

@@ -121,7 +121,7 @@ struct Binding<Op, Types<Entry...>> {
     spec.names = Op::schema.names;
     spec.is_elementwise = kIsElementwise<Op>;
     if constexpr (!kIsElementwise<Op>) spec.rule_flags = flags_of_rule(&Op::shape);
-    const Op initial{};
+    const Op initial = Op();
     std::apply(
         [&](const auto&... each) {
           (spec.attributes.push_back(describe_attribute(each, initial)), ...);

@@ -52,8 +52,15 @@ struct Vector {
       load(wide);
     }
   }
-  void store(float* to) const {
-    *reinterpret_cast<typename Builtin<float, N>::unaligned*>(to) = lanes;
+  template <class T>
+  void store(T* to) const {
+    if constexpr (std::is_same_v<T, float>) {
+      *reinterpret_cast<typename Builtin<float, N>::unaligned*>(to) = lanes;
+    } else {
+      float wide[N];
+      store(wide);
+      for (int i = 0; i < N; ++i) to[i] = wide[i];
+    }
   }
 
   // Sets the other lanes to 0.

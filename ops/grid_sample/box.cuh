@@ -8,6 +8,8 @@ namespace opgraft::grid_sample {
 // A block's shared memory: 32 KiB in 16-bit types, and in fp32 what its limit of 48 KiB leaves.
 template <class T>
 inline constexpr int kBoxTexels = sizeof(T) == 2 ? 4096 : 3056;
+// For a whole plane, fp32 gives up a resident block to have as many.
+inline constexpr int kMostBoxTexels = 4096;
 
 // A run is the pixels that a thread loads at once: four bytes if the rows of x are aligned to that.
 template <class T>

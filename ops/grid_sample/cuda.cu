@@ -32,19 +32,13 @@ Interleaved<T> maybe_interleave(const Cuda& ctx, const Problem<T>& p) {
   return copy;
 }
 
-// Launches a kernel whose last parameter is `copy`. Where its code can wait for the copy by itself,
-// it starts at once, which hides half of what the probe costs a smooth grid.
+// Launches a kernel whose last parameter is `copy`. Starting early hides half of what the probe
+// costs a smooth grid.
 template <class T, class... Parameters, class... Arguments>
-void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks,
+void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks, size_t shared_bytes,
                   void (*kernel)(Parameters...), Arguments... arguments) {
-  if (copy.texels == nullptr || compiled_for(kernel) < 90) {
-    return ctx.launch({blocks, kThreads}, kernel, arguments..., copy);
-  }
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(blocks.x, blocks.y), kThreads, 0, ctx.stream(), &early, 1};
-  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments..., copy));
+  ctx.launch({blocks, kThreads, shared_bytes, /*starts_early=*/copy.texels != nullptr}, kernel,
+             arguments..., copy);
 }
 
 template <int K, int D, class T>
@@ -78,10 +72,14 @@ bool try_tiles(const Cuda& ctx, const Problem<T>& p) {
   Tiling<D, Policy::kPoints> tiling(p);
   if (!tiling.is_mostly_full()) return false;
 
-  tiling.share_channels(channel_share(p.channels, tiling.tiles(), Policy::kBlocksPerSm));
-  const bool every_box_fits = p.pixels <= kBoxTexels<T>;
+  // If a whole plane can be staged, every box fits, however the points are scattered.
+  const bool every_box_fits = p.pixels <= kMostBoxTexels;
+  const int capacity = every_box_fits ? std::max(p.pixels, kBoxTexels<T>) : kBoxTexels<T>;
+  const int blocks_per_sm = std::min(Policy::kBlocksPerSm, capacity > kBoxTexels<T> ? 3 : 4);
+  tiling.share_channels(channel_share(p.channels, tiling.tiles(), blocks_per_sm));
   launch_after(ctx, every_box_fits ? Interleaved<T>{} : maybe_interleave<K, D>(ctx, p),
-               tiling.blocks(), tiles_kernel<K, D, T>(p.channels), p, tiling, run);
+               tiling.blocks(), capacity * sizeof(Texel<T>), tiles_kernel<K, D, T>(p.channels), p,
+               tiling, run, capacity);
   return true;
 }
 
@@ -98,19 +96,19 @@ void launch_planes(const Cuda& ctx, const Problem<T>& p) {
   }
   const int blocks = divide_up(points, kThreads);
   const int share = channel_share(p.channels, blocks, /*blocks_per_sm=*/6);
-  launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, share)},
+  launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, share)}, 0,
                sample_planes<K, D, T>, p, Divisor(p.points), share);
 }
 
 // The threads of a point read at least a sector at a time, and each has two turns if it can.
-template <int K, int D, int N, class T>
+template <int K, int D, int N, bool kWhole, class T>
 void launch_packs(const Cuda& ctx, const Problem<T>& p) {
-  const int packs = p.channels / N;
+  const int packs = divide_up(p.channels, N);
   const int sharers = N == 1 ? divide_up(packs, 4) : std::max(std::min(packs, 2), packs / 2);
   const int lanes = p.channels_last ? std::min(sharers, kWarp) : 1;
   const int points = kThreads / lanes;
-  ctx.launch({divide_up(p.images * p.points, points), {lanes, points}}, sample_packs<K, D, N, T>, p,
-             Divisor(p.points));
+  ctx.launch({divide_up(p.images * p.points, points), {lanes, points}},
+             sample_packs<K, D, N, kWhole, T>, p, Divisor(p.points));
 }
 
 template <int K, int D, class T>
@@ -120,13 +118,14 @@ void sample(const Cuda& ctx, const Problem<T>& p) {
     constexpr int kPack = 16 / sizeof(T);
     if (p.channels_last) {
       if (p.channels % kPack == 0 && is_aligned<kPack>(p.x) && is_aligned<kPack>(p.y)) {
-        return launch_packs<K, D, kPack>(ctx, p);
+        return launch_packs<K, D, kPack, true>(ctx, p);
       }
-    } else if (p.axes[0].size() >= K) {
-      return launch_planes<K, D>(ctx, p);
+      // A pixel's channels are loaded together, or scattered points would evict it in between.
+      return launch_packs<K, D, kTexelChannels, false>(ctx, p);
     }
+    if (p.axes[0].size() >= K) return launch_planes<K, D>(ctx, p);
   }
-  launch_packs<K, D, 1>(ctx, p);
+  launch_packs<K, D, 1, true>(ctx, p);
 }
 
 template <class T>

@@ -83,9 +83,20 @@ __global__ void __launch_bounds__(kThreads)
   interleaved.join();
 }
 
-// For any size and layout if N is 1, and else for channels-last tensors that hold packs of N.
-// The threads along x share a point and take turns at its channels.
-template <int K, int D, int N, class T>
+// N channels in one access, or, one by one, as many of them as are `left`.
+template <int N, bool kWhole, class T>
+__device__ Pack<T, N> load_channels(const T* x, int left) {
+  if constexpr (kWhole) return load<N>(x);
+  Pack<T, N> pack{};
+  for (int c = 0; c < N; ++c) {
+    if (c == 0 || c < left) pack.items[c] = load<1>(x + c).items[0];
+  }
+  return pack;
+}
+
+// For any size and layout if N is 1, and else for channels-last tensors, which hold aligned packs
+// of N if `kWhole`. The threads along x share a point and take turns at its channels.
+template <int K, int D, int N, bool kWhole, class T>
 __global__ void __launch_bounds__(kThreads)
     sample_packs(const __grid_constant__ Problem<T> p, Divisor per_image) {
   const int index = blockIdx.x * blockDim.y + threadIdx.y;
@@ -103,18 +114,21 @@ __global__ void __launch_bounds__(kThreads)
   for (int channel = begin; channel < p.channels; channel += step) {
     const auto sums = window.template blend<N>([&](int i, int j, int k) {
       const int pixel = first + p.axes[0].step(i) + p.row_step(j, k);
-      return load<N>(x + int64_t{pixel} * p.pixel_stride);
+      return load_channels<N, kWhole>(x + int64_t{pixel} * p.pixel_stride, p.channels - channel);
     });
     Pack<T, N> pack;
-    for (int c = 0; c < N; ++c) pack.items[c] = sums.items[c];
-    *reinterpret_cast<Pack<T, N>*>(y) = pack;
+    for (int c = 0; c < N; ++c) {
+      pack.items[c] = sums.items[c];
+      if (!kWhole && channel + c < p.channels) y[c] = pack.items[c];
+    }
+    if (kWhole) *reinterpret_cast<Pack<T, N>*>(y) = pack;
     total += sums.total();
     x += int64_t{step} * p.x_channel_stride;
     y += int64_t{step} * p.y_channel_stride;
   }
   if (!isnan(total)) return;
   for (int channel = begin; channel < p.channels; channel += step) {
-    resample_nans<K, D>(p, image, point, channel, channel + N);
+    resample_nans<K, D>(p, image, point, channel, ::min(channel + N, p.channels));
   }
 }
 

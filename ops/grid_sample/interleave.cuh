@@ -16,9 +16,7 @@ struct Interleaved {
   // Whether the copy was made. The sampling kernel may start before that is settled.
   __device__ bool wait() const {
     if (is_filled == nullptr) return false;
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#endif
+    wait_for_earlier_kernel();
     return __ldcg(reinterpret_cast<const uint8_t*>(is_filled)) != 0;
   }
 
@@ -69,9 +67,7 @@ template <int D, class T>
 __global__ void __launch_bounds__(kThreads)
     interleave_if_scattered(const __grid_constant__ Problem<T> p, Interleaved<T> copy,
                             Divisor pixels, Divisor groups) {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
+  let_next_kernel_start();
   // Every warp looks at the same 32 pairs of consecutive points, so all agree.
   const int last = p.images * p.points - 1;
   const int probe = last / kWarp * (threadIdx.x % kWarp);

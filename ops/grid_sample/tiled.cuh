@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kThreads,
                                   resident_blocks(TilePolicy<K, D>::kBlocksPerSm + (Channels > 0)))
     sample_tiles(const __grid_constant__ Problem<T> p,
                  const __grid_constant__ Tiling<D, TilePolicy<K, D>::kPoints> tiling, int run,
-                 Interleaved<T> interleaved) {
+                 int capacity, Interleaved<T> interleaved) {
   constexpr int kPoints = TilePolicy<K, D>::kPoints;
   const Assignment mine = tiling.assignment();
   int indices[kPoints];
@@ -50,15 +50,15 @@ __global__ void __launch_bounds__(kThreads,
   load_points(p, indices, points);
   Window<K, D> windows[kPoints];
   for (int n = 0; n < kPoints; ++n) windows[n] = {p.axes, points[n]};
-  const Box<D> box(windows, run, kBoxTexels<T>);
+  const Box<D> box(windows, run, capacity);
 
   T* y = advance(p.y_at(mine.image, mine.begin, 0), mine.point);
   const auto sweep_from = [&](const auto& source) {
     return sweep<Channels>(p, source, windows, mine.end - mine.begin, y, tiling.step(), mine.room);
   };
-  __shared__ alignas(16) Texel<T> shared[kBoxTexels<T>];
+  auto* shared = dynamic_shared<Texel<T>>();
   bool has_nan = false;
-  if (box.volume() <= kBoxTexels<T>) {
+  if (box.volume() <= capacity) {
     has_nan = sweep_from(BoxSource<D, T>(p, mine.image, mine.begin, box, run, shared));
   } else if (interleaved.wait()) {
     has_nan = sweep_from(TexelSource<T>(p, mine.image, mine.begin, interleaved));

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ Group = tuple[tuple[int, int], ...]  # Each is an input and one of its axes.
 class Example:
     """Two calls of different sizes. A size input has its values in place of a shape."""
 
+    op: Op
     dtypes: list[int]
     is_size: list[bool]
     small: Shapes
@@ -28,11 +29,19 @@ class Example:
     attributes: Mapping[str, Any]
 
     def arrays(self, shapes: Shapes) -> list[np.ndarray]:
-        random = np.random.default_rng(0)
-        return [
-            np.array(shape, np.int64) if is_size else random_array(random, shape, dtype)
-            for dtype, is_size, shape in zip(self.dtypes, self.is_size, shapes, strict=True)
-        ]
+        return random_inputs(self.op, self.dtypes, shapes)
+
+
+def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndarray]:
+    random = np.random.default_rng(0)
+    arrays = [
+        np.array(shape, np.int64)
+        if op.schema.inputs[: index + 1][-1].is_size
+        else random_array(random, shape, dtype)
+        for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True))
+    ]
+    op.refine_example(arrays)
+    return arrays
 
 
 def random_array(random: np.random.Generator, shape: list[int], dtype: int) -> np.ndarray:
@@ -52,9 +61,10 @@ def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> E
         index, axis = group[0]
         grown = with_extent(large, group, small[index][axis] + 1 + 2 * (axis % 4))
         large = grown if accepts(node, grown) else large
-    inputs = op.schema.inputs[: len(small)]
-    dtypes = op.schema.signatures[signature][: len(small)]
-    return Example(dtypes, [each.is_size for each in inputs], small, large, attributes)
+    inputs, types = op.schema.inputs, op.schema.signatures[signature]
+    places = [min(index, len(inputs) - 1) for index in range(len(small))]
+    is_size = [inputs[place].is_size for place in places]
+    return Example(op, [types[place] for place in places], is_size, small, large, attributes)
 
 
 def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -> bool:
@@ -68,10 +78,10 @@ def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -
 
 def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
     """Gives at least one set, or throws."""
-    found = (shapes for shapes in _uniform_shapes(op.schema) if accepts(node, shapes))
+    found = (shapes for shapes in _candidates(op) if accepts(node, shapes))
     if (first := next(found, None)) is None:
         try:
-            node.infer([(0, shape) for shape in next(_uniform_shapes(op.schema))])
+            node.infer([(0, shape) for shape in next(_candidates(op))])
         except Error as refusal:
             raise Error(f"found no inputs that the op accepts; the first gave: {refusal}") from None
     yield from itertools.chain([first or []], found)
@@ -97,8 +107,11 @@ def with_extent(shapes: Shapes, group: Group, extent: int) -> Shapes:
     ]
 
 
-def _uniform_shapes(schema: _core.Schema) -> Iterator[Shapes]:
-    inputs = schema.inputs
+def _candidates(op: Op) -> Iterator[Shapes]:
+    if op.example_shapes:
+        yield list(map(list, op.example_shapes))
+        return
+    inputs = op.schema.inputs
     required = (
         max(index for index, each in enumerate(inputs) if not each.optional or index == 0) + 1
     )

@@ -51,6 +51,8 @@ class NodeMapping(NamedTuple):
     op_type: str
     convert: Callable[[ir.Node, Builder, Inference], NodeMatch | None]
     """Builds the replacement. None means that the node is no instance of the op at all."""
+    swallows: str = ""
+    """If the node ends a subgraph: a type of node in it, which the other mappings must wait for."""
 
 
 @dataclasses.dataclass
@@ -61,6 +63,15 @@ class CallMatch:
 
 # A PyTorch function, and one with the same parameters that says how the op would make the call.
 CallMappings = Mapping[Callable[..., Any], Callable[..., CallMatch]]
+
+
+class FunctionMapping(NamedTuple):
+    """For functions that each project writes anew. Arguments come by their parameters' names."""
+
+    fits: Callable[[Collection[str]], bool]
+    convert: Callable[[Mapping[str, Any]], CallMatch]
+    probe: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    """Arguments in fp32 on which a function with another meaning would differ from the op."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,11 @@ from opgraft import _core
 from opgraft._core import Error
 
 if TYPE_CHECKING:
+    import numpy as np
     import onnx_ir as ir
 
     from opgraft.graph.builder import Builder
-    from opgraft.mappings import CallMappings, NodeMapping
+    from opgraft.mappings import CallMappings, FunctionMapping, NodeMapping
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OpType = TypeVar("OpType", bound="Op")
@@ -45,6 +46,8 @@ class Op:
     library_path: Path
     reference: Callable[..., Any] | None = None
     torch_call: Callable[..., Any] | None = None
+    example_shapes: Sequence[Sequence[int]] = ()
+    """Of inputs that the op accepts, for `verify`, `check` and `selftest`, if they find none."""
 
     def __init__(self, name: OpName) -> None:
         self.name = name
@@ -53,6 +56,9 @@ class Op:
         if self.torch_call is None:
             raise Error(f"{self.name}: calling an op takes PyTorch: import torch first")
         return self.torch_call(*args, **kwargs)
+
+    def refine_example(self, arrays: list[np.ndarray]) -> None:
+        """Changes random inputs in place, where they would mean little, as boxes or indices."""
 
     def lower(
         self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
@@ -67,6 +73,10 @@ class Op:
     def call_mappings(self) -> CallMappings:
         """The PyTorch calls that `opgraft.graft` may replace by this op."""
         return {}
+
+    def function_mappings(self) -> Sequence[FunctionMapping]:
+        """The kinds of function in a model's own code that `opgraft.graft` may replace."""
+        return ()
 
     def __reduce__(self) -> tuple[Callable[[OpName], Op], tuple[OpName]]:
         return require, (self.name,)

@@ -16,9 +16,16 @@ from support import op_types, plain_session, run_session, text_model
 import opgraft
 from opgraft import ops
 
-for module in ("gridsample", "resize", "swish"):
+for module in ("deformconv", "gridsample", "nonmaxsuppression", "resize", "roialign", "swish"):
     importlib.import_module(f"{backend.__name__}.{module}")  # That makes the cases.
-OPS = {"GridSample": "grid_sample", "Resize": "interpolate", "Swish": "silu"}
+OPS = {
+    "DeformConv": "deform_conv2d",
+    "NonMaxSuppression": "detection_nms",
+    "RoiAlign": "roi_align",
+    "GridSample": "grid_sample",
+    "Resize": "interpolate",
+    "Swish": "silu",
+}
 CASES = [x for x in backend._NodeTestCases if x.model.graph.node[0].op_type in OPS]
 CASES = [x for x in CASES if len(x.model.graph.node) == 1]
 LEFT_ALONE = ("tf_crop_and_resize", "not_larger", "not_smaller")
@@ -26,8 +33,8 @@ LEFT_ALONE = ("tf_crop_and_resize", "not_larger", "not_smaller")
 
 def test_the_backend_cases_are_found():
     kinds = [case.model.graph.node[0].op_type for case in CASES]
-    assert (kinds.count("GridSample") >= 18, kinds.count("Resize") >= 39) == (True, True)
-    assert "Swish" in kinds
+    least = {"GridSample": 18, "Resize": 39, "DeformConv": 4, "RoiAlign": 3, "NonMaxSuppression": 9}
+    assert all(kinds.count(op_type) >= least.get(op_type, 1) for op_type in OPS)
 
 
 @pytest.mark.skipif(Version(onnx.__version__) < Version("1.24"), reason="needs onnx 1.24")
@@ -36,18 +43,21 @@ def test_backend_case(cli, tmp_path, case):
     model, path = onnx.ModelProto(), tmp_path / "model.onnx"
     model.CopyFrom(case.model)
     [(inputs, [expected])], op_type = case.data_sets, model.graph.node[0].op_type
-    if op_type == "Resize":  # Its scales or sizes are inputs here, and constants in real models.
-        for array in reversed(inputs[1:]):
-            name = model.graph.input.pop().name
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-        inputs = inputs[:1]
+    # Scales and thresholds are inputs here, and constants in real models.
+    variables = {"Resize": 1, "NonMaxSuppression": 2}.get(op_type, len(inputs))
+    for array in reversed(inputs[variables:]):
+        name = model.graph.input.pop().name
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    inputs = inputs[:variables]
     onnx.save(model, path)
 
     [decision] = cli("graft", path, "-o", path, "--ops", "all")[1]["nodes"]
     if any(form in case.name for form in LEFT_ALONE):
         assert (decision["grafted"], op_types(path)) == (False, ["Resize"])
         return
-    assert op_types(path) == [OPS[op_type]], decision["why"]
+    assert [x for x in op_types(path) if x in (op_type, OPS[op_type])] == [OPS[op_type]], decision[
+        "why"
+    ]
     onnx.checker.check_model(path, full_check=True)
     found = run_session(opgraft.session(path), *map(torch.tensor, inputs))
     np.testing.assert_allclose(found, expected, rtol=case.rtol, atol=1e-4)

@@ -3,14 +3,11 @@
 import functools
 import itertools
 import math
-import os
 import random
-import sys
-from pathlib import Path
 
 import pytest
 import torch
-from support import assert_matches_oracle, run_python
+from support import assert_matches_oracle, channels_last, run_under_isa, unaligned
 from torch.nn import functional
 
 import opgraft
@@ -40,16 +37,6 @@ def torn(n, *extents):
     """A warp with a few strays, so that some tiles cover far more of x than their neighbours."""
     grid = warp(n, *extents)
     return torch.where(torch.rand(n, *extents, 1) < 1e-3, scattered(n, *extents), grid)
-
-
-def channels_last(x):
-    return x.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
-def unaligned(tensor):
-    """The same values and strides, one element past an aligned address."""
-    storage = tensor.new_empty(tensor.numel() + 1)
-    return storage[1:].as_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def near_tie(x, grid, align_corners):
@@ -114,13 +101,7 @@ def test_random_problems(device):
 
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
-    code = """
-        import torch, test_grid_sample
-        torch.manual_seed(0)
-        test_grid_sample.check_random_problems("cpu", 300)
-    """
-    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    run_python(code, OPGRAFT_CPU_ISA=isa, PYTHONPATH=path)
+    run_under_isa(isa, check_random_problems, "cpu", 300)
 
 
 # Large enough for the CUDA kernel that each is named after: x's shape, the grid's kind and extents.

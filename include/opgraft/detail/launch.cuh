@@ -29,6 +29,14 @@ inline void check_cuda(cudaError_t status) {
   throw std::runtime_error(message);
 }
 
+// The architecture that a kernel's source was compiled for, such as 80, on the current GPU.
+template <class Kernel>
+int compiled_for(Kernel kernel) {
+  cudaFuncAttributes code{};
+  check_cuda(cudaFuncGetAttributes(&code, kernel));
+  return code.ptxVersion;
+}
+
 // N elements that move in one instruction.
 template <class T, int N>
 struct alignas(sizeof(T) * N) Pack {
@@ -89,7 +97,7 @@ template <class... Parameters, class... Arguments>
 void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
                   Arguments... arguments) const {
   if (shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
-  if (shape.shared_bytes > 48 * 1024) {
+  if (shape.shared_bytes > 32 * 1024) {  // With the static part, it may then pass 48 KiB.
     // The device's maximum rather than this launch's need, so that threads cannot undercut each
     // other.
     cudaFuncAttributes attributes;
@@ -103,6 +111,11 @@ void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
   config.blockDim = detail::to_dim3(shape.threads);
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream();
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = shape.starts_early && compiled_for(kernel) >= 90 ? 1 : 0;
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

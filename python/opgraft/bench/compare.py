@@ -15,10 +15,10 @@ from typing import Any
 import torch
 
 from opgraft._core import Error
-from opgraft.accuracy import error_bound
+from opgraft.accuracy import error_bound, relative_error
 from opgraft.bench import cases
 from opgraft.bench.case import Case
-from opgraft.bench.timing import Sets, time_on_cpu, time_on_gpu
+from opgraft.bench.timing import Sets, time_between_events, time_on_cpu, time_on_gpu
 from opgraft.pytorch.arguments import dense
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.compile import compile as compile_model
@@ -87,18 +87,20 @@ def describe_device(device: str) -> str:
 def measure(case: Case, setting: Setting) -> Row:
     def make() -> tuple[torch.Tensor, ...]:
         first, *rest = case.make_inputs(setting.dtype, setting.device, setting.extra)
-        return dense(first, setting.channels_last), *rest
+        return dense(first, setting.channels_last and case.op.schema.inputs[0].channels_last), *rest
 
     torch.manual_seed(0)
     ours, peer = (
-        functools.partial(function, **case.arguments) for function in (case.op, case.peer)
+        functools.partial(function, **case.arguments)
+        for function in (case.ours or case.op, case.peer)
     )
     inputs = make()
     result = ours(*inputs)
-    exact = peer(*(tensor.double() for tensor in inputs))
-    error, peer_error = (
-        float((each - exact).norm() / exact.norm()) for each in (result, peer(*inputs))
+    exact, plain = (
+        peer(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
+        for dtype in (torch.float64, torch.float32)
     )
+    error, peer_error = (relative_error(to_numpy(x), to_numpy(exact)) for x in (result, plain))
     is_right = error <= error_bound(str(setting.dtype).removeprefix("torch."), peer_error)
 
     size = result.nbytes + sum(tensor.nbytes for tensor in inputs)
@@ -109,12 +111,20 @@ def measure(case: Case, setting: Setting) -> Row:
     ]
     floats = size // 8 // 4096 * 4096  # A copy of an odd length is up to a fifth slower.
     copy = time(torch.clone, [(torch.rand(floats, device=setting.device),) for _ in sets])
-    row = Row(title(case), time(ours, sets), copy, {"PyTorch": time(peer, sets)}, error, is_right)
+    time_ours = time_between_events if on_gpu and not case.is_capturable else time
+    row = Row(title(case), time_ours(ours, sets), copy, {}, error, is_right)
+    time_peer = time_between_events if on_gpu and not case.peer_is_capturable else time
+    try:
+        row.peers[case.peer_name] = time_peer(peer, sets)
+    except NotImplementedError:  # It lacks this type, so it is called as autocast would.
+        row.peers[case.peer_name] = time_peer(functools.partial(_in_fp32, peer), sets)
+    for name, other in case.gpu_peers(sets).items() if on_gpu else ():
+        row.peers[name] = time(functools.partial(other, **case.arguments), sets)
     if not on_gpu and setting.dtype == torch.float32 and not setting.channels_last:
         row.ours_in_onnx_runtime = _time_in_onnx_runtime(ours, sets)
-        if theirs := _time_in_onnx_runtime(peer, sets):
+        if theirs := _time_in_onnx_runtime(peer, sets, dynamo=case.is_capturable):
             row.peers[ONNX_RUNTIME] = theirs
-    if on_gpu and setting.with_compile:
+    if on_gpu and setting.with_compile and case.peer_is_compilable:
         torch.compiler.reset()
         row.peers["compiled"] = time(torch.compile(peer, dynamic=False), sets)
     if on_gpu and load_flavour("tensorrt"):
@@ -125,14 +135,25 @@ def measure(case: Case, setting: Setting) -> Row:
     return row
 
 
-def _time_in_onnx_runtime(function: Callable[..., Any], sets: Sets) -> float | None:
+def _in_fp32(function: Callable[..., Any], *inputs: torch.Tensor) -> Any:
+    return function(*(x.float() if x.is_floating_point() else x for x in inputs))
+
+
+def _time_in_onnx_runtime(
+    function: Callable[..., Any], sets: Sets, dynamo: bool = True
+) -> float | None:
     options = ort.quiet_options()
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         path = Path(folder, "peer.onnx")
         try:
             torch.onnx.export(
-                AsModule(function), tuple(sets[0]), path, opset_version=OPSET, verbose=False
+                AsModule(function),
+                tuple(sets[0]),
+                path,
+                opset_version=OPSET,
+                verbose=False,
+                dynamo=dynamo,
             )
             session = ort.session(path, providers=["CPUExecutionProvider"], options=options)
         except (Error, torch.onnx.OnnxExporterError):

@@ -18,14 +18,22 @@ def time_on_gpu(function: Callable[..., Any], sets: Sets) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         kept = [function(*inputs) for inputs in sets]  # So that no two calls share an output.
+    return time_between_events(graph.replay, [()]) / len(kept)
+
+
+def time_between_events(function: Callable[..., Any], sets: Sets) -> float:
+    """Also for what no graph can capture. The GPU may then have to wait for the host."""
+    import torch
+
     times = []
     for _ in range(_REPLAYS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        graph.replay()
+        for inputs in sets:
+            function(*inputs)
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3 / len(kept))
+        times.append(start.elapsed_time(end) * 1e3 / len(sets))
     return float(statistics.median(times))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from opgraft import ops
-from opgraft.bundled.node_reading import attribute, numbered, typed_inputs
+from opgraft.bundled.node_reading import OPEN_MMLAB_DOMAINS, attribute, numbered, typed_inputs
 from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
 from opgraft.mappings import (
@@ -79,6 +79,6 @@ def _serialized_plugin(node: ir.Node, graph: Builder, inference: Inference) -> N
 MAPPINGS = [
     NodeMapping([""], "GridSample", _standard),
     NodeMapping([""], "GridSampler", _custom),
-    NodeMapping(["mmdeploy", "mmcv"], "grid_sampler", _custom),
+    NodeMapping(OPEN_MMLAB_DOMAINS, "grid_sampler", _custom),
     NodeMapping([""], "TRT_PluginV2", _serialized_plugin),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft import ops
-from opgraft.bundled.node_reading import attribute, typed_inputs
+from opgraft.bundled.node_reading import OPEN_MMLAB_DOMAINS, attribute, typed_inputs
 from opgraft.graph.builder import Builder
 from opgraft.graph.contents import Contents, is_known
 from opgraft.graph.inference import Inference, constant_of
@@ -159,5 +159,5 @@ def _bicubic(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
 
 MAPPINGS = [
     NodeMapping([""], "Resize", _resize),
-    NodeMapping(["mmdeploy", "mmcv"], "TRTBicubicInterpolate", _bicubic),
+    NodeMapping(OPEN_MMLAB_DOMAINS, "TRTBicubicInterpolate", _bicubic),
 ]

@@ -10,6 +10,8 @@ from opgraft.graph.nodes import is_custom
 from opgraft.mappings import Inexact
 
 Choice = TypeVar("Choice")
+OPEN_MMLAB_DOMAINS = ("mmdeploy", "mmcv")
+NVIDIA_DOMAINS = ("", "TRT", "trt.plugins")
 
 
 def attribute(node: ir.Node, name: str, default: Any) -> Any:
@@ -31,12 +33,15 @@ def numbered(name: str, number: int, choices: Sequence[Choice]) -> Choice:
     return choices[number]
 
 
-def typed_inputs(node: ir.Node, inference: Inference, count: int) -> list[ir.Value]:
+def typed_inputs(
+    node: ir.Node, inference: Inference, count: int, optional: int = 0, outputs: int = 1
+) -> list[ir.Value]:
     """The first `count`. A standard node takes types that the op lacks, so those must be known."""
     inputs = [value for value in node.inputs[:count] if value is not None]
-    if len(inputs) != count or len(node.outputs) != 1 or (is_custom(node) and node.inputs[count:]):
-        given = f"{len(node.inputs)} and {len(node.outputs)}"
-        raise Inexact(f"it must have {count} inputs and one output, got {given}")
+    has_more = is_custom(node) and node.inputs[count + optional :]
+    if len(inputs) != count or len(node.outputs) != outputs or has_more:
+        wanted = f"{count} inputs and {'one output' if outputs == 1 else f'{outputs} outputs'}"
+        raise Inexact(f"it must have {wanted}, got {len(node.inputs)} and {len(node.outputs)}")
     if not is_custom(node) and any(inference[value].dtype is None for value in inputs):
         raise Inexact("the type of its input is not known")
     return inputs

@@ -27,14 +27,14 @@ _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic")
 
 
-def _check(x: Tensor, ranks: range | None = None) -> None:
+def check_floats(x: Tensor, ranks: range | None = None) -> None:
     if x.dtype not in _FLOATS or x.layout != torch.strided or x.is_nested:
         raise Inexact(f"the op takes dense fp32, fp16 and bf16, got {x.dtype}")
     if ranks is not None and x.dim() not in ranks:
         raise Inexact(f"the op takes {ranks[0]} to {ranks[-1]} axes, got {x.dim()}")
 
 
-def _faster(tensorrt: Advice) -> dict[str, Advice]:
+def faster(tensorrt: Advice) -> dict[str, Advice]:
     return {
         "pytorch": FASTER_THAN_PYTORCH,
         "onnxruntime": FASTER_THAN_ONNX_RUNTIME,
@@ -43,7 +43,7 @@ def _faster(tensorrt: Advice) -> dict[str, Advice]:
 
 
 def _silu(input: Tensor, inplace: bool = False) -> CallMatch:
-    _check(input)
+    check_floats(input)
     fused = leave("compilers fuse it with its neighbours")
     return CallMatch(
         lambda: input.copy_(ops.silu(input.clone())) if inplace else ops.silu(input),
@@ -58,14 +58,14 @@ def _grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> CallMatch:
-    _check(input, range(4, 6))
+    check_floats(input, range(4, 6))
     if grid.dtype != input.dtype:
         raise Inexact(f"its grid is {grid.dtype}, unlike its input")
     tensorrt = (
         LACKS_VOLUMES if input.dim() == 5 else UNTIMED if mode == "nearest" else MISREADS_MODES
     )
     run = functools.partial(ops.grid_sample, input, grid, mode, padding_mode, align_corners)
-    return CallMatch(run, _faster(tensorrt))
+    return CallMatch(run, faster(tensorrt))
 
 
 def _grid_sampler(
@@ -85,7 +85,7 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> CallMatch:
-    _check(input, range(3, 6))
+    check_floats(input, range(3, 6))
     if mode not in _MODES:
         raise Inexact(f"the op lacks the mode {mode}")
     factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
@@ -99,18 +99,18 @@ def _interpolate(
     elif scale_factor is not None and not all(survives_resize(float(each)) for each in factors):
         tensorrt = take("Resize's float32 scale would change the result")
     arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    return CallMatch(functools.partial(ops.interpolate, input, *arguments), _faster(tensorrt))
+    return CallMatch(functools.partial(ops.interpolate, input, *arguments), faster(tensorrt))
 
 
 def _adaptive_average(axes: int, input: Tensor, output_size: Any) -> CallMatch:
-    _check(input)
+    check_floats(input)
     given = output_size if isinstance(output_size, list | tuple) else [output_size] * axes
     if len(given) != axes or input.dim() - axes not in (1, 2):
         raise Inexact("PyTorch refuses these sizes")
     size = [
         old if new is None else new for old, new in zip(input.shape[-axes:], given, strict=True)
     ]
-    advice = _faster(take("ONNX has no adaptive pooling"))
+    advice = faster(take("ONNX has no adaptive pooling"))
     if all(isinstance(extent, int) and extent == 1 for extent in size):
         advice = dict.fromkeys(advice, leave("it is a plain mean"))
     if input.dim() == axes + 1:

@@ -51,6 +51,18 @@ class Builder:
             array = array.astype(np.float32)
         return self._add("Constant", value=ir.tensor(array))
 
+    def reshaped(self, value: ir.Value | None, *extents: Any) -> ir.Value:
+        """Each of `extents` has one axis. Needs opset 14, so that 0 can mean 0."""
+        return self.Reshape(value, self.Concat(*extents, axis=0), allowzero=1)
+
+    def unsqueezed(self, value: ir.Value | None, axes: list[int]) -> ir.Value:
+        """At any opset."""
+        return self.Unsqueeze(value, axes) if self.opset >= 13 else self.Unsqueeze(value, axes=axes)
+
+    def top_k(self, value: ir.Value, count: ir.Value, axis: int) -> Sequence[ir.Value]:
+        self.nodes.append(ir.node("TopK", [value, count], {"axis": axis}, num_outputs=2))
+        return self.nodes[-1].outputs
+
     def require_opset(self, opset: int) -> None:
         if self.opset < opset:
             raise Error(f"its standard form needs opset {opset}, but the model has {self.opset}")

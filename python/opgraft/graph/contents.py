@@ -11,6 +11,7 @@ Contents = list[Any]
 LONGEST = 64
 
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
+_DIVISIONS = {"Div": operator.floordiv, "Mod": operator.mod}
 
 
 def is_known(items: Contents | None) -> bool:
@@ -30,15 +31,20 @@ def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
     rest = [each or [] for each in inputs[1:]]
     if node.op_type == "Concat":
         return [item for part in (first, *rest) for item in part]
+    if node.op_type == "ConstantOfShape" and len(first) == 1 and first[0] in range(LONGEST + 1):
+        fill = node.attributes.get_tensor("value")
+        return [0.0 if fill is None else fill.numpy().item()] * first[0]
+    if node.op_type in (*_ARITHMETIC, *_DIVISIONS, "Equal", "Where"):
+        length = max(map(len, (first, *rest)))
+        operands = [each * length if len(each) == 1 else each for each in (first, *rest)]
+        if all(len(each) == length for each in operands):
+            return [_item(node.op_type, *items) for items in zip(*operands, strict=True)]
     if not rest or not all(map(is_known, rest)):
         return None
     if node.op_type == "Gather" and all(-len(first) <= index < len(first) for index in rest[0]):
         return [first[index] for index in rest[0]]
     if node.op_type == "Slice" and all(step == [1] for step in rest[3:] if step):
         return first[rest[0][0] : rest[1][0]] if len(rest[0]) == len(rest[1]) == 1 else None
-    if node.op_type in _ARITHMETIC and len(rest[0]) in (1, len(first)):
-        others = rest[0] * (len(first) if len(rest[0]) == 1 else 1)
-        return [_arithmetic(node.op_type, *pair) for pair in zip(first, others, strict=True)]
     return None
 
 
@@ -50,8 +56,17 @@ def _cast(items: Contents, to: int | None) -> Contents | None:
     return None
 
 
-def _arithmetic(op_type: str, a: Any, b: Any) -> int | None:
+def _item(op_type: str, *items: Any) -> Any:
+    if op_type == "Where":
+        return items[1 if items[0] else 2] if len(items) == 3 and items[0] is not None else None
+    a, b = items if len(items) == 2 else (None, None)
+    if op_type == "Equal" and isinstance(a, str) and b == -1:  # As exporters spell `expand`.
+        return False
     if not (isinstance(a, int) and isinstance(b, int)):
         return None
+    if op_type == "Equal":
+        return a == b
+    if op_type in _DIVISIONS:  # Where all conventions of rounding agree.
+        return _DIVISIONS[op_type](a, b) if a >= 0 and b > 0 else None
     result: int = _ARITHMETIC[op_type](a, b)
     return result if abs(result) < 2**31 else None  # Or it might have wrapped around.

@@ -13,7 +13,7 @@ from opgraft.graph.edits import Editor, collector_paused, discard
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
-from opgraft.graph.nodes import is_custom, node_name
+from opgraft.graph.nodes import all_nodes, is_custom, node_name
 from opgraft.mappings import Decision, NodeMapping, Policy, leave
 from opgraft.op import Op, loaded_ops
 
@@ -31,19 +31,25 @@ def graft_model(
     """Gives a grafted copy, which shares the weights, and a decision for each candidate node."""
     able = [op for op in loaded_ops() if op.node_mappings()]
     policy = Policy(target, TARGETS, ops, able)
-    mappings: _Mappings = collections.defaultdict(list)
-    for op in able:
-        for mapping in op.node_mappings():
-            for domain in mapping.domains:
-                if not (only_custom and onnx.defs.has(mapping.op_type, domain)):
-                    mappings[domain, mapping.op_type].append((op, mapping))
+    present = {_key(node) for node in all_nodes(model)}
+    whole: _Mappings = collections.defaultdict(list)
+    single: _Mappings = collections.defaultdict(list)
+    for op, mapping in [(each, x) for each in able for x in each.node_mappings()]:
+        for domain in mapping.domains:
+            is_left_out = only_custom and onnx.defs.has(mapping.op_type, domain)
+            if not is_left_out and ("", mapping.swallows) in present | {("", "")}:
+                (whole if mapping.swallows else single)[domain, mapping.op_type].append(
+                    (op, mapping)
+                )
 
-    result = model.clone()
-    decisions = _graft(result, mappings, policy)
+    def graft_all(copy: ir.Model) -> list[Decision]:
+        return [each for kind in (whole, single) if kind for each in _graft(copy, kind, policy)]
+
+    decisions = graft_all(result := model.clone())
     # Inside a function, types and attributes depend on the caller, so it has to be inlined.
-    if hosts := _functions_with_candidates(model, mappings):
+    if hosts := _functions_with_candidates(model, single):
         inline(inlined := model.clone(), lambda function: function.identifier() in hosts)
-        decisions, outside = _graft(inlined, mappings, policy), decisions
+        decisions, outside = graft_all(inlined), decisions
         if sum(each.grafted for each in decisions) > sum(each.grafted for each in outside):
             result = inlined
     if not any(each.grafted for each in decisions):

@@ -16,6 +16,7 @@ from opgraft._core import Error
 from opgraft.graph import contents
 from opgraft.graph.contents import Contents
 from opgraft.graph.nodes import given_inputs, is_custom, name_of, read_node, subgraphs
+from opgraft.graph.products import Products
 from opgraft.op import Op, find
 
 _UNNAMED = "opgraft.unnamed."
@@ -73,9 +74,10 @@ class Inference:
     """`inference[value]` is what is known of it. The model itself is left as it is."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._model = model
+        self.model = model
         self._facts: dict[ir.Value, Fact] = {}
         self._names = itertools.count()
+        self._products = Products(self._new_name)
         self._open_calls: list[ir.Function] = []
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
@@ -100,7 +102,7 @@ class Inference:
 
     def infer(self, node: ir.Node) -> None:
         """Throws if one of our ops refuses the node."""
-        function = self._model.functions.get(node.op_identifier())
+        function = self.model.functions.get(node.op_identifier())
         if any(attribute.is_ref() for attribute in node.attributes.values()):
             found = []
         elif not is_custom(node):
@@ -121,7 +123,7 @@ class Inference:
         if dims is None or (declared is not None and len(declared) == len(dims)):
             dims = declared and list(map(_better, dims or declared, declared))
         if dims is not None:
-            dims = [f"{_UNNAMED}{next(self._names)}" if dim is None else dim for dim in dims]
+            dims = [self._new_name() if dim is None else dim for dim in dims]
         dtype = fact.dtype or (value.dtype if is_tensor else None)
         items = fact.contents if dims is not None and len(dims) <= 1 else None
         if items is None and dtype in _WITH_CONTENTS and dims is not None and len(dims) <= 1:
@@ -129,11 +131,14 @@ class Inference:
             items = [None] * length if length in range(contents.LONGEST + 1) else None
         self._facts[value] = Fact(dtype, dims, items)
 
+    def _new_name(self) -> str:
+        return f"{_UNNAMED}{next(self._names)}"
+
     def _of_constant(self, value: ir.Value) -> Fact:
         if (tensor := constant_of(value)) is None:
             return Fact()
         fact = Fact(tensor.dtype, list(tensor.shape.numpy()))
-        if is_overridable(self._model, value):
+        if is_overridable(self.model, value):
             return Fact(tensor.dtype) if value.shape is not None else fact
         if tensor.dtype in _WITH_CONTENTS and tensor.size <= contents.LONGEST:
             fact.contents = tensor.numpy().ravel().tolist()
@@ -154,9 +159,14 @@ class Inference:
         if found:
             found[0].contents = contents.follow(node, [fact.contents for fact in inputs])
         if found and node.op_type == "Reshape" and (target := inputs[-1].contents) is not None:
-            dims = found[0].dims or [None] * len(target)
-            names = [item if isinstance(item, str) else None for item in target]
-            found[0].dims = list(map(_better, dims, names))
+            old = inputs[0].dims
+            copies = {} if node.attributes.get_int("allowzero") else dict(enumerate(old or ()))
+            stated = [
+                copies.get(axis) if x == 0 else None if x == -1 else x
+                for axis, x in enumerate(target)
+            ]
+            stated = stated if old is None else self._products.completed(stated, old)
+            found[0].dims = list(map(_better, stated, found[0].dims or stated))
         return found
 
     def _by_onnx(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
@@ -176,7 +186,7 @@ class Inference:
         domain = "" if node.domain == "ai.onnx" else node.domain
         proto = onnx.helper.make_node(node.op_type, names, outputs, domain=domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-        opset = self._model.opset_imports.get(node.domain, 1)
+        opset = self.model.opset_imports.get(node.domain, 1)
         try:
             schema = onnx.defs.get_schema(node.op_type, opset, domain)
             imports = [onnx.helper.make_opsetid(domain, opset)]

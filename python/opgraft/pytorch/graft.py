@@ -25,6 +25,7 @@ from opgraft.op import loaded_ops
 from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.interception import Call, Place, intercepted
+from opgraft.pytorch.recognition import bind, check_meaning, find_lookalikes, settings_of
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
 Functions = Mapping[Callable[..., Any], Callable[..., Any]]
@@ -47,7 +48,8 @@ def graft(
     """
     if not isinstance(model, torch.nn.Module):
         raise Error(f"graft takes an nn.Module, got {type(model).__name__}")
-    policy = Policy(target, TARGETS, ops, [op for op in loaded_ops() if op.call_mappings()])
+    able = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
+    policy = Policy(target, TARGETS, ops, able)
     grafted = copy.copy(model)
     own = vars(model).get("forward")
     inner = own or functools.partial(type(model).forward, grafted)
@@ -79,7 +81,7 @@ def maybe_grafted(model: Any, args: Any, option: bool | Mapping[str, Any], **def
 
 def _forward(swaps: "_Swaps", inner: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with _StockCalls(swaps):
-        if not swaps.functions:
+        if not swaps.functions and not swaps.lookalikes:
             return inner(*args, **kwargs)
         with intercepted(swaps.places(), swaps.call_own):
             return inner(*args, **kwargs)
@@ -106,6 +108,8 @@ class _Swaps:
         self.decisions: list[Decision] | None = None
         self._places: list[Place] | None = None
         self.stock = _stock_mappings()
+        self.lookalikes = {k: x for k, x in find_lookalikes(model).items() if k not in functions}
+        self._proven: set[tuple[Any, ...]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_places": None, "stock": None}
@@ -118,6 +122,9 @@ class _Swaps:
         self.decisions = []
         yield self.decisions
         self.decisions = None
+        # What is never swapped need not be intercepted.
+        self.lookalikes = {key: self.lookalikes[key] for key, *_ in self._proven}
+        self._places = None
 
     def note(self, function: Any, replacement: Any, advice: Advice) -> None:
         if self.decisions is not None:
@@ -129,10 +136,13 @@ class _Swaps:
 
     def places(self) -> list[Place]:
         if self._places is None:
-            self._places = [x for each in self.functions for x in _places_of(each, self._model)]
+            functions = (*self.functions, *self.lookalikes)
+            self._places = [x for each in functions for x in _places_of(each, self._model)]
         return self._places
 
     def call_own(self, call: Call) -> Any:
+        if call.key in self.lookalikes:
+            return self._call_lookalike(call)
         replacement = self.functions[call.key]
         if self.decisions is not None:
             args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
@@ -140,6 +150,32 @@ class _Swaps:
             self.note(call.key, replacement, Advice(True, "it was asked for"))
             return expected
         return replacement(*call.args, **call.kwargs)
+
+    def _call_lookalike(self, call: Call) -> Any:
+        op, mapping = self.lookalikes[call.key]
+        arguments = bind(call).arguments
+        claim = (call.key, *settings_of(arguments))
+        try:
+            match = mapping.convert(arguments)
+            _check_device(op.schema.devices, tensors_in(arguments)[0].device.type)
+            advice = self.policy.decide(op, match.advice)
+            if advice.take and claim not in self._proven:
+                if self.decisions is None:
+                    raise Inexact("it was not compared with the op on such arguments")
+                with torch._C.DisableTorchFunction():
+                    check_meaning(call, mapping)
+                self._proven.add(claim)
+        except Inexact as reason:
+            advice = leave(str(reason))
+        self.note(call.key, op, advice)
+        return match.run() if advice.take else call.run()
+
+
+def _check_device(devices: Sequence[str], device: str) -> None:
+    if device not in devices:
+        raise Inexact(f"the op has no {device} kernel")
+    if torch.is_autocast_enabled(device):
+        raise Inexact("autocast would choose its types")
 
 
 def _stock_mappings() -> dict[Any, Any]:
@@ -163,10 +199,7 @@ class _StockCalls(TorchFunctionMode):
         op, devices, convert = self.swaps.stock[func]
         device = (args[0] if args else kwargs["input"]).device.type
         try:
-            if device not in devices:
-                raise Inexact(f"the op has no {device} kernel")
-            if torch.is_autocast_enabled(device):
-                raise Inexact("autocast would choose its types")
+            _check_device(devices, device)
             match = convert(*args, **kwargs)
             advice = self.swaps.policy.decide(op, match.advice)
         except Inexact as reason:

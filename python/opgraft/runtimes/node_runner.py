@@ -67,12 +67,12 @@ class NodeRunner:
         }
         attributes = [_copied(attribute, inputs) for attribute in node.attributes.values()]
         outputs = [
-            ir.Value(name=f"opgraft.output{index}" if value.name else "")
+            ir.Value(name=f"opgraft.output{index}" if value.name != "" else "")
             for index, value in enumerate(node.outputs)
         ]
         sources = [None if value is None else inputs[value] for value in node.inputs]
         copy = ir.Node(node.domain, node.op_type, sources, attributes, outputs=outputs, name="node")
-        imports = dict(self._model.opset_imports)
+        imports = {node.domain: 1, **self._model.opset_imports}
         graph = ir.Graph(
             list(inputs.values()),
             [value for value in outputs if value.name],

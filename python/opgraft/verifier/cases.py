@@ -17,7 +17,7 @@ from opgraft.examples import (
     accepted_shapes,
     accepts,
     free_groups,
-    random_array,
+    random_inputs,
     with_extent,
 )
 from opgraft.op import Op
@@ -64,16 +64,10 @@ class Case:
         return [numbers[name] for name in self.dtypes]
 
     def arrays(self, op: Op) -> list[np.ndarray]:
-        generator = np.random.default_rng(0)
-        arrays = []
-        for index, (dtype, shape) in enumerate(zip(self.type_numbers(), self.shapes, strict=True)):
-            if op.schema.inputs[: index + 1][-1].is_size:
-                arrays.append(np.array(shape, np.int64))
-                continue
-            arrays.append(array := random_array(generator, shape, dtype))
-            if not self.is_finite and index == 0 and array.dtype.kind in "fV":
-                spots = generator.permutation(array.size)[:3]
-                array.reshape(-1)[spots] = [np.nan, np.inf, -np.inf][: len(spots)]
+        arrays = random_inputs(op, self.type_numbers(), self.shapes)
+        if not self.is_finite and arrays[0].dtype.kind in "fV":
+            spots = np.random.default_rng(0).permutation(arrays[0].size)[:3]
+            arrays[0].reshape(-1)[spots] = [np.nan, np.inf, -np.inf][: len(spots)]
         return arrays
 
 
@@ -85,7 +79,8 @@ def sweep(op: Op, given: Mapping[str, Any], rounds: int, seed: int) -> Iterator[
             for kind in KINDS:
                 attributes, node, shapes = _draw_call(op, given, draw)
                 shapes = _vary(node, shapes, kind, draw)
-                dtypes = list(map(_core.dtype_name, signature[: len(shapes)]))
+                last = len(op.schema.inputs) - 1
+                dtypes = [_core.dtype_name(signature[min(i, last)]) for i in range(len(shapes))]
                 yield Case("", dtypes, shapes, attributes, kind != "non-finite")
 
 

@@ -1,0 +1,56 @@
+// The CPU kernel. A cell's sums stay in registers while its points pass.
+#include <opgraft/simd.h>
+
+#include <algorithm>
+
+#include "problem.h"
+
+namespace opgraft::bev {
+namespace {
+
+// Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
+template <int Lanes, int Vectors, class T>
+int pool_runs(const Problem<T>& p, const Interval& span, int cell, int channel) {
+  for (; channel + Lanes * Vectors <= p.channels; channel += Lanes * Vectors) {
+    Vector<Lanes> sums[Vectors]{};
+    for (int index = span.begin; index < span.end; ++index) {
+      const Point at = p.point(index);
+      if (at.row < 0) continue;
+      const float weight = p.depth[at.depth];
+      for (int v = 0; v < Vectors; ++v) {
+        Vector<Lanes> values;
+        values.load(p.features + int64_t{at.row} * p.channels + channel + v * Lanes);
+        sums[v].lanes += weight * values.lanes;
+      }
+    }
+    for (int v = 0; v < Vectors; ++v)
+      sums[v].store(p.y + int64_t{cell} * p.channels + channel + v * Lanes);
+  }
+  return channel;
+}
+
+}  // namespace
+
+template <class T>
+void pool(const Cpu& ctx, const Problem<T>& p) {
+  ctx.parallel_for(int64_t{p.cells} * p.channels, 1 << 17,
+                   [&](int64_t begin, int64_t end) { std::fill(p.y + begin, p.y + end, T(0)); });
+  ctx.parallel_for(p.intervals, 256, [&](int64_t begin, int64_t end) {
+    with_best_lanes([&](auto lanes) {
+      for (auto index = int(begin); index < end; ++index) {
+        const Interval span = p.span(index);
+        const int cell = p.cell_of(span);
+        if (cell < 0) continue;
+        int channel = pool_runs<lanes, 64 / lanes>(p, span, cell, 0);
+        channel = pool_runs<lanes, 1>(p, span, cell, channel);
+        for (; channel < p.channels; ++channel) p.pool_channel(span, cell, channel);
+      }
+    });
+  });
+}
+
+template void pool(const Cpu&, const Problem<float>&);
+template void pool(const Cpu&, const Problem<half>&);
+template void pool(const Cpu&, const Problem<bfloat16>&);
+
+}  // namespace opgraft::bev

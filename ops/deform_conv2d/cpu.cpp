@@ -1,0 +1,186 @@
+// The CPU kernel. A task samples a panel of columns that stays in the cache, and multiplies it.
+#include <opgraft/simd.h>
+#include <opgraft/transpose.h>
+
+#include "problem.h"
+
+namespace opgraft::deform {
+namespace {
+
+constexpr int kRows = 6;  // Sites whose sums stay in registers.
+constexpr int kSites = 16 * kRows;
+constexpr int kChannels = 64;
+constexpr int kMostOutputs = 512;
+
+// `x` is channels-last and `weight` [group, tap, channel, output].
+template <int Lanes, class T>
+class Task {
+ public:
+  explicit Task(const Problem<T>& p) : p_(p) {}
+
+  void run(int first_site, int group, int first_output) {
+    const int count = std::min(kSites, p_.images * p_.sites() - first_site);
+    const int outputs = std::min(kMostOutputs, p_.group_outputs() - first_output);
+    for (int i = 0; i < count; ++i) sites_[i] = p_.site_at(first_site + i);
+    sums_.assign(size_t{kSites} * round_up(outputs, kOutputs), 0);
+
+    const int channels = p_.group_channels();
+    for (int first = 0; first < channels; first += kChannels) {
+      const int depth = std::min(kChannels, channels - first);
+      for (int tap = 0; tap < p_.taps(); ++tap) {
+        sample(count, tap, group * channels + first, depth);
+        const int64_t row = (int64_t{group} * p_.taps() + tap) * channels + first;
+        const T* weights = p_.weight + row * p_.group_outputs() + first_output;
+        for (int output = 0; output < outputs; output += kOutputs) {
+          stage(weights + output, depth, std::min(kOutputs, outputs - output));
+          float* sums = &sums_[size_t{kSites} * output];
+          for (int i = 0; i < count; i += kRows) multiply(i, depth, sums + i * kOutputs);
+        }
+      }
+    }
+    store(count, group * p_.group_outputs() + first_output, outputs);
+  }
+
+ private:
+  static constexpr int kVectors = Lanes == 16 ? 4 : 2;
+  static constexpr int kOutputs = kVectors * Lanes;
+
+  void sample(int count, int tap, int first, int depth) {
+    static constexpr T kZeros[kChannels] = {};
+    p_.for_each_run(first, first + depth, [&](int offset_group, int begin, int end) {
+      for (int i = 0; i < count; ++i) taps_[i] = p_.sample(sites_[i], offset_group, tap);
+      for (int i = 0; i < count; ++i) {
+        const T* from[4];
+        for (int k = 0; k < 4; ++k) {
+          const int64_t pixel = taps_[i].pixels[k];
+          from[k] = pixel < 0 ? kZeros : p_.x + pixel * p_.channels + begin;
+        }
+        float* to = columns_[i] + (begin - first);
+        int c = blend<Lanes>(from, taps_[i].weights, 0, end - begin, to);
+        c = blend<4>(from, taps_[i].weights, c, end - begin, to);
+        blend<1>(from, taps_[i].weights, c, end - begin, to);
+      }
+    });
+  }
+
+  template <int N>
+  static int blend(const T* const* from, const float* weights, int c, int end, float* to) {
+    for (; c + N <= end; c += N) {
+      Vector<N> sum{};
+      for (int k = 0; k < 4; ++k) {
+        Vector<N> values;
+        values.load(from[k] + c);
+        sum.lanes += weights[k] * values.lanes;
+      }
+      sum.store(to + c);
+    }
+    return c;
+  }
+
+  void stage(const T* weights, int depth, int outputs) {
+    for (int c = 0; c < depth; ++c, weights += p_.group_outputs()) {
+      if (outputs < kOutputs) {
+        std::copy_n(weights, outputs, panel_[c]);
+        continue;
+      }
+      for (int v = 0; v < kOutputs; v += Lanes) {
+        Vector<Lanes> values;
+        values.load(weights + v);
+        values.store(panel_[c] + v);
+      }
+    }
+  }
+
+  void multiply(int first_row, int depth, float* totals) const {
+    Vector<Lanes> sums[kRows][kVectors]{};
+    for (int c = 0; c < depth; ++c) {
+      Vector<Lanes> weights[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) weights[v].load(panel_[c] + v * Lanes);
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        const float value = columns_[first_row + row][c];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[row][v].lanes += value * weights[v].lanes;
+      }
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Vector<Lanes> total;
+      total.load(totals + i * Lanes);
+      total.lanes += sums[i / kVectors][i % kVectors].lanes;
+      total.store(totals + i * Lanes);
+    }
+  }
+
+  void store(int count, int first_output, int outputs) const {
+    T* to[kSites];
+    for (int i = 0; i < count; ++i) to[i] = &p_.y_at(sites_[i], first_output);
+    const int64_t stride = p_.y_channels_last ? 1 : p_.sites();
+    for (int o = 0; o < outputs; ++o) {
+      const float bias = p_.bias ? float(p_.bias[first_output + o]) : 0;
+      const float* sums = &sums_[size_t{kSites} * (o / kOutputs * kOutputs) + o % kOutputs];
+      for (int i = 0; i < count; ++i) to[i][o * stride] = sums[i * kOutputs] + bias;
+    }
+  }
+
+  const Problem<T>& p_;
+  Site sites_[kSites]{};
+  BilinearTaps taps_[kSites]{};
+  alignas(kCacheLine) float columns_[kSites][kChannels]{};
+  alignas(kCacheLine) float panel_[kChannels][kOutputs]{};
+  AlignedArray<float> sums_;  // [outputs / kOutputs, site, kOutputs]
+};
+
+template <class T>
+void reorder_weights(const Cpu& ctx, const Problem<T>& p, T* to) {
+  const int64_t channels = p.group_channels();
+  const int64_t outputs = p.group_outputs();
+  const int64_t taps = p.taps();
+  ctx.parallel_for(p.channels, 16, [&](int64_t begin, int64_t end) {
+    for (int64_t channel = begin; channel < end; ++channel) {
+      const int64_t group = channel / channels;
+      const int64_t c = channel % channels;
+      for (int64_t o = 0; o < outputs; ++o) {
+        const T* from = p.weight + ((group * outputs + o) * channels + c) * taps;
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          to[((group * taps + tap) * channels + c) * outputs + o] = from[tap];
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void convolve(const Cpu& ctx, const Problem<T>& p) {
+  const auto space = p.workspace();
+  if (!space.is_affordable() || p.group_outputs() < 4) return convolve_generally(ctx, p);
+
+  T* x = ctx.scratch<T>(space.x_bytes / sizeof(T));
+  T* weight = ctx.scratch<T>(space.weight_bytes / sizeof(T));
+  if (!p.x_channels_last) interleave(ctx, p.x, x, p.images, p.channels, p.pixels());
+  reorder_weights(ctx, p, weight);
+  Problem<T> prepared = p;
+  prepared.x = p.x_channels_last ? p.x : x;
+  prepared.weight = weight;
+
+  const int64_t blocks = divide_up(p.images * p.sites(), kSites);
+  const int64_t parts = divide_up(p.group_outputs(), kMostOutputs);
+  ctx.parallel_for(p.groups * parts * blocks, 2, [&](int64_t begin, int64_t end) {
+    with_best_lanes([&](auto lanes) {
+      Task<lanes, T> task(prepared);
+      for (int64_t i = begin; i < end; ++i) {
+        task.run(int(i % blocks) * kSites, int(i / blocks / parts),
+                 int(i / blocks % parts) * kMostOutputs);
+      }
+    });
+  });
+}
+
+template void convolve(const Cpu&, const Problem<float>&);
+template void convolve(const Cpu&, const Problem<half>&);
+template void convolve(const Cpu&, const Problem<bfloat16>&);
+
+}  // namespace opgraft::deform

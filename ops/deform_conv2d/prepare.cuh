@@ -1,0 +1,53 @@
+// The launch before the product: it makes x channels-last, and the weights tensor-core operands.
+#pragma once
+
+#include <opgraft/transpose.cuh>
+
+#include "problem.h"
+
+namespace opgraft::deform {
+
+// The weights as [group, 16 outputs, tap, 32 bytes of channels, lane], padded with zeros.
+struct Fragments {
+  uint4* data;
+  int output_tiles;  // Of a group.
+  int channel_tiles;
+  int count;
+};
+
+template <class T>
+__device__ void write_fragment(const Problem<T>& p, const Fragments& fragments, int index) {
+  constexpr int kWord = 4 / sizeof(T);
+  const int lane = index % kWarp;
+  int rest = index / kWarp;
+  const int channel_tile = rest % fragments.channel_tiles;
+  rest /= fragments.channel_tiles;
+  const int tap = rest % p.taps();
+  rest /= p.taps();
+  const int group = rest / fragments.output_tiles;
+
+  Pack<T, kPack<T>> pack{};
+  for (int i = 0; i < kPack<T>; ++i) {
+    const int word = i / kWord;
+    const int output = rest % fragments.output_tiles * kTileOutputs + word % 2 * 8 + lane / 4;
+    const int channel = (channel_tile * 8 + word / 2 * 4 + lane % 4) * kWord + i % kWord;
+    if (output >= p.group_outputs() || channel >= p.group_channels()) continue;
+    const int filter = group * p.group_outputs() + output;
+    pack.items[i] = p.weight[(filter * p.group_channels() + channel) * p.taps() + tap];
+  }
+  fragments.data[index] = bit_cast<uint4>(pack);
+}
+
+// The first blocks take the weights.
+template <class T>
+__global__ void __launch_bounds__(Interleaving<T>::kThreads)
+    prepare(const __grid_constant__ Problem<T> p, Fragments fragments, Interleaving<T> copy) {
+  let_next_kernel_start();
+  constexpr int kThreads = Interleaving<T>::kThreads;
+  const int tile = int(blockIdx.x) - divide_up(fragments.count, kThreads);
+  if (tile >= 0) return copy.copy_tile(tile);
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index < fragments.count) write_fragment(p, fragments, index);
+}
+
+}  // namespace opgraft::deform

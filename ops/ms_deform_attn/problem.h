@@ -1,0 +1,107 @@
+// One call as the kernels see it, and the op's meaning for any part of it.
+#pragma once
+
+#include <opgraft/cpu.h>
+#include <opgraft/cuda.h>
+#include <opgraft/erased.h>
+#include <opgraft/pixels.h>
+
+namespace opgraft::attention {
+
+// For levels that differ in their numbers of points.
+inline constexpr int kMostListedLevels = 32;
+
+struct Level {
+  int height;
+  int width;
+  int start;
+};
+
+// An item is one head of one query of one image. Items are numbered in that order from the image
+// inwards, as the output and the points lie in memory.
+template <class T>
+struct Problem {
+  const T* value;
+  Indices spatial_shapes;
+  Indices level_starts;
+  FloatsOr<T> locations;
+  FloatsOr<T> weights;
+  T* y;
+  int images;
+  int pixels;
+  int heads;
+  int depth;
+  int queries;
+  int levels;
+  int points;            // Of an item, over all levels.
+  int points_per_level;  // 0 if they are listed.
+  int level_ends[kMostListedLevels];
+
+  OPGRAFT_HD int items() const { return images * queries * heads; }
+  OPGRAFT_HD int pixel_stride() const { return heads * depth; }
+
+  OPGRAFT_HD int level_end(int index) const {
+    return points_per_level > 0 ? (index + 1) * points_per_level : level_ends[index];
+  }
+
+  OPGRAFT_HD int level_of(int point) const {
+    if (points_per_level > 0) return point / points_per_level;
+    int index = 0;
+    while (point >= level_ends[index]) ++index;
+    return index;
+  }
+
+  // A level that does not lie inside `value` has no pixels.
+  OPGRAFT_HD Level level(int index) const {
+    const int64_t height = spatial_shapes[2 * int64_t{index}];
+    const int64_t width = spatial_shapes[2 * int64_t{index} + 1];
+    const int64_t start = level_starts[index];
+    const bool fits = height > 0 && height <= pixels && width > 0 && width <= pixels &&
+                      start >= 0 && start <= pixels - height * width;
+    return fits ? Level{int(height), int(width), int(start)} : Level{};
+  }
+
+  // Where a head's channels begin in the first pixel of an image.
+  OPGRAFT_HD const T* value_at(int image, int head) const {
+    return value + (int64_t{image} * pixels * heads + head) * depth;
+  }
+
+  OPGRAFT_HD BilinearTaps taps(int item, int point, const Level& level) const {
+    const int64_t index = int64_t{item} * points + point;
+    return {locations[2 * index + 1] * float(level.height) - 0.5F,
+            locations[2 * index] * float(level.width) - 0.5F,
+            level.height,
+            level.width,
+            weights[index],
+            level.start};
+  }
+
+  // Calls `add(weight, channels)` for each tap of an item.
+  template <class Add>
+  OPGRAFT_HD void for_each_tap(int item, const Add& add) const {
+    const T* first = value_at(item / heads / queries, item % heads);
+    for (int index = 0, point = 0; index < levels; ++index) {
+      const Level current = level(index);
+      for (const int end = level_end(index); point < end; ++point) {
+        const BilinearTaps found = taps(item, point, current);
+        for (int tap = 0; tap < 4; ++tap) {
+          if (found.pixels[tap] < 0) continue;
+          add(found.weights[tap], first + int64_t{found.pixels[tap]} * pixel_stride());
+        }
+      }
+    }
+  }
+
+  OPGRAFT_HD void attend(int item, int channel) const {
+    float sum = 0;
+    for_each_tap(item, [&](float weight, const T* from) { sum += weight * from[channel]; });
+    y[int64_t{item} * depth + channel] = sum;
+  }
+};
+
+template <class T>
+void attend(const Cpu& ctx, const Problem<T>& p);
+template <class T>
+void attend(const Cuda& ctx, const Problem<T>& p);
+
+}  // namespace opgraft::attention

@@ -1,0 +1,58 @@
+// Launches the CUDA kernels.
+#include <algorithm>
+
+#include "chain.cuh"
+#include "detect.cuh"
+
+namespace opgraft::nms {
+namespace {
+
+template <int N, class T>
+void launch_listing(const Cuda& ctx, const Detection<T>& p, const Lists& lists) {
+  // At least one block, through which the next kernel waits for the counters.
+  const int per_image = std::max(divide_up(p.scores_per_image(), N * kListThreads), 1);
+  ctx.launch({int64_t{per_image} * p.images, kListThreads, 0, /*starts_early=*/true},
+             list_candidates<T, N>, p, lists, Divisor(per_image));
+}
+
+}  // namespace
+
+template <class T>
+void suppress(const Cuda& ctx, const Suppression<T>& p) {
+  if (p.size == 0) return clear(ctx, p.count, 1);
+  Chain chain{ctx.scratch<Upright>(p.size), ctx.scratch<int>(p.size),
+              ctx.scratch<int>(2 * int64_t{p.size}), nullptr};
+  chain.totals = chain.kept + p.size;
+  ctx.launch({divide_up(p.size, kRankedPerBlock), kRankThreads}, rank_boxes<T>, p, chain);
+  ctx.launch({divide_up(p.size, kThreads), kThreads, 0, /*starts_early=*/true}, suppress_tiles,
+             chain, p.size, p.iou_threshold, p.keep, p.count);
+}
+
+template <class T>
+void detect(const Cuda& ctx, const Detection<T>& p) {
+  const int64_t images = p.images;
+  Lists lists{};
+  lists.sizes = ctx.scratch<int>(images * (1 + p.classes));
+  lists.seen = lists.sizes + images;
+  lists.keys = ctx.scratch<Key>(images * p.scores_per_image());
+  lists.kept =
+      ctx.scratch<uint8_t>(images * std::min(p.capacity, p.scores_per_image()) * kKeptBytes);
+  clear(ctx, lists.sizes, images * (1 + p.classes));
+  if (starts_packs(p.scores, p.scores_per_image())) {
+    launch_listing<kPack<T>>(ctx, p, lists);
+  } else {
+    launch_listing<1>(ctx, p, lists);
+  }
+  ctx.launch({images, kThreads, 0, /*starts_early=*/true},
+             p.numbers == 5 ? select_detections<T, Rotated> : select_detections<T, Upright>, p,
+             lists);
+}
+
+template void suppress(const Cuda&, const Suppression<float>&);
+template void suppress(const Cuda&, const Suppression<half>&);
+template void suppress(const Cuda&, const Suppression<bfloat16>&);
+template void detect(const Cuda&, const Detection<float>&);
+template void detect(const Cuda&, const Detection<half>&);
+template void detect(const Cuda&, const Detection<bfloat16>&);
+
+}  // namespace opgraft::nms

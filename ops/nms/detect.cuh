@@ -1,0 +1,113 @@
+// `detection_nms` on CUDA. The whole GPU lists the candidates. Then a block for each image takes
+// them from the best on, and stops when it has enough.
+#pragma once
+
+#include "batches.cuh"
+
+namespace opgraft::nms {
+
+inline constexpr int kListThreads = 256;
+
+// `sizes` and `seen` start as 0.
+struct Lists {
+  int* sizes;
+  int* seen;  // [image, class]
+  Key* keys;
+  void* kept;
+};
+
+// A thread reads N scores. The list's order varies from run to run, and its keys do not.
+template <class T, int N>
+__global__ void __launch_bounds__(kListThreads)
+    list_candidates(const __grid_constant__ Detection<T> p, Lists lists, Divisor blocks_per_image) {
+  let_next_kernel_start();
+  int image = blockIdx.x;
+  const int first = (blocks_per_image.pop(image) * kListThreads + threadIdx.x) * N;
+  const T* scores = p.scores_of(image);
+  Pack<T, N> pack{};
+  unsigned passing = 0;
+  if (first < p.scores_per_image()) {
+    pack = *reinterpret_cast<const Pack<T, N>*>(scores + first);
+#pragma unroll
+    for (int i = 0; i < N; ++i) passing |= unsigned{pack.items[i] > p.score_threshold} << i;
+  }
+  wait_for_earlier_kernel();
+  if (!__any_sync(~0U, passing != 0)) return;
+  for (unsigned rest = passing; rest != 0; rest &= rest - 1) {
+    if (!p.is_candidate(scores, first + __ffs(rest) - 1)) passing &= ~(rest & -rest);
+  }
+
+  const int lane = threadIdx.x % kWarp;
+  int through = __popc(passing);
+  for (int apart = 1; apart < kWarp; apart *= 2) {
+    const int earlier = __shfl_up_sync(~0U, through, apart);
+    if (lane >= apart) through += earlier;
+  }
+  const int start = lane == kWarp - 1 ? atomicAdd(&lists.sizes[image], through) : 0;
+  Key* to = lists.keys + int64_t{image} * p.scores_per_image() +
+            __shfl_sync(~0U, start, kWarp - 1) + through;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if ((passing >> i & 1) != 0) *--to = make_key(pack.items[i], first + i);
+  }
+}
+
+// Whether this thread's candidate is among the best `candidates_per_class` of its class.
+template <class T>
+__device__ bool is_within_quota(const Detection<T>& p, Key key, int* seen, int* labels) {
+  const int label = key == 0 ? -1 : index_of(key) % p.classes;
+  int better = key == 0 ? 0 : __ldcg(seen + label);
+  labels[threadIdx.x] = label;
+  __syncthreads();
+  if (key == 0) return false;
+  atomicAdd(seen + label, 1);
+  if (better + int(threadIdx.x) < p.candidates_per_class) return true;
+  for (int i = 0; i < threadIdx.x; ++i) better += labels[i] == label;
+  return better < p.candidates_per_class;
+}
+
+template <class T, class Box>
+__global__ void __launch_bounds__(kThreads)
+    select_detections(const __grid_constant__ Detection<T> p, Lists lists) {
+  static_assert(sizeof(Entry<Box>) <= kKeptBytes);
+  __shared__ Batches::Shared sorting;
+  __shared__ typename Greedy<Box>::Shared shared;
+  __shared__ int indices[kThreads];
+  const int image = blockIdx.x;
+  const int most = ::min(p.capacity, p.scores_per_image());
+  auto* kept = static_cast<Entry<Box>*>(lists.kept) + int64_t{image} * most;
+  wait_for_earlier_kernel();
+  const int candidates = lists.sizes[image];
+  Batches batches(sorting, lists.keys + int64_t{image} * p.scores_per_image(), candidates);
+
+  int count = 0;
+  while (count < most && !batches.is_empty()) {
+    const Key key = batches.next();
+    const int index = key == 0 ? 0 : index_of(key);
+    bool is_alive = key != 0;
+    if (candidates > p.candidates_per_class) {
+      is_alive =
+          is_within_quota(p, key, lists.seen + int64_t{image} * p.classes, sorting.histogram);
+    }
+    const Entry<Box> own{p.template box<Box>(image, index), p.group_of(index)};
+    Greedy<Box> greedy(shared, own, is_alive, p.iou_threshold);
+    for (int first = 0; first < count; first += kStagedBoxes) {
+      const int staged = ::min(kStagedBoxes, count - first);
+      if (threadIdx.x < staged) shared.staged[threadIdx.x] = kept[first + threadIdx.x];
+      __syncthreads();
+      greedy.meet_staged(staged);
+      __syncthreads();
+    }
+    const int before = count;
+    count = greedy.settle(before, most, [&](int row) {
+      kept[row] = own;
+      indices[row - before] = index;
+    });
+    __syncthreads();
+    if (before + threadIdx.x < count) p.write(image, before + threadIdx.x, indices[threadIdx.x]);
+  }
+  if (threadIdx.x == 0) p.counts[image] = count;
+  for (int row = count + threadIdx.x; row < p.capacity; row += kThreads) p.write(image, row, -1);
+}
+
+}  // namespace opgraft::nms

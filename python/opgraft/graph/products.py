@@ -1,0 +1,44 @@
+"""Follows extents through Reshapes that merge and split them, also where some have only names."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Product = tuple[int, tuple[str, ...]]
+
+
+class Products:
+    def __init__(self, new_name: Callable[[], str]) -> None:
+        self._new_name = new_name
+        self._meanings: dict[str, Product] = {}
+        self._names: dict[Product, str] = {}
+
+    def completed(self, dims: Sequence[Any], old_dims: Sequence[Any]) -> list[Any]:
+        """Fills in a single None, so that `dims` have as many elements as `old_dims`."""
+        if list(dims).count(None) != 1:
+            return list(dims)
+        whole, names = self._product(old_dims)
+        part, part_names = self._product([dim for dim in dims if dim is not None])
+        if part == 0 or whole % part or part_names - names:
+            return list(dims)
+        missing = self._dim((whole // part, tuple(sorted((names - part_names).elements()))))
+        return [missing if dim is None else dim for dim in dims]
+
+    def _product(self, dims: Sequence[Any]) -> tuple[int, collections.Counter[str]]:
+        number, names = 1, collections.Counter[str]()
+        for dim in dims:
+            factor, own = (
+                (dim, ()) if isinstance(dim, int) else self._meanings.get(dim, (1, (dim,)))
+            )
+            number *= factor
+            names.update(own)
+        return number, names
+
+    def _dim(self, product: Product) -> int | str:
+        number, names = product
+        if not names or (number == 1 and len(names) == 1):
+            return names[0] if names else number
+        if product not in self._names:
+            self._names[product] = self._new_name()
+            self._meanings[self._names[product]] = product
+        return self._names[product]

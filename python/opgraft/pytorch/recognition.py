@@ -1,0 +1,66 @@
+"""Finds the functions of a model that look like an op, and shows by numbers that they are."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from opgraft.accuracy import KERNEL_BOUNDS, relative_error
+from opgraft.mappings import FunctionMapping, Inexact
+from opgraft.op import Op, loaded_ops
+from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.interception import Call
+
+
+def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
+    classes = {kind for module in model.modules() for kind in type(module).__mro__}
+    files = {sys.modules.get(kind.__module__) for kind in classes}
+    for owner in (*files, *classes, *model.modules()):
+        for value in list(getattr(owner, "__dict__", {}).values()):
+            function = value.__func__ if type(value) is staticmethod else value
+            if type(function) is type(_functions_near):
+                yield function
+
+
+def find_lookalikes(model: torch.nn.Module) -> dict[Callable[..., Any], tuple[Op, FunctionMapping]]:
+    mappings = [(op, each) for op in loaded_ops() for each in op.function_mappings()]
+    codes = {function: inspect.unwrap(function) for function in _functions_near(model)}
+    return {
+        function: (op, mapping)
+        for function, inner in codes.items()
+        if (code := getattr(inner, "__code__", None))
+        for op, mapping in mappings
+        if mapping.fits(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    }
+
+
+def bind(call: Call) -> inspect.BoundArguments:
+    bound = inspect.signature(call.original).bind(*call.args, **call.kwargs)
+    bound.apply_defaults()
+    return bound
+
+
+def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What may select another meaning, so that a check holds only while it stays the same."""
+    return tuple(
+        value if isinstance(value, str | bool | float | torch.nn.Module) else value is None
+        for value in arguments.values()
+    )
+
+
+def check_meaning(call: Call, mapping: FunctionMapping) -> None:
+    bound = bind(call)
+    bound.arguments.update(mapping.probe(bound.arguments))
+    try:
+        found = mapping.convert(bound.arguments).run()
+        expected = call.original(*bound.args, **bound.kwargs)
+    except Exception as error:  # The function is the user's code.
+        raise Inexact(f"it cannot be compared with the op: {error}") from error
+    is_tensor = isinstance(expected, torch.Tensor)
+    if (
+        not is_tensor
+        or relative_error(*map(to_numpy, (found, expected))) > KERNEL_BOUNDS["float32"]
+    ):
+        raise Inexact("it has the op's parameters, but gives other numbers")

@@ -1,0 +1,192 @@
+"""The ms_deform_attn kernels against the per-level form in float64."""
+
+import math
+import random
+
+import pytest
+import torch
+from support import (
+    Lambda,
+    assert_as_exact_as,
+    assert_matches_oracle,
+    run_session,
+    run_under_isa,
+    unaligned,
+)
+from torch.export import Dim
+
+import opgraft
+from opgraft import ops
+from opgraft.bench.cases.ms_deform_attn import level_tables, per_level_form
+from opgraft.pytorch.hosted import HostedOp
+
+PYRAMID = [(61, 83), (31, 42), (16, 21), (8, 11)]
+PIXELS = sum(height * width for height, width in PYRAMID)
+
+
+def problem(levels, images=2, queries=5, heads=2, depth=8, points=3, dtype=None, device="cpu"):
+    axes = [sum(points)] if isinstance(points, list) else [len(levels), points]
+    value = torch.randn(images, sum(h * w for h, w in levels), heads, depth)
+    locations = 1.3 * torch.rand(images, queries, heads, *axes, 2) - 0.15
+    weights = torch.rand(locations.shape[:-1])
+    value, locations, weights = (x.to(device, dtype) for x in (value, locations, weights))
+    return [value, *(x.to(device) for x in level_tables(levels)), locations, weights]
+
+
+def check(y, value, shapes, _, locations, weights, points=()):
+    levels = list(map(tuple, shapes.tolist()))
+    assert y.dtype == value.dtype
+    assert_as_exact_as(per_level_form, y, value, levels, locations, weights, points)
+
+
+def check_random_problems(device, count):
+    choice = random.Random(0).choice
+    for _ in range(count):
+        levels = [(choice([1, 2, 5, 9]), choice([1, 2, 6])) for _ in range(choice([1, 2, 3, 5]))]
+        points = choice([1, 4, 7, [choice([1, 3, 6]) for _ in levels]])
+        sizes = [choice(x) for x in ([1, 3], [2, 37], [1, 3, 8], [1, 4, 7, 8, 16, 24, 32, 71, 256])]
+        inputs = problem(levels, *sizes, points, device=device)
+        dtype = choice([torch.float32, torch.float16, torch.bfloat16])
+        for index in choice([[0], [0, 4], [0, 3, 4]]):
+            inputs[index] = inputs[index].to(dtype)
+        if choice([False, True]):
+            inputs[1:3] = (table.int() for table in inputs[1:3])
+        inputs = [choice([x, x, unaligned(x)]) for x in inputs]
+        listed = points if isinstance(points, list) else []
+        check(ops.ms_deform_attn(*inputs, points=listed), *inputs, listed)
+
+
+def test_random_problems(device):
+    check_random_problems(device, 300)
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_narrower_instruction_sets(isa):
+    run_under_isa(isa, check_random_problems, "cpu", 100)
+
+
+# Enough items for the CUDA kernel for many queries.
+LARGE = {
+    "encoder": {"queries": PIXELS, "heads": 8, "depth": 32, "points": 4},
+    "odd_heads": {"queries": PIXELS, "heads": 7, "depth": 16, "points": 3},
+    "wide_heads": {"queries": 4001, "heads": 3, "depth": 64, "points": 2},
+    "widest_heads": {"queries": 2501, "heads": 2, "depth": 128, "points": 5},
+    "listed_points": {"queries": 3001, "heads": 8, "depth": 32, "points": [3, 6, 0, 2]},
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_problems(launch, dtype, name):
+    if launch.device == "cpu" and (dtype, name) != (torch.float32, "listed_points"):
+        pytest.skip("these sizes matter to the CUDA kernels only")
+    inputs = problem(PYRAMID, **LARGE[name], dtype=dtype, device=launch.device)
+    inputs[0][0, 84, 0, 3] = math.inf  # Next to a corner, where windows are moved over it.
+    points = LARGE[name]["points"] if name == "listed_points" else []
+    y = launch(ops.ms_deform_attn, *inputs, points=points)
+    assert_matches_oracle(ops.ms_deform_attn, y, *inputs, points=points)
+    assert torch.equal(y.nan_to_num(), ops.ms_deform_attn(*inputs, points=points).nan_to_num())
+
+
+@pytest.mark.parametrize("queries", [5, 12_000])
+@pytest.mark.parametrize(
+    "level",
+    [
+        (3, 4, 33),
+        (3, 4, -1),
+        (0, 4, 0),
+        (-3, -4, 0),
+        (7, 7, 0),
+        (2**32, 2**32, 0),
+        (3, 4, 2**63 - 1),
+    ],
+)
+def test_a_level_that_does_not_fit_adds_nothing(device, queries, level):
+    inputs = problem([(4, 8), (3, 4)], 1, queries, 4, 32, 2, device=device)
+    value, shapes, starts, locations, weights = inputs
+    shapes[1], starts[1] = torch.tensor(level[:2]), level[2]
+    y = ops.ms_deform_attn(*inputs)
+    check(y, value[:, :32], shapes[:1], None, locations[:, :, :, :1], weights[..., :1, :])
+    assert_matches_oracle(ops.ms_deform_attn, y, *inputs)
+
+
+@pytest.mark.parametrize("queries", [50, 12_000])
+def test_wild_locations_add_nothing(device, queries):
+    *tables, locations, weights = problem([(5, 6), (1, 3)], 1, queries, 4, 32, device=device)
+    wild = torch.tensor([math.nan, math.inf, -math.inf, 3e38, -3e38, 7e7], device=device)
+    choices = torch.randint(30, locations.shape, device=device)
+    y = ops.ms_deform_attn(*tables, torch.where(choices < 6, wild[choices % 6], locations), weights)
+    check(y, *tables, torch.where(choices < 6, 9, locations), weights)
+
+
+@pytest.mark.parametrize("empty", ["images", "queries", "heads", "depth", "points"])
+def test_empty_tensors(device, empty):
+    inputs = problem([(2, 3)], device=device, **{empty: 0})
+    y = ops.ms_deform_attn(*inputs)
+    assert y.shape == (*inputs[3].shape[:2], inputs[0].shape[2] * inputs[0].shape[3])
+    assert not y.any()
+
+
+@pytest.mark.parametrize(
+    ("index", "shape", "points", "message"),
+    [
+        (1, (2, 3), [], r"spatial_shapes must be \[L, 2\]"),
+        (2, (3,), [], r"level_start_index must be \[L\]"),
+        (3, (2, 5, 2, 2, 3, 3), [], "sampling_locations must have"),
+        (4, (2, 5, 3, 2, 3), [], "attention_weights must fit"),
+        (4, (2, 5, 2, 6), [], "without points"),
+        (3, (2, 5, 2, 6, 2), [6], "a count for each level"),
+        (4, (2, 5, 2, 6), [7, -1], "each from 0"),
+        (0, (2, 2**27, 2, 8), [], "2,000,000,000 elements"),
+    ],
+)
+def test_refusals(index, shape, points, message):
+    inputs = problem([(2, 2), (1, 1)], device="meta")
+    inputs[index] = inputs[index].new_empty(shape)
+    inputs[4] = inputs[4].flatten(3) if points else inputs[4]
+    with pytest.raises(RuntimeError, match=message):
+        ops.ms_deform_attn(*inputs, points=points)
+
+
+def test_opcheck_and_gradients(device):
+    inputs = problem([(4, 5), (2, 3)], device=device)
+    wanted = [inputs[index].requires_grad_() for index in (0, 3, 4)]
+    torch.library.opcheck(torch.ops.opgraft.ms_deform_attn.default, inputs)
+    theirs = per_level_form(wanted[0], [(4, 5), (2, 3)], *wanted[1:])
+    grads = [
+        torch.autograd.grad(y.square().sum(), wanted) for y in (ops.ms_deform_attn(*inputs), theirs)
+    ]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("points", [2, [3, 1]])
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_one_export_serves_any_levels_with_or_without_the_library(
+    cli, tmp_path, points, index_type
+):
+    def inputs(levels, images, queries):
+        made = problem(levels, images, queries, points=points)
+        return [x if x.is_floating_point() else x.to(index_type) for x in made]
+
+    listed = points if isinstance(points, list) else []
+    model, path = Lambda(lambda *x: ops.ms_deform_attn(*x, points=listed)), tmp_path / "m.onnx"
+    outer = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
+    opgraft.export(model, inputs([(4, 4), (2, 2)], 2, 5), path, ((outer, {}, {}, outer, outer),))
+    cli("lower", path, "-o", lowered := tmp_path / "lowered.onnx")
+    args = inputs([(7, 3), (1, 5)], 3, 11)
+    for file in (path, lowered):
+        check(run_session(opgraft.session(file), *args), *args, listed)
+
+
+@pytest.mark.gpu
+def test_through_the_plugin_interface(dtype):
+    calls = [
+        problem(levels, images, queries, 8, 32, 4, dtype, "cuda")
+        for levels, images, queries in [
+            (PYRAMID, 2, PIXELS),
+            ([(2, 2)] * 4, 1, 1),
+            (PYRAMID, 1, 301),
+        ]
+    ]
+    plugin = HostedOp(ops.ms_deform_attn, calls)
+    for inputs in calls:
+        check(plugin(*inputs), *inputs)
