@@ -35,12 +35,17 @@ def milliseconds(model: torch.nn.Module, image: torch.Tensor) -> float:
         return time_on_gpu(model, [(image,)] * 2) / 1e3
 
 
-def with_deformops(
-    value: Any, shapes: Any, _: Any, starts: Any, locations: Any, weights: Any, step: int
+def without_sampling(
+    value: Any, shapes: Any, _: Any, starts: Any, locations: Any, *rest: Any
 ) -> Any:
+    """The floor: what the rest of the model takes."""
+    return value.flatten(2)[:, : locations.shape[1]]
+
+
+def with_deformops(value: Any, shapes: Any, _: Any, starts: Any, locations: Any, *rest: Any) -> Any:
     from deformops.registry import msda
 
-    return msda(value, shapes, starts, locations, weights)
+    return msda(value, shapes, starts, locations, rest[0])
 
 
 def main() -> None:
@@ -48,13 +53,16 @@ def main() -> None:
         raise SystemExit("This needs a GPU.")
     model, image = make_model(), torch.rand(1, 3, 800, 1333, device="cuda", dtype=torch.float16)
     print(torch.cuda.get_device_name())
-    print(f"stock      {milliseconds(model, image):6.2f} ms")
-    print(f"opgraft    {milliseconds(opgraft.graft(model, image), image):6.2f} ms")
+    print(f"stock       {milliseconds(model, image):6.2f} ms")
+    print(f"opgraft     {milliseconds(opgraft.graft(model, image), image):6.2f} ms")
+    others = {"no sampling": without_sampling}
     if importlib.util.find_spec("deformops"):
+        others["deformops"] = with_deformops
+    for name, attention in others.items():
         for module in model.modules():
             if type(module).__name__ == "MultiScaleDeformableAttention":
-                module.forward = with_deformops
-        print(f"deformops  {milliseconds(model, image):6.2f} ms")
+                module.forward = attention
+        print(f"{name:12}{milliseconds(model, image):6.2f} ms")
 
 
 if __name__ == "__main__":

@@ -33,11 +33,28 @@ __device__ inline int warp_sum(int value) {
 #endif
 }
 
+// Over the lanes up to and with this one.
+__device__ inline int warp_running_sum(int value) {
+  for (int apart = 1; apart < kWarp; apart *= 2) {
+    const int earlier = __shfl_up_sync(~0U, value, apart);
+    if (threadIdx.x % kWarp >= apart) value += earlier;
+  }
+  return value;
+}
+
 // `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
 // spends three on each address.
 template <class T>
 __device__ T* advance(T* global, int count) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+// The same by `count` strides, in bytes.
+template <class T>
+__device__ T* advance_bytes(T* global, int count, int stride) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "r"(stride));
   __builtin_assume(__isGlobal(global));
   return global;
 }

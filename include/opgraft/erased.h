@@ -20,6 +20,12 @@ class FloatsOr {
   OPGRAFT_HD bool is_fp32() const { return sizeof(T) == 4 || is_fp32_; }
   OPGRAFT_HD float operator[](int64_t index) const { return value(bits(index)); }
 
+  OPGRAFT_HD FloatsOr from(int64_t index) const {
+    FloatsOr rest = *this;
+    rest.data_ = static_cast<const char*>(data_) + index * (is_fp32() ? 4 : 2);
+    return rest;
+  }
+
   // In two halves, for a CUDA kernel that has work to do while a load is under way.
   OPGRAFT_HD uint32_t bits(int64_t index) const {
     if (is_fp32()) return bit_cast<uint32_t>(static_cast<const float*>(data_)[index]);

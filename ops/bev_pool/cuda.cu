@@ -1,7 +1,7 @@
 // The CUDA kernel. Each cell has one writer, so there are no atomics and the sums have one order.
 //
-// A warp takes an interval. Its lanes load 32 points at once, and then groups of lanes each add a
-// share of their rows. The cells near a camera have hundreds of points: a whole block takes those.
+// Cells near a camera have hundreds of points, and most have a few. So a block cuts its intervals
+// into short pieces, which groups of lanes sum in rounds. Then each cell's group adds its pieces.
 #include <opgraft/device.cuh>
 
 #include "problem.h"
@@ -9,98 +9,117 @@
 namespace opgraft::bev {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kThreads = 256;
+constexpr int kLanes = 8;
+constexpr int kGroups = kThreads / kLanes;
+constexpr int kPiece = 16;
+static_assert(kGroups == kWarp);
 
-template <class T, int Lanes>
-class Warp {
+// The lanes of a group hold the channels. Every warp holds all intervals of its block, one in a
+// lane.
+template <class T>
+class Block {
  public:
-  __device__ explicit Warp(const Problem<T>& p)
-      : p_(p), channel_((blockIdx.y * Lanes + lane() % Lanes) * kPack<T>) {}
+  __device__ explicit Block(const Problem<T>& p)
+      : p_(p), channel_((blockIdx.y * kLanes + member()) * kPack<T>) {
+    // Long intervals lie side by side, and this deals them to different blocks.
+    const int index = lane() * gridDim.x + blockIdx.x;
+    span_ = index < p.intervals ? p.span(index) : Interval{};
+    pieces_ = divide_up(span_.end - span_.begin, kPiece);
+    through_ = warp_running_sum(pieces_);
+  }
 
-  __device__ static int lane() { return threadIdx.x % kWarp; }
-
-  // Of 32 points in every `stride`.
-  __device__ Values<kPack<T>> sum(int begin, int end, int stride) const {
-    const T* features = p_.features + ::min(channel_, p_.channels - kPack<T>);
-    const auto fetch = [&](int index) { return index < end ? p_.point(index) : Point{0, -1}; };
+  __device__ void run() {
+    __shared__ float4 parts[2][kGroups][kPack<T> / 4][kLanes];
+    const int cell = __shfl_sync(~0U, p_.cell_of(span_), group());
+    const int last = __shfl_sync(~0U, through_, group());
+    const int first = last - __shfl_sync(~0U, pieces_, group());
+    const int pieces = __shfl_sync(~0U, through_, kWarp - 1);
     Values<kPack<T>> sums{};
-    Point next = fetch(begin + lane());
-    for (; begin < end; begin += stride) {
-      const Point own = next;
-      const T weight = own.row >= 0 ? p_.depth[own.depth] : T(0);
-      for (int some = 0; some < ::min(kWarp, end - begin); some += kLoads * kWays) {
-        uint4 packs[kLoads];
-#pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-          const int row = __shfl_sync(~0U, own.row, some + i * kWays + lane() / Lanes);
-          packs[i] = row >= 0 ? load_pack(advance(features, row * p_.channels)) : uint4{};
-        }
-        if (some == 0) next = fetch(begin + stride + lane());
-#pragma unroll
-        for (int i = 0; i < kLoads; ++i) {
-          sums.add(__shfl_sync(~0U, float(weight), some + i * kWays + lane() / Lanes),
-                   widen<T>(packs[i]));
-        }
+    Piece next = fetch(0);
+    for (int round = 0; round < pieces; round += kGroups) {
+      const Piece piece = next;
+      if (round + kGroups < pieces) next = fetch(round + kGroups);
+      auto& staged = parts[round / kGroups % 2];
+      const auto part = bit_cast<Pack<float4, kPack<T> / 4>>(sum(piece));
+      for (int i = 0; i < kPack<T> / 4; ++i) staged[group()][i][member()] = part.items[i];
+      __syncthreads();
+      for (int each = ::max(first - round, 0); each < ::min(last - round, kGroups); ++each) {
+        Pack<float4, kPack<T> / 4> term;
+        for (int i = 0; i < kPack<T> / 4; ++i) term.items[i] = staged[each][i][member()];
+        sums.add(1, bit_cast<Values<kPack<T>>>(term));
       }
     }
-    for (int apart = Lanes; apart < kWarp; apart *= 2) {
-      for (int c = 0; c < kPack<T>; ++c) sums[c] += __shfl_xor_sync(~0U, sums[c], apart);
+    wait_for_earlier_kernel();
+    if (cell >= 0 && channel_ < p_.channels)
+      store_pack(p_.y + int64_t{cell} * p_.channels + channel_, sums);
+  }
+
+ private:
+  static constexpr int kHeld = divide_up(kPiece, kLanes);
+  struct Piece {
+    Point points[kHeld];
+    int length;
+  };
+
+  __device__ static int lane() { return threadIdx.x % kWarp; }
+  __device__ static int member() { return threadIdx.x % kLanes; }
+  __device__ static int group() { return threadIdx.x / kLanes; }
+
+  // This group's piece of a round.
+  __device__ Piece fetch(int round) const {
+    int owner = 0;
+    for (int way = 0; way < kWarp / kLanes; ++way) {
+      const int before =
+          __popc(__ballot_sync(~0U, through_ <= round + group() - lane() / kLanes + way));
+      if (way == lane() / kLanes) owner = before;
+    }
+    const int skipped = round + group() - __shfl_sync(~0U, through_ - pieces_, owner);
+    const int begin = __shfl_sync(~0U, span_.begin, owner) + (owner < kWarp ? skipped * kPiece : 0);
+    const int end = __shfl_sync(~0U, span_.end, owner);
+    Piece piece{{}, owner < kWarp ? ::min(end - begin, kPiece) : 0};
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const int index = i * kLanes + member();
+      piece.points[i] = index < piece.length ? p_.point(begin + index) : Point{0, -1};
+    }
+    return piece;
+  }
+
+  __device__ Values<kPack<T>> sum(const Piece& piece) const {
+    const T* features = p_.features + ::min(channel_, p_.channels - kPack<T>);
+    T weights[kHeld];
+    for (int i = 0; i < kHeld; ++i)
+      weights[i] = piece.points[i].row >= 0 ? p_.depth[piece.points[i].depth] : T(0);
+    Values<kPack<T>> sums{};
+#pragma unroll
+    for (int first = 0; first < kPiece; first += kLanes) {
+      if (!__any_sync(~0U, first < piece.length)) break;
+      uint4 packs[kLanes];
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) {
+        const int row = __shfl_sync(~0U, piece.points[first / kLanes].row, first + i, kLanes);
+        packs[i] = row >= 0 ? load_pack(advance(features, row * p_.channels)) : uint4{};
+      }
+      const float weight = weights[first / kLanes];
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i)
+        sums.add(__shfl_sync(~0U, weight, first + i, kLanes), widen<T>(packs[i]));
     }
     return sums;
   }
 
-  __device__ void store(int cell, const Values<kPack<T>>& sums) const {
-    if (cell < 0 || lane() >= Lanes || channel_ >= p_.channels) return;
-    store_pack(p_.y + int64_t{cell} * p_.channels + channel_, sums);
-  }
-
- private:
-  static constexpr int kWays = kWarp / Lanes;
-  static constexpr int kLoads = 4;
-
   const Problem<T>& p_;
   int channel_;
+  Interval span_;
+  int pieces_;
+  int through_;  // The pieces of the intervals up to and with this lane's.
 };
 
-template <class T, int Lanes>
-__global__ void __launch_bounds__(kWarps* kWarp, 4)
-    pool_intervals(const __grid_constant__ Problem<T> p, int longest, int strided) {
-  __shared__ Interval long_spans[kWarps];
-  __shared__ Values<kPack<T>> parts[kWarps][Lanes];
-  const Warp<T, Lanes> warp(p);
-  const int own = threadIdx.x / kWarp;
-  // Long intervals lie side by side, and this deals them to different blocks.
-  const int index = strided ? own * gridDim.x + blockIdx.x : blockIdx.x * kWarps + own;
-  const Interval span = index < p.intervals ? p.span(index) : Interval{};
-  const bool is_long = span.end - span.begin > longest;
-  if (warp.lane() == 0) long_spans[own] = is_long ? span : Interval{};
-  const bool has_long = __syncthreads_or(is_long) != 0;
-
-  const int cell = p.cell_of(span);
-  Values<kPack<T>> sums{};
-  if (!is_long) sums = warp.sum(span.begin, span.end, kWarp);
-  for (int other = 0; has_long && other < kWarps; ++other) {
-    const Interval shared = long_spans[other];
-    if (shared.begin == shared.end) continue;
-    const auto part = warp.sum(shared.begin + own * kWarp, shared.end, kWarps * kWarp);
-    if (warp.lane() < Lanes) parts[own][warp.lane()] = part;
-    __syncthreads();
-    for (int i = 0; own == other && i < kWarps; ++i) sums.add(1, parts[i][warp.lane() % Lanes]);
-    __syncthreads();
-  }
-  wait_for_earlier_kernel();
-  warp.store(cell, sums);
-}
-
-// With the fewest lanes that hold the channels.
-template <class T, int Lanes = 4>
-void launch(const Cuda& ctx, const Problem<T>& p) {
-  if constexpr (Lanes < kWarp) {
-    if (Lanes * kPack<T> < p.channels) return launch<T, 2 * Lanes>(ctx, p);
-  }
-  const Extent3 blocks{divide_up(p.intervals, kWarps), divide_up(p.channels, Lanes * kPack<T>)};
-  ctx.launch({blocks, kWarps * kWarp, 0, /*starts_early=*/true}, pool_intervals<T, Lanes>, p, 96,
-             1);
+template <class T>
+__global__ void __launch_bounds__(kThreads, 3)
+    pool_intervals(const __grid_constant__ Problem<T> p) {
+  Block<T>(p).run();
 }
 
 template <class T>
@@ -119,9 +138,12 @@ struct EachChannel {
 template <class T>
 void pool(const Cuda& ctx, const Problem<T>& p) {
   const int64_t outputs = int64_t{p.cells} * p.channels;
-  if (starts_packs(p.features, p.channels) && starts_packs(p.y, p.channels)) {
+  // The pieces are counted in 32 bits, even if all intervals overlap.
+  const bool fits_grid = p.points < INT32_MAX / 4 && p.channels <= 1 << 20;
+  if (fits_grid && starts_packs(p.features, p.channels) && starts_packs(p.y, p.channels)) {
     clear(ctx, reinterpret_cast<uint4*>(p.y), outputs / kPack<T>);
-    return launch(ctx, p);
+    const Extent3 blocks{divide_up(p.intervals, kGroups), divide_up(p.channels, kLanes * kPack<T>)};
+    return ctx.launch({blocks, kThreads, 0, /*starts_early=*/true}, pool_intervals<T>, p);
   }
   clear(ctx, p.y, outputs);
   ctx.for_each(int64_t{p.intervals} * p.channels, EachChannel<T>{p});

@@ -10,8 +10,7 @@ template <class T>
 struct Choice {
   void (*kernel)(Problem<T>, Plan);
   int output_blocks;
-  int64_t blocks;
-  size_t shared_bytes;
+  Launch launch;
   int64_t cost;
 };
 
@@ -20,28 +19,26 @@ Choice<T> consider(const Problem<T>& p, int slots) {
   const int output_blocks = divide_up(p.group_outputs(), Tile::kOutputs);
   const int64_t blocks =
       int64_t{divide_up(p.images * p.sites(), Tile::kSites)} * p.groups * output_blocks;
-  const size_t shared_bytes = Block<T, Tile, kExact>::shared_bytes(slots);
-  // Cycles of a step: waiting, gathering, and multiplying.
-  constexpr int kProducts = Tile::kSites * Tile::kOutputs / (kExact ? 8 : 24);
-  constexpr int kStep = 600 / Tile::kResident + 9 * Tile::kSites + kProducts;
-  const bool fits = shared_bytes + sizeof(Site) * Tile::kSites <=
+  const Launch launch{blocks, Tile::kWarps * kWarp, shared_bytes<T, Tile>(slots),
+                      /*starts_early=*/true};
+  // About the nanoseconds of a step: fixed, for sampling, and for multiplying.
+  constexpr int kStep = 100 + 10 * Tile::kSites + Tile::kSites * Tile::kOutputs / (kExact ? 3 : 28);
+  const bool fits = launch.shared_bytes + sizeof(Site) * Tile::kSites <=
                     size_t(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
-  return {multiply_tiles<T, Tile, kExact>, output_blocks, blocks, shared_bytes,
+  return {multiply_tiles<T, Tile, kExact>, output_blocks, launch,
           fits ? divide_up(blocks, multiprocessors()) * kStep : INT64_MAX};
 }
 
 template <class T, bool kExact>
 Choice<T> choose(const Problem<T>& p, int slots) {
+  // Splitting the operands takes registers, and leaves fewer for sums.
+  using Widest = Tile<256, kExact ? 48 : 96, 8, 4, 1>;
   const Choice<T> choices[] = {
-      consider<T, Tile<64, 32, 3>, kExact>(p, slots),
-      consider<T, Tile<64, 64, 2>, kExact>(p, slots),
-      consider<T, Tile<64, 128, 1>, kExact>(p, slots),
-      consider<T, Tile<128, 64, 2>, kExact>(p, slots),
-      consider<T, Tile<128, 128, 1>, kExact>(p, slots),
-      consider<T, Tile<256, 32, 2>, kExact>(p, slots),
-      consider<T, Tile<256, 96, 1>, kExact>(p, slots),
+      consider<T, Tile<64, 16, 2, 4, 3>, kExact>(p, slots),
+      consider<T, Tile<64, 64, 4, 4, 2>, kExact>(p, slots),
+      consider<T, Tile<128, kExact ? 32 : 64, 4, 4, 2>, kExact>(p, slots),
+      consider<T, Widest, kExact>(p, slots),
   };
-  if (-1 >= 0) return choices[-1];
   return *std::min_element(std::begin(choices), std::end(choices),
                            [](const auto& a, const auto& b) { return a.cost < b.cost; });
 }
@@ -59,8 +56,8 @@ int slots_for(const Problem<T>& p) {
 template <class T>
 bool suits_tensor_cores(const Problem<T>& p) {
   return p.group_channels() % kPack<T> == 0 && p.offset_channels() % kPack<T> == 0 &&
-         p.workspace().is_affordable() && (!p.x_channels_last || misalignment(p.x) == 0) &&
-         compiled_for(prepare<T>) >= 80;
+         p.channels <= 1 << 28 && p.workspace().is_affordable() &&
+         (!p.x_channels_last || misalignment(p.x) == 0) && compiled_for(prepare<T>) >= 80;
 }
 
 }  // namespace
@@ -73,11 +70,13 @@ void convolve(const Cuda& ctx, const Problem<T>& p) {
                              p.x_channels_last ? 0 : p.images, p.channels, p.pixels()};
   Plan plan{};
   plan.packs = p.group_channels() / kPack<T>;
-  plan.pixel_packs = p.channels / kPack<T>;
+  plan.pixel_bytes = p.channels * sizeof(T);
+  plan.steps = divide_up(plan.packs, kStepPacks) * p.taps();
   plan.slots = slots_for(p);
   Fragments& fragments = plan.fragments;
   fragments = {ctx.scratch<uint4>(space.weight_bytes / sizeof(uint4)),
                divide_up(p.group_outputs(), kTileOutputs), divide_up(plan.packs, 2), 0};
+  plan.whole_steps = fragments.channel_tiles / kStepTiles * p.taps();
   fragments.count = p.groups * fragments.output_tiles * p.taps() * fragments.channel_tiles * kWarp;
   constexpr int kCopiers = Interleaving<T>::kThreads;
   ctx.launch({divide_up(fragments.count, kCopiers) + copy.tiles(), kCopiers}, prepare<T>, p,
@@ -93,8 +92,7 @@ void convolve(const Cuda& ctx, const Problem<T>& p) {
   plan.groups = p.groups;
   Problem<T> prepared = p;
   prepared.x = p.x_channels_last ? p.x : copy.to;
-  ctx.launch({choice.blocks, kThreads, choice.shared_bytes, /*starts_early=*/bool(1)},
-             choice.kernel, prepared, plan);
+  ctx.launch(choice.launch, choice.kernel, prepared, plan);
 }
 
 template void convolve(const Cuda&, const Problem<float>&);

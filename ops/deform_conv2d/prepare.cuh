@@ -7,7 +7,10 @@
 
 namespace opgraft::deform {
 
-// The weights as [group, 16 outputs, tap, 32 bytes of channels, lane], padded with zeros.
+// A step of the product is one tap of this many tiles of channels, or of those that are left.
+inline constexpr int kStepTiles = 4;
+
+// The weights as [group, 16 outputs, step, tile of channels, lane], padded with zeros.
 struct Fragments {
   uint4* data;
   int output_tiles;  // Of a group.
@@ -19,11 +22,12 @@ template <class T>
 __device__ void write_fragment(const Problem<T>& p, const Fragments& fragments, int index) {
   constexpr int kWord = 4 / sizeof(T);
   const int lane = index % kWarp;
-  int rest = index / kWarp;
-  const int channel_tile = rest % fragments.channel_tiles;
-  rest /= fragments.channel_tiles;
-  const int tap = rest % p.taps();
-  rest /= p.taps();
+  const int rest = index / kWarp / (p.taps() * fragments.channel_tiles);
+  const int within = index / kWarp % (p.taps() * fragments.channel_tiles);
+  const int first_tile = within / (p.taps() * kStepTiles) * kStepTiles;
+  const int tiles = ::min(kStepTiles, fragments.channel_tiles - first_tile);
+  const int tap = (within - first_tile * p.taps()) / tiles;
+  const int channel_tile = first_tile + (within - first_tile * p.taps()) % tiles;
   const int group = rest / fragments.output_tiles;
 
   Pack<T, kPack<T>> pack{};

@@ -1,5 +1,4 @@
-// The kernel for many queries. It is bound by the L1 cache, so a block walks neighbouring queries
-// of as few heads as fill a cache line.
+// The kernel for many queries. It is bound by the L1 cache, so a block walks neighbouring ones.
 #pragma once
 
 #include "share.cuh"
@@ -7,27 +6,24 @@
 namespace opgraft::attention {
 
 inline constexpr int kBandedThreads = 1024;
+inline constexpr int kBandRows = 16;
 inline constexpr int kMostBandedPoints = 128;
 
-// A turn is one query of `sharers` adjacent heads. Blocks get equal runs of turns.
-struct Turns {
+// Blocks get equal runs, of at most a turn for each thread.
+struct Turns : Order {
   int count;
   int per_block;
-  int band_rows;
-  Divisor sharers;
-  Divisor queries;
-  Divisor teams;  // Of heads that share.
 };
 
 struct LevelTable {
-  Level of_point[kMostBandedPoints];
+  Grid of_point[kMostBandedPoints];
   Level levels[kMostBandedPoints];
   bool is_pyramid;  // Whether the queries seem to be the pixels themselves, as in an encoder.
 
   template <class T>
   __device__ void fill(const Problem<T>& p) {
     const int i = threadIdx.x;
-    if (i < p.points) of_point[i] = p.level(p.level_of(i));
+    if (i < p.points) of_point[i] = Grid(p.level(p.level_of(i)));
     if (i < p.levels) levels[i] = p.level(i);
     __syncthreads();
     if (i == 0) {
@@ -41,19 +37,36 @@ struct LevelTable {
   }
 
   // A permutation, which makes consecutive turns neighbours in both directions.
-  __device__ int query_at(int index, int band_rows) const {
+  __device__ int query_at(int index, const Turns& turns) const {
     if (!is_pyramid) return index;
+    index = balanced(index, turns.per_block, turns.queries);
     const Level* level = levels;
     while (index >= level->start + level->height * level->width) ++level;
     const Pixel at =
-        in_block_order(index - level->start, level->height, level->width, band_rows, 1);
+        in_block_order(index - level->start, level->height, level->width, kBandRows, 1);
     return level->start + at.y * level->width + at.x;
+  }
+
+  // The queries of coarse levels share fewer pixels and take longer, so each run gets some.
+  __device__ int balanced(int index, int run, int queries) const {
+    const int64_t fine = levels[0].height * levels[0].width;
+    const int begin = index - index % run;
+    const int fine_before = int(begin * fine / queries);
+    const int fine_through = int(::min(begin + run, queries) * fine / queries);
+    const int place = fine_before + index - begin;
+    return place < fine_through ? place : int(fine) + index - fine_through;
   }
 };
 
 template <class T, int Lanes>
 __global__ void __launch_bounds__(kBandedThreads, 1)
     attend_banded(const __grid_constant__ Problem<T> p, const __grid_constant__ Turns turns) {
+  // The first of each turn.
+  struct alignas(16) Head {
+    const T* value;
+    int item;
+  };
+  __shared__ Head heads[kBandedThreads];
   __shared__ LevelTable table;
   table.fill(p);
 
@@ -61,14 +74,20 @@ __global__ void __launch_bounds__(kBandedThreads, 1)
   const int sharer = turns.sharers.pop(slot);
   const int slots = turns.sharers.divide(blockDim.x / Lanes);
   const int begin = blockIdx.x * turns.per_block;
-  const int end = ::min(begin + turns.per_block, turns.count);
-  for (int turn = begin + slot; __any_sync(~0U, turn < end); turn += slots) {
-    int image = ::min(turn, end - 1);
-    const int query = table.query_at(turns.queries.pop(image), turns.band_rows);
-    const int head = turns.teams.pop(image) * turns.sharers + sharer;
-    Share<T, Lanes> share(p, image, query, head);
+  const int count = ::min(turns.per_block, turns.count - begin);
+  if (threadIdx.x < count) {
+    int image = begin + threadIdx.x;
+    const int query = table.query_at(turns.queries.pop(image), turns);
+    const int head = turns.teams.pop(image) * turns.sharers;
+    heads[threadIdx.x] = {p.value_at(image, head), (image * p.queries + query) * p.heads + head};
+  }
+  __syncthreads();
+
+  for (int turn = slot; __any_sync(~0U, turn < count); turn += slots) {
+    const Head first = heads[::min(turn, count - 1)];
+    Share<T, Lanes> share(p, first.item + sharer, first.value + sharer * p.depth);
     share.template add_points<1>(0, Lanes, [&](int point) { return table.of_point[point]; });
-    if (turn < end) share.store();
+    if (turn < count) share.store();
   }
 }
 

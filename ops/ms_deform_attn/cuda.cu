@@ -8,26 +8,38 @@
 namespace opgraft::attention {
 namespace {
 
+template <int Lanes, class T>
+Order order_for(const Problem<T>& p) {
+  const int sharers = std::gcd(p.heads, std::max(8 / Lanes, 1));
+  return {sharers, p.queries, p.heads / sharers};
+}
+
+// The size of equal parts, at most `most` and a multiple of `unit`, that fill whole waves of
+// blocks.
+int per_block(int64_t count, int most, int unit) {
+  const int64_t blocks = divide_up(count, most * multiprocessors()) * multiprocessors();
+  return round_up(int((count + blocks - 1) / blocks), unit);
+}
+
 template <class T, int Lanes>
 void launch_banded(const Cuda& ctx, const Problem<T>& p) {
-  const int sharers = std::gcd(p.heads, std::max(8 / Lanes, 1));
-  const int count = p.items() / sharers;
-  const int per_warp = kWarp / Lanes / sharers;
-  const int per_block = round_up(divide_up(count, 1 * multiprocessors()), per_warp);
-  const Turns turns{count, per_block, 16, sharers, p.queries, p.heads / sharers};
-  ctx.launch({divide_up(count, per_block), kBandedThreads}, attend_banded<T, Lanes>, p, turns);
+  const Order order = order_for<Lanes>(p);
+  const int count = p.items() / order.sharers;
+  const Turns turns{order, count, per_block(count, kBandedThreads, kWarp / Lanes / order.sharers)};
+  ctx.launch({divide_up(count, turns.per_block), kBandedThreads}, attend_banded<T, Lanes>, p,
+             turns);
 }
 
 template <class T, int Lanes>
 void launch_spread(const Cuda& ctx, const Problem<T>& p) {
   // More ways shorten a thread's chain of loads, until the threads no longer all run at once.
-  const int64_t enough = 320 * multiprocessors();
+  const int64_t enough = int64_t{kSpreadThreads} * multiprocessors();
   const int64_t threads = int64_t{p.items()} * Lanes;
   int ways = 1;
   while (Lanes * ways < std::min(kWarp, p.points) && threads * ways < enough) ways *= 2;
-  const Spread spread{ways, p.heads, p.queries, std::max(p.points_per_level, 1)};
-  ctx.launch({divide_up(threads * ways, kSpreadThreads), kSpreadThreads},
-             4 == 4 ? attend_spread<T, Lanes, 4> : attend_spread<T, Lanes, 2>, p, spread);
+  const Spread spread{order_for<Lanes>(p), ways, std::max(p.points_per_level, 1)};
+  const int size = per_block(threads * ways, kSpreadThreads, kWarp);
+  ctx.launch({divide_up(threads * ways, size), size}, attend_spread<T, Lanes>, p, spread);
 }
 
 // With the fewest lanes that hold a head's channels.
@@ -52,8 +64,11 @@ struct EachChannel {
 template <class T>
 void attend(const Cuda& ctx, const Problem<T>& p) {
   const bool fills_packs = starts_packs(p.value, p.depth) && starts_packs(p.y, p.depth);
-  if (fills_packs && p.depth <= kWarp * kPack<T> && p.pixels > 1 && p.points > 0) {
-    return launch(ctx, p);
+  const bool fits_lanes = p.depth <= kWarp * kPack<T> && p.pixel_stride() <= 1 << 28;
+  if (fills_packs && fits_lanes && p.pixels > 1 && p.points > 0) {
+    Problem<T> packed = p;
+    packed.pixel_bytes = p.pixel_stride() * sizeof(T);
+    return launch(ctx, packed);
   }
   ctx.for_each(int64_t{p.items()} * p.depth, EachChannel<T>{p});
 }

@@ -58,7 +58,7 @@ struct MsDeformAttn {
     r.require(max(s, 1) * max(m * d, 1) <= kMost,
               "one image of value must have at most 2,000,000,000 elements");
     r.require(n * weights[1] * m <= kMost, "N * Q * M must be at most 2,000,000,000");
-    r.require(max(each, levels) <= kMost, "a head must have at most 2,000,000,000 points");
+    r.require(max(each, levels) <= 1'000'000, "a head must have at most 1,000,000 points");
     return {n, weights[1], m * d};
   }
 

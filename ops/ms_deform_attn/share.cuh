@@ -8,34 +8,63 @@
 
 namespace opgraft::attention {
 
+// A level, in the terms in which a point needs it.
+struct alignas(16) Grid {
+  float extents[2];
+  int last_windows[2];
+  int start;
+  int row;
+  float poison;  // NaN if a window does not fit, and else 1.
+
+  Grid() = default;
+  __device__ explicit Grid(const Level& level) {
+    const bool fits = level.width > 1 && level.height > 1;
+    for (int axis = 0; axis < 2; ++axis) {
+      const int extent = fits ? (axis == 0 ? level.width : level.height) : 2;
+      extents[axis] = float(extent);
+      last_windows[axis] = extent - 2;
+    }
+    start = fits ? level.start : 0;
+    row = fits ? level.width : 0;
+    poison = fits ? 1 : NAN;
+  }
+};
+
 // A point's taps, moved inside its level, with the weight 0 for a pixel that is no tap. If that
 // pixel is not finite the sum becomes NaN, and is computed again from the definition.
 struct Window {
-  int rows[2];  // Where each pair of taps begins, in packs from the first pixel.
+  int rows[2];  // The first pixel of each pair of taps.
   float weights[4];
 
-  __device__ Window(float u, float v, float weight, const Level& level, int packs_per_pixel) {
+  __device__ Window(float u, float v, float weight, const Grid& grid) {
     float across[2];
     float down[2];
-    const int left = along(u, level.width, across);
-    const int top = along(v, level.height, down);
-    if (level.width < 2 || level.height < 2) weight = NAN;
-    const bool is_used = weight == weight;
-    rows[0] = is_used ? (level.start + top * level.width + left) * packs_per_pixel : 0;
-    rows[1] = is_used ? rows[0] + level.width * packs_per_pixel : 0;
+    const int left = along(u, grid, 0, across);
+    const int top = along(v, grid, 1, down);
+    rows[0] = grid.start + top * grid.row + left;
+    rows[1] = rows[0] + grid.row;
+    weight *= grid.poison;
     for (int tap = 0; tap < 4; ++tap) weights[tap] = down[tap / 2] * weight * across[tap % 2];
   }
 
  private:
   // Saturating turns the weights of a NaN into 0.
-  __device__ static int along(float location, int size, float (&weights)[2]) {
-    const float position = location * float(size) - 0.5F;
-    const int first = ::max(::min(__float2int_rd(position), size - 2), 0);
+  __device__ static int along(float location, const Grid& grid, int axis, float (&weights)[2]) {
+    const float position = location * grid.extents[axis] - 0.5F;
+    const int first = ::max(::min(__float2int_rd(position), grid.last_windows[axis]), 0);
     const float past = position - float(first);
     weights[0] = __saturatef(1 - fabsf(past));
     weights[1] = __saturatef(1 - fabsf(past - 1));
     return first;
   }
+};
+
+// Blocks take items in an order that suits the L1 cache. A turn is one query of as few adjacent
+// heads as fill a cache line, and all queries of those heads follow each other.
+struct Order {
+  Divisor sharers;
+  Divisor queries;
+  Divisor teams;  // Of heads that share.
 };
 
 // A point as it lies in memory.
@@ -49,24 +78,27 @@ struct RawPoint {
 template <class T, int Lanes>
 class Share {
  public:
-  __device__ Share(const Problem<T>& p, int image, int query, int head)
+  // `first` is the head's first channel in its image.
+  __device__ Share(const Problem<T>& p, int item, const T* first)
       : p_(p),
-        item_((image * p.queries + query) * p.heads + head),
+        item_(item),
         channel_(::min(lane() * kPack<T>, p.depth - kPack<T>)),
-        left_(reinterpret_cast<const uint4*>(p.value_at(image, head) + channel_)),
-        right_(left_ + packs_per_pixel()) {}
+        left_(reinterpret_cast<const uint4*>(first + channel_)),
+        right_(advance_bytes(left_, 1, p.pixel_bytes)),
+        locations_(p.locations.from(2 * int64_t{item} * p.points)),
+        weights_(p.weights.from(int64_t{item} * p.points)) {}
 
   __device__ static int lane() { return threadIdx.x % Lanes; }
 
   // Adds the points from `begin` on, `Lanes` of every `stride`, with `Loads` of them under way.
-  template <int Loads, class LevelOf>
-  __device__ void add_points(int begin, int stride, const LevelOf& level_of) {
+  template <int Loads, class GridOf>
+  __device__ void add_points(int begin, int stride, const GridOf& grid_of) {
     RawPoint raw = fetch(begin + lane());
     for (int round = 0; round < p_.points; round += stride) {
       const int point = round + begin + lane();
-      const Window mine(p_.locations.value(raw.u), p_.locations.value(raw.v),
-                        point < p_.points ? p_.weights.value(raw.weight) : 0,
-                        level_of(::min(point, p_.points - 1)), packs_per_pixel());
+      const Window mine(locations_.value(raw.u), locations_.value(raw.v),
+                        point < p_.points ? weights_.value(raw.weight) : 0,
+                        grid_of(::min(point, p_.points - 1)));
       if (round + stride < p_.points) raw = fetch(point + stride);
       constexpr int kUnrolled = Lanes < 4 ? Lanes : 4;
       constexpr int kTogether = Loads < kUnrolled ? Loads : kUnrolled;
@@ -96,11 +128,10 @@ class Share {
   }
 
  private:
-  __device__ int packs_per_pixel() const { return unsigned(p_.pixel_stride()) / kPack<T>; }
-
-  __device__ RawPoint fetch(int point) const {
-    const int64_t index = int64_t{item_} * p_.points + ::min(point, p_.points - 1);
-    return {p_.locations.bits(2 * index), p_.locations.bits(2 * index + 1), p_.weights.bits(index)};
+  __device__ RawPoint fetch(int wanted) const {
+    const int point = ::min(wanted, p_.points - 1);
+    return {locations_.bits(2 * point), locations_.bits(int64_t{2 * point} + 1),
+            weights_.bits(point)};
   }
 
   template <int Count>
@@ -111,8 +142,8 @@ class Share {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         const int offset = __shfl_sync(~0U, mine.rows[row], first_lane + i, Lanes);
-        packs[i][2 * row] = __ldg(advance(left_, offset));
-        packs[i][2 * row + 1] = __ldg(advance(right_, offset));
+        packs[i][2 * row] = __ldg(advance_bytes(left_, offset, p_.pixel_bytes));
+        packs[i][2 * row + 1] = __ldg(advance_bytes(right_, offset, p_.pixel_bytes));
       }
     }
     if constexpr (Count > 1) __syncwarp();  // Or the compiler saves registers by loading later.
@@ -131,6 +162,8 @@ class Share {
   int channel_;
   const uint4* left_;
   const uint4* right_;
+  FloatsOr<T> locations_;
+  FloatsOr<T> weights_;
   Values<kPack<T>> sums_{};
 };
 

@@ -6,30 +6,29 @@
 
 namespace opgraft::attention {
 
-inline constexpr int kSpreadThreads = 64;
+inline constexpr int kSpreadThreads = 320;
 
-struct Spread {
+struct Spread : Order {
   Divisor ways;  // Groups of lanes that share an item's points: a power of two, within a warp.
-  Divisor heads;
-  Divisor queries;
   Divisor points_per_level;
 };
 
-template <class T, int Lanes, int Loads>
-__global__ void __launch_bounds__(kSpreadThreads, Loads == 4 ? 10 : 16)
+template <class T, int Lanes>
+__global__ void __launch_bounds__(kSpreadThreads, 2)
     attend_spread(const __grid_constant__ Problem<T> p, const __grid_constant__ Spread spread) {
-  int item = blockIdx.x * (kSpreadThreads / Lanes) + threadIdx.x / Lanes;
-  const int way = spread.ways.pop(item);
-  int image = ::min(item, p.items() - 1);
-  const int head = spread.heads.pop(image);
+  int index = blockIdx.x * (blockDim.x / Lanes) + threadIdx.x / Lanes;
+  const int way = spread.ways.pop(index);
+  int image = ::min(index, p.items() - 1);
+  const int sharer = spread.sharers.pop(image);
   const int query = spread.queries.pop(image);
-  Share<T, Lanes> share(p, image, query, head);
-  share.template add_points<Loads>(way * Lanes, spread.ways * Lanes, [&](int point) {
-    return p.level(p.points_per_level > 0 ? spread.points_per_level.divide(point)
-                                          : p.level_of(point));
+  const int head = spread.teams.pop(image) * spread.sharers + sharer;
+  Share<T, Lanes> share(p, (image * p.queries + query) * p.heads + head, p.value_at(image, head));
+  share.template add_points<4>(way * Lanes, spread.ways * Lanes, [&](int point) {
+    const bool is_listed = p.points_per_level == 0;
+    return Grid(p.level(is_listed ? p.level_of(point) : spread.points_per_level.divide(point)));
   });
   share.gather(spread.ways);
-  if (item < p.items() && way == 0) share.store();
+  if (index < p.items() && way == 0) share.store();
 }
 
 }  // namespace opgraft::attention

@@ -28,6 +28,12 @@ struct alignas(16) Upright {
 
   OPGRAFT_HD float area() const { return product(right - left, bottom - top); }
 
+  OPGRAFT_HD bool may_touch(Upright other) const {
+    const Upright own = *this;  // In one load, not one for each comparison.
+    return own.left < other.right && other.left < own.right && own.top < other.bottom &&
+           other.top < own.bottom;
+  }
+
   OPGRAFT_HD float intersection(const Upright& other) const {
     const float width = smaller(right, other.right) - larger(left, other.left);
     const float height = smaller(bottom, other.bottom) - larger(top, other.top);
@@ -50,6 +56,11 @@ class Rotated {
         sin_(sinf(numbers[4])) {}
 
   OPGRAFT_HD float area() const { return 4 * half_width_ * half_height_; }
+
+  OPGRAFT_HD bool may_touch(const Rotated& other) const {
+    const float reach = half_width_ + half_height_ + other.half_width_ + other.half_height_;
+    return fabsf(x_ - other.x_) < reach && fabsf(y_ - other.y_) < reach;
+  }
 
   // Clamping the other's outline into this box gives the outline of the intersection. That is
   // continuous in the corners, so edges that touch or coincide are no special case.

@@ -73,7 +73,7 @@ __device__ inline int stage_kept(const Chain& chain, int seen, int most, Entry<U
 }
 
 // Blocks start in the order of their indices, so a block waits only for those that run.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     suppress_tiles(Chain chain, int size, float threshold, int64_t* keep, int32_t* count) {
   __shared__ Greedy<Upright>::Shared shared;
   wait_for_earlier_kernel();

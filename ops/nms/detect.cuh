@@ -38,11 +38,7 @@ __global__ void __launch_bounds__(kListThreads)
   }
 
   const int lane = threadIdx.x % kWarp;
-  int through = __popc(passing);
-  for (int apart = 1; apart < kWarp; apart *= 2) {
-    const int earlier = __shfl_up_sync(~0U, through, apart);
-    if (lane >= apart) through += earlier;
-  }
+  const int through = warp_running_sum(__popc(passing));
   const int start = lane == kWarp - 1 ? atomicAdd(&lists.sizes[image], through) : 0;
   Key* to = lists.keys + int64_t{image} * p.scores_per_image() +
             __shfl_sync(~0U, start, kWarp - 1) + through;

@@ -31,7 +31,9 @@ class Greedy {
 
   // With boxes that were kept earlier, and that the caller has staged.
   __device__ void meet_staged(int count) {
-    for (int i = 0; i < count && is_alive_; ++i) is_alive_ = !suppresses(shared_.staged[i], own_);
+    for (int first = 0; first < count; first += kWarp) {
+      meet(shared_.staged + first, count - first < kWarp ? below(count - first) : ~0U);
+    }
   }
 
   // Settles the 32 best that are left, round after round. Calls `keep(row)` in the thread of each
@@ -64,15 +66,30 @@ class Greedy {
         is_alive_ = false;
       }
       count = ::min(count + __popc(kept), most);
-      for (unsigned rest = kept; rest != 0 && is_alive_ && count < most; rest &= rest - 1) {
-        is_alive_ = !suppresses(shared_.staged[__ffs(rest) - 1], own_);
-      }
+      if (count < most) meet(shared_.staged, kept);
     }
     return count;
   }
 
  private:
   __device__ static unsigned below(int lane) { return (1U << lane) - 1; }
+
+  // With some of 32 entries. A cheap test, free of branches, rules out most.
+  __device__ void meet(const Entry<Box>* entries, unsigned chosen) {
+    if (!is_alive_) return;
+    unsigned near = 0;
+#pragma unroll
+    for (int first = 0; first < kWarp; first += 8) {
+      if ((chosen >> first) == 0) break;
+#pragma unroll
+      for (int i = first; i < first + 8; ++i) {
+        if (entries[i].box.may_touch(own_.box)) near |= 1U << i;
+      }
+    }
+    for (near &= chosen; near != 0 && is_alive_; near &= near - 1) {
+      is_alive_ = !suppresses(entries[__ffs(near) - 1], own_);
+    }
+  }
 
   // Each turn settles at least one more lane, and usually nearly all.
   __device__ static unsigned fixed_point(unsigned suppressors, bool exists) {

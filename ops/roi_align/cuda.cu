@@ -1,4 +1,4 @@
-// The CUDA kernel. It reads channels-last maps: a block takes a cache line of channels for up to 64
+// The CUDA kernel. It reads channels-last maps: a block takes a cache line of channels for up to 32
 // bins of one box, whose samples then share their pixels in the L1 cache.
 #include <algorithm>
 #include <opgraft/transpose.cuh>
@@ -9,69 +9,95 @@ namespace opgraft::roi {
 namespace {
 
 constexpr int kLanes = 8;
-constexpr int kMostBins = 64;
+constexpr int kMostBins = 32;
+
+template <class T>
+constexpr int kLine = kLanes * kPack<T>;
 
 struct Tiling {
-  Divisor lines;  // Of channels.
-  Divisor tiles;  // Of bins.
+  int channels;   // That a block takes.
+  Divisor parts;  // Of the channels.
+  Divisor tiles;  // Of the bins.
   Divisor bins;   // In a tile.
   Divisor columns;
 };
 
-template <class T, Mode kMode>
-__global__ void __launch_bounds__(kLanes* kMostBins, 2)
+// A thread takes a pack of each of `Lines` cache lines at once, which share its arithmetic.
+template <class T, Mode kMode, int Lines>
+__global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
     align_lines(const __grid_constant__ Problem<T> p, const __grid_constant__ Tiling tiling) {
-  constexpr int kChannels = kLanes * kPack<T>;
-  __shared__ T staged[kChannels * (kMostBins + 1)];
+  constexpr int kPitch = kMostBins + 1;  // Odd, so that a warp's stores spread over the banks.
+  __shared__ T staged[2][Lines * kLine<T> * kPitch];
   __shared__ Region shared_region;
   int box = blockIdx.x;
-  const int first_channel = tiling.lines.pop(box) * kChannels;
+  const int begin = tiling.parts.pop(box) * tiling.channels;
+  const int end = ::min(begin + tiling.channels, p.channels);
   const int first_bin = tiling.tiles.pop(box) * tiling.bins;
   if (threadIdx.x == 0 && threadIdx.y == 0) shared_region = p.region(box);
+  const int bins = p.bins();
+  const int bin = first_bin + threadIdx.y;
+  int row = bin;
+  const int column = tiling.columns.pop(row);
+  // To write planes, consecutive threads take consecutive bins.
+  int plane = threadIdx.y * kLanes + threadIdx.x;
+  const int place = tiling.bins.pop(plane);
   wait_for_earlier_kernel();
   __syncthreads();
 
-  const int pitch = tiling.bins | 1;  // Odd, so that a warp's stores spread over the banks.
-  const int channel = first_channel + threadIdx.x * kPack<T>;
-  const int bin = first_bin + threadIdx.y;
-  if (channel < p.channels && bin < p.bins()) {
-    const Region region = shared_region;
-    const Map<T>& map = p.maps[region.level];
-    const T* x = map.data + int64_t{region.image} * map.pixels() * p.channels + channel;
-    const int pixel_bytes = p.channels * sizeof(T);
-    const auto load = [&](int pixel, float* values) {
-      const char* from = reinterpret_cast<const char*>(x) + int64_t{pixel} * pixel_bytes;
-      const auto wide = widen<T>(__ldca(reinterpret_cast<const uint4*>(from)));
-      for (int c = 0; c < kPack<T>; ++c) values[c] = wide[c];
-    };
-    int row = bin;
-    const int column = tiling.columns.pop(row);
-    Values<kPack<T>> results;
-    p.template pool<kMode, kPack<T>>(region, row, column, load, results.items);
-    if (p.y_channels_last) {
-      store_pack(&p.y_at(box, channel, bin), results);
-    } else {
-      for (int c = 0; c < kPack<T>; ++c)
-        staged[(threadIdx.x * kPack<T> + c) * pitch + threadIdx.y] = results[c];
+  const Region& region = shared_region;
+  const Map<T>& map = p.maps[region.level];
+  const T* image = map.data + int64_t{region.image} * map.pixels() * p.channels;
+  for (int first = begin, buffer = 0; first < end; first += Lines * kLine<T>, buffer ^= 1) {
+    const int channel = first + threadIdx.x * kPack<T>;
+    if (channel < end && bin < bins) {
+      const auto load = [&](int pixel, float* values) {
+        const T* from = advance_bytes(image + channel, pixel, p.channels * sizeof(T));
+        for (int line = 0; line < Lines; ++line) {
+          const auto wide = widen<T>(__ldca(reinterpret_cast<const uint4*>(from) + line * kLanes));
+          for (int c = 0; c < kPack<T>; ++c) values[line * kPack<T> + c] = wide[c];
+        }
+      };
+      float results[Lines * kPack<T>];
+      p.template pool<kMode, Lines * kPack<T>>(region, row, column, load, results);
+#pragma unroll
+      for (int line = 0; line < Lines; ++line) {
+        Values<kPack<T>> pack;
+        for (int c = 0; c < kPack<T>; ++c) pack[c] = results[line * kPack<T> + c];
+        T* to = staged[buffer] + (line * kLine<T> + threadIdx.x * kPack<T>)*kPitch + threadIdx.y;
+        if (p.y_channels_last) {
+          store_pack(&p.y_at(box, channel + line * kLine<T>, bin), pack);
+        } else {
+          for (int c = 0; c < kPack<T>; ++c) to[c * kPitch] = pack[c];
+        }
+      }
+    }
+    if (p.y_channels_last) continue;
+    __syncthreads();
+    if (first_bin + place >= bins) continue;
+    T* y = p.y + (int64_t{box} * p.channels + first + plane) * bins + first_bin + place;
+#pragma unroll
+    for (int turn = 0; turn < Lines * kPack<T>; ++turn) {
+      const T value = staged[buffer][(plane + turn * kLanes) * kPitch + place];
+      T* to = advance_bytes(y, turn, kLanes * bins * sizeof(T));
+      if (Lines > 1 || first + plane + turn * kLanes < end) *to = value;
     }
   }
-  if (p.y_channels_last) return;
-  __syncthreads();
+}
 
-  // Now consecutive threads take consecutive bins.
-  int plane = threadIdx.y * kLanes + threadIdx.x;
-  const int place = tiling.bins.pop(plane);
-  if (first_bin + place >= p.bins()) return;
-  T* y = &p.y_at(box, first_channel + plane, first_bin + place);
-  const T* from = staged + plane * pitch + place;
-  const int left = p.channels - first_channel - plane;
-  const int bins = p.bins();
-#pragma unroll
-  for (int turn = 0; turn < kPack<T>; ++turn) {
-    const T value = from[turn * kLanes * pitch];
-    T* to = advance(y, turn * kLanes * bins);
-    if (turn * kLanes < left) *to = value;
-  }
+template <int Lines, class T>
+void launch(const Cuda& ctx, const Problem<T>& p, bool starts_early) {
+  const int tiles = divide_up(p.bins(), kMostBins);
+  // More channels in a block spread the cost of its region, as long as enough blocks are left.
+  const int64_t enough = divide_up(int64_t{12} * multiprocessors(), p.boxes) / tiles;
+  const int parts = int(std::max<int64_t>(enough, 1));
+  const int channels = round_up(divide_up(p.channels, parts), Lines * kLine<T>);
+  const Tiling tiling{channels, divide_up(p.channels, channels), tiles, divide_up(p.bins(), tiles),
+                      p.columns};
+  with_mode(p.mode, [&](auto mode) {
+    ctx.launch(
+        {int64_t{p.boxes} * tiles * tiling.parts, {kLanes, int{tiling.bins}}, 0, starts_early},
+        align_lines<T, decltype(mode)::value, Lines>, p, tiling);
+  });
 }
 
 template <class T>
@@ -102,13 +128,7 @@ void align(const Cuda& ctx, Problem<T> p) {
     has_copied = has_copied || copy.tiles() > 0;
     map.data = to;
   }
-  const int tiles = divide_up(p.bins(), kMostBins);
-  const Tiling tiling{divide_up(p.channels, kLanes * kPack<T>), tiles, divide_up(p.bins(), tiles),
-                      p.columns};
-  with_mode(p.mode, [&](auto mode) {
-    ctx.launch({int64_t{p.boxes} * tiles * tiling.lines, {kLanes, int{tiling.bins}}, 0, has_copied},
-               align_lines<T, decltype(mode)::value>, p, tiling);
-  });
+  p.channels % (2 * kLine<T>) == 0 ? launch<2>(ctx, p, has_copied) : launch<1>(ctx, p, has_copied);
 }
 
 template void align(const Cuda&, Problem<float>);

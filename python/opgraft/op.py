@@ -48,6 +48,8 @@ class Op:
     torch_call: Callable[..., Any] | None = None
     example_shapes: Sequence[Sequence[int]] = ()
     """Of inputs that the op accepts, for `verify`, `check` and `selftest`, if they find none."""
+    rtx_lacks = ""
+    """What TensorRT-RTX would need to build the op's standard form."""
 
     def __init__(self, name: OpName) -> None:
         self.name = name

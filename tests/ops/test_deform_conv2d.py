@@ -90,6 +90,7 @@ LARGE = {
     "50_outputs": ((1, 72, 89, 93), 50, {"offset_groups": 9}),
     "128_outputs": ((2, 128, 89, 93), 120, {"offset_groups": 2}),
     "256_outputs": ((2, 136, 61, 101), 250, {}),
+    "256_outputs_in_offset_groups": ((2, 64, 61, 101), 256, {"offset_groups": 8}),
     "grouped": ((2, 256, 45, 47), 256, {"groups": 2, "offset_groups": 4}),
     "depthwise": ((1, 40, 45, 47), 40, {"groups": 40, "offset_groups": 5}),
 }

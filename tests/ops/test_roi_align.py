@@ -37,7 +37,7 @@ def boxes(count, images, reach=24.0, rotated=False):
 
 def random_call(choice, device, op, dtype=None):
     dtype = dtype or choice([torch.float32, torch.float16, torch.bfloat16])
-    images, channels = choice([1, 3]), choice([1, 7, 8, 32, 40, 72])
+    images, channels = choice([1, 3]), choice([1, 7, 8, 32, 40, 72, 128])
     layout = choice([torch.clone, channels_last, unaligned, lambda x: unaligned(channels_last(x))])
     maps = [
         layout(
@@ -100,7 +100,7 @@ def test_narrower_instruction_sets(isa):
 @pytest.mark.parametrize("sampling_ratio", [-1, 2])
 @pytest.mark.parametrize("aligned", [False, True])
 def test_against_torchvision(launch, dtype, sampling_ratio, aligned):
-    x = torch.randn(2, 72, 51, 67).to(launch.device, dtype)
+    x = torch.randn(2, 256 if aligned else 72, 51, 67).to(launch.device, dtype)
     arguments = (boxes(101, 2, 250).to(launch.device), (7, 9), 0.25, sampling_ratio, aligned)
     y = launch(ops.roi_align, x, *arguments)
     assert_as_exact_as(torchvision.ops.roi_align, y, x, *arguments)

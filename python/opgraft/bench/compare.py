@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import logging
+import math
 import pkgutil
 import platform
 import re
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 
 from opgraft._core import Error
-from opgraft.accuracy import error_bound, relative_error
+from opgraft.accuracy import error_bound
 from opgraft.bench import cases
 from opgraft.bench.case import Case
 from opgraft.bench.timing import Sets, time_between_events, time_on_cpu, time_on_gpu
@@ -100,7 +101,7 @@ def measure(case: Case, setting: Setting) -> Row:
         peer(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
         for dtype in (torch.float64, torch.float32)
     )
-    error, peer_error = (relative_error(to_numpy(x), to_numpy(exact)) for x in (result, plain))
+    error, peer_error = (_relative_error(each, exact) for each in (result, plain))
     is_right = error <= error_bound(str(setting.dtype).removeprefix("torch."), peer_error)
 
     size = result.nbytes + sum(tensor.nbytes for tensor in inputs)
@@ -133,6 +134,13 @@ def measure(case: Case, setting: Setting) -> Row:
         except (Error, torch.onnx.OnnxExporterError) as refusal:
             logging.getLogger("opgraft").warning("%s: no TensorRT peer: %s", row.case, refusal)
     return row
+
+
+def _relative_error(found: torch.Tensor, exact: torch.Tensor) -> float:
+    """On the device, since the results are large."""
+    if found.shape != exact.shape:
+        return math.inf
+    return float((found.double() - exact).norm() / exact.double().norm())
 
 
 def _in_fp32(function: Callable[..., Any], *inputs: torch.Tensor) -> Any:

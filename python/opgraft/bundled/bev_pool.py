@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class BevPool(Op):
     """Its reference and its standard form go by `ranks_bev`, which the intervals only repeat."""
 
+    rtx_lacks = "a ScatterElements that adds"
     example_shapes = ((2, 3, 5), (2, 5, 8), (21,), (21,), (21,), (4,), (4,), (3, 5))
 
     def refine_example(self, arrays: list[np.ndarray]) -> None:

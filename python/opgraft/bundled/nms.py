@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class _Suppression(Op):
+    rtx_lacks = "NonMaxSuppression"
+
     def refine_example(self, arrays: list[np.ndarray]) -> None:
         boxes = arrays[0]
         boxes[..., 2:4] = boxes[..., :2] + 1.5 + boxes[..., 2:4] / 2

@@ -48,17 +48,17 @@ def lower_detection_nms(
 ) -> list[ir.Value]:
     g.require_opset(14)
     shape = None if inputs[0] is None else inputs[0].shape
-    if shape is None or shape[-1] != 4:
-        raise Error("it has a standard form only for boxes that are known to be upright")
+    if shape is None or shape[-1] == 5:
+        raise Error("it has a standard form only for upright boxes of a known rank")
     boxes, scores = map(g.widened, inputs)
     images, size, classes = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
     count, most = g.Mul(size, classes), attributes["max_detections"]
+    boxes = boxes if len(shape) == 4 else g.Unsqueeze(boxes, [2])
+    boxes = g.Expand(boxes, g.Concat(images, size, classes, [4], axis=0))
     if attributes["center_boxes"]:
         centre, extent = halves(g, boxes)
         reach = g.Mul(extent, 0.5)
         boxes = g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=-1)
-    boxes = boxes if len(shape) == 4 else g.Unsqueeze(boxes, [2])
-    boxes = g.Expand(boxes, g.Concat(images, size, classes, [4], axis=0))
     scores = _candidates(g, scores, size, classes, attributes)
 
     # A problem for each image, or for each class of each image.

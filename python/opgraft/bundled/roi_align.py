@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class _Pooling(Op):
+    rtx_lacks = "RoiAlign"
+
     def refine_example(self, arrays: list[np.ndarray]) -> None:
         x, rois = arrays[:2] if arrays[0].ndim == 4 else arrays[1::-1]
         rois[:, 0] = (rois[:, 0] + 1) / 2.1 * len(x) // 1

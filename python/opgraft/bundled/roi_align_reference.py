@@ -16,11 +16,12 @@ def _pool(x: Tensor, images: Tensor, y: Tensor, across: Tensor, mode: str) -> Te
     height, width = x.shape[2:]
     is_near = (y >= -1) & (y <= height) & (across >= -1) & (across <= width)
     y, across = y.clamp(0, height - 1), across.clamp(0, width - 1)
-    pixels = x.flatten(2).transpose(1, 2)
+    edged = torch.cat([x, x[:, :, -1:]], 2)  # A tap past the edge repeats it.
+    pixels = torch.cat([edged, edged[..., -1:]], 3).flatten(2).transpose(1, 2)
     terms = []
-    for pixel, share, exists in taps(y, across, height, width):
-        values = pixels[images.view(-1, 1, 1, 1, 1), pixel * exists] * share[..., None]
-        terms.append(torch.where((exists & is_near)[..., None], values, 0))
+    for pixel, share, _ in taps(y, across, height + 1, width + 1):
+        values = pixels[images.view(-1, 1, 1, 1, 1), pixel * is_near] * share[..., None]
+        terms.append(torch.where(is_near[..., None], values, 0))
     samples = torch.stack(terms).amax(0) if mode == "max_onnx" else torch.stack(terms).sum(0)
     return (samples.mean((2, 4)) if mode == "avg" else samples.amax((2, 4))).permute(0, 3, 1, 2)
 

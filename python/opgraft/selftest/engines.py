@@ -91,6 +91,7 @@ def _run_saved_engine(folder: str) -> Iterator[str]:
 def lowered_in_rtx(trial: Trial) -> None:
     flavour = find_builder()
     need(flavour and not flavour.takes_plugins, "TensorRT-RTX is not the builder here")
+    need(not trial.op.rtx_lacks, f"TensorRT-RTX lacks {trial.op.rtx_lacks}")
     model = load_model(trial.model)
     need(
         built_in_body(model.graph[0], standard_opset(model)), "only an export gives this op a body"

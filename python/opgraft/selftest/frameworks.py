@@ -15,12 +15,12 @@ def need_torch(trial: Trial, device: str) -> None:
 
 def pytorch_cpu(trial: Trial) -> None:
     need_torch(trial, "cpu")
-    trial.compare_in_torch(trial.op, "cpu")
+    trial.compare_in_torch(trial.op.torch_call or trial.op, "cpu")
 
 
 def pytorch_cuda(trial: Trial) -> None:
     need_torch(trial, "cuda")
-    trial.compare_in_torch(trial.op, "cuda")
+    trial.compare_in_torch(trial.op.torch_call or trial.op, "cuda")
 
 
 def plugin_host(trial: Trial) -> None:

@@ -1,3 +1,4 @@
+import functools
 import math
 from collections.abc import Sequence
 
@@ -44,11 +45,13 @@ def _with_index_add(depth: Tensor, features: Tensor, *ranks: Tensor, grid: Seque
 
 
 def _case(label: str, shape: Sequence[int], channels: int, cells: int, vertical: float) -> Case:
+    ranks = functools.cache(frustum_ranks)
+
     def make_inputs(dtype: torch.dtype, device: str, extra: int) -> tuple[Tensor, ...]:
-        grown = [shape[0], *(extent + extra for extent in shape[1:])]
+        grown = (shape[0], *(extent + extra for extent in shape[1:]))
         depth = torch.randn(grown, device=device).softmax(1).to(dtype)
         features = torch.randn(grown[0], *grown[2:], channels, dtype=dtype, device=device)
-        return depth, features, *(x.to(device) for x in frustum_ranks(grown, cells, 59, vertical))
+        return depth, features, *(x.to(device) for x in ranks(grown, cells, 59, vertical))
 
     name = f"{'x'.join(map(str, shape))}, {channels} channels, to {cells}x{cells} {label}".strip()
     return Case(name, ops.bev_pool, make_inputs, _with_index_add, {"grid": [1, cells, cells]})

@@ -1,0 +1,97 @@
+// A warp that multiplies. Its weights come straight from global memory, a step ahead.
+#pragma once
+
+#include "mma.cuh"
+#include "tile.cuh"
+
+namespace opgraft::deform {
+
+template <class T, class Tile, bool kExact>
+class Multiplier {
+ public:
+  static constexpr int kSites = Tile::kMultipliedSites;
+
+  // `first_output` counts within the group.
+  __device__ Multiplier(const Plan& plan, int group, int first_output) : plan_(plan) {
+    const Fragments& all = plan.fragments;
+    const int tile = ::min(first_output / kTileOutputs, all.output_tiles - 1);
+    const int per_tile = plan.taps * all.channel_tiles * kWarp;
+    next_ = (group * all.output_tiles + tile) * per_tile;
+    to_second_ = tile + 1 < all.output_tiles ? per_tile : 0;
+  }
+
+  __device__ void run(const typename Tile::Columns& columns, int first_site) {
+    wait_for_earlier_kernel();
+    for (int half = 0; half < 2; ++half) load_weights(0, half);
+    for (int index = 0; index < plan_.steps; ++index) {
+      meet();
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        multiply(
+            columns[index % 2][first_site + lane() % 8] + ((4 * half + lane() / 8) ^ (lane() % 8)),
+            half);
+        __syncwarp();  // These two keep the compiler from moving the loads.
+        load_weights(index + 1, half);
+        __syncwarp();
+      }
+    }
+  }
+
+  // `to` is [output, site], from this warp's first of each. `bias` has `outputs`, or is null.
+  __device__ void store(T* to, int pitch, const T* bias, int outputs) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int output = 8 * i + lane() / 4;
+      const float added = bias && output < outputs ? float(bias[output]) : 0;
+#pragma unroll
+      for (int n = 0; n < kSites / 8; ++n) {
+        const float* pair = sums_[i / 2][n] + i % 2 * 2;
+        *reinterpret_cast<Pack<T, 2>*>(to + output * pitch + 8 * n + 2 * (lane() % 4)) = {
+            T(pair[0] + added), T(pair[1] + added)};
+      }
+    }
+  }
+
+ private:
+  // Tiles that a step lacks repeat its last, and meet columns of zeros.
+  __device__ void load_weights(int step, int half) {
+    const int tiles = ::min(step, plan_.steps - 1) < plan_.whole_steps
+                          ? kStepTiles
+                          : plan_.fragments.channel_tiles % kStepTiles;
+#pragma unroll
+    for (int m = 0; m < 2; ++m) {
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        const int first = next_ + m * to_second_ + ::min(2 * half + k, tiles - 1) * kWarp;
+        weights_[half][m][k] = load(plan_.fragments.data + (first + lane()));
+      }
+    }
+    if (half == 1 && step + 1 < plan_.steps) next_ += tiles * kWarp;
+  }
+
+  // Weights that only one warp reads would push pixels out of the L1 cache.
+  __device__ static uint4 load(const uint4* from) {
+    return kSites == Tile::kSites ? __ldcg(from) : __ldca(from);
+  }
+
+  __device__ void multiply(const uint4* row, int half) {
+#pragma unroll
+    for (int n = 0; n < kSites / 8; ++n) {
+      const uint4 b = load_matrices(row + 8 * n * kStepPacks);
+#pragma unroll
+      for (int m = 0; m < 2; ++m)
+        multiply_add<T, kExact>(sums_[m][n], weights_[half][m][0], {b.x, b.y});
+#pragma unroll
+      for (int m = 0; m < 2; ++m)
+        multiply_add<T, kExact>(sums_[m][n], weights_[half][m][1], {b.z, b.w});
+    }
+  }
+
+  const Plan& plan_;
+  int next_;       // The first fragment of the next step, for the first 16 outputs.
+  int to_second_;  // From there to that of the second.
+  uint4 weights_[2][2][2];
+  float sums_[2][kSites / 8][4] = {};
+};
+
+}  // namespace opgraft::deform
