@@ -42,4 +42,10 @@ if(OPGRAFT_TESTS)
 endif()
 
 install(DIRECTORY include/ DESTINATION opgraft/include)
-install(FILES cmake/build_flags.json cmake/exports.map DESTINATION opgraft/lib)
+install(DIRECTORY ops DESTINATION opgraft/share PATTERN CMakeLists.txt EXCLUDE)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(opgraftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/opgraftConfig.cmake "${PROJECT_BINARY_DIR}/opgraftConfigVersion.cmake"
+  cmake/OpLibrary.cmake cmake/build_flags.json cmake/exports.map
+  DESTINATION opgraft/lib/cmake/opgraft)

@@ -3,6 +3,7 @@
 PYTHON ?= python3
 override PYTHON := $(shell command -v $(PYTHON))
 VENV ?= .venv
+TRITON_VENV := .venv-triton
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
@@ -11,13 +12,13 @@ BUILD_TOOLS := scikit-build-core nanobind cmake ninja setuptools wheel
 NATIVE_FILES := CMakeLists.txt $(shell find cmake include src ops examples/cpp -type f)
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 
-.PHONY: demo test lint format clean
+.PHONY: demo test lint format dist clean
 
 # WEIGHTS=folder takes the model's weights from there.
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/demo.py $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
-test: $(VENV)/.installed-test
+test: $(VENV)/.installed-test $(if $(OFFLINE),,$(TRITON_VENV)/.installed)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
 
 lint: $(VENV)/.installed-lint
@@ -32,8 +33,14 @@ format: $(VENV)/.installed-lint
 	ruff check --select I --fix --quiet
 	ruff format
 
+# The wheel is built from the sdist. The last architecture also leaves PTX, for later GPUs.
+RELEASE_ARCHS ?= 75-real;80-real;86-real;89-real;90-real;100-real;120
+dist: $(VENV)/.created
+	$(BIN)/python -m pip install --quiet build
+	CUDAARCHS='$(RELEASE_ARCHS)' CUDAFLAGS=-Xfatbin=-compress-all $(BIN)/python -m build
+
 clean:
-	rm -rf build $(VENV)
+	rm -rf build dist $(VENV) $(TRITON_VENV)
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -43,6 +50,13 @@ ifdef OFFLINE
 else
 	$(BIN)/python -m pip install --quiet $(BUILD_TOOLS)
 endif
+	touch $@
+
+# A real Triton server for the tests. It pins numpy below 2, and is not made for every platform.
+$(TRITON_VENV)/.installed:
+	$(PYTHON) -m venv $(TRITON_VENV)
+	$(TRITON_VENV)/bin/python -m pip install --quiet onnxruntime \
+	  'nvidia-pytriton; platform_machine == "x86_64" and python_version < "3.14"'
 	touch $@
 
 $(VENV)/.installed-%: pyproject.toml $(NATIVE_FILES) | $(VENV)/.created

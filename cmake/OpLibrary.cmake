@@ -26,8 +26,8 @@ function(opgraft_add_library name)
   elseif(cuda_sources)
     set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
   endif()
-  set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Static)
-  target_link_libraries(${name} PRIVATE opgraft::adapters)
+  set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17)
+  target_link_libraries(${name} PRIVATE opgraft::adapters PUBLIC opgraft::headers)
   target_compile_options(${name} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>"
     "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags};-Xcompiler=${host_flags}>")

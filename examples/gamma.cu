@@ -5,6 +5,6 @@ struct Gamma {
   static constexpr auto schema =
       opgraft::op("demo::gamma").inputs("x").outputs("y").attr("exponent", &Gamma::exponent);
 
-  OPGRAFT_HD float operator()(float x) const { return powf(fmaxf(x, 0), exponent); }
+  OPGRAFT_HD float operator()(float x) const { return x < 0 ? 0 : powf(x, exponent); }
 };
 OPGRAFT_REGISTER(Gamma);

@@ -1,14 +1,19 @@
 # None of this is a hot loop, and -O2 builds much faster.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+add_library(opgraft_headers INTERFACE)
+add_library(opgraft::headers ALIAS opgraft_headers)
+target_include_directories(opgraft_headers INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_compile_features(opgraft_headers INTERFACE cxx_std_17)
+
 # The core and both adapters: all that an op library links beside its ops.
 file(GLOB adapter_sources CONFIGURE_DEPENDS core/*.cpp onnxruntime/*.cpp tensorrt/*.cpp)
 add_library(opgraft_adapters STATIC ${adapter_sources})
 add_library(opgraft::adapters ALIAS opgraft_adapters)
-target_include_directories(opgraft_adapters PUBLIC "${PROJECT_SOURCE_DIR}/include" PRIVATE .)
+target_include_directories(opgraft_adapters PRIVATE .)
 target_compile_definitions(opgraft_adapters PUBLIC OPGRAFT_VERSION="${PROJECT_VERSION}")
 target_compile_options(opgraft_adapters PRIVATE -ffunction-sections)
-target_link_libraries(opgraft_adapters PUBLIC ${CMAKE_DL_LIBS})
+target_link_libraries(opgraft_adapters PUBLIC opgraft_headers ${CMAKE_DL_LIBS})
 install(TARGETS opgraft_adapters ARCHIVE DESTINATION opgraft/lib)
 
 if(OPGRAFT_TENSORRT_SDK)

@@ -10,7 +10,6 @@ namespace {
 constexpr int kRows = 6;  // Sites whose sums stay in registers.
 constexpr int kSites = 16 * kRows;
 constexpr int kChannels = 64;
-constexpr int kMostOutputs = 512;
 
 // `x` is channels-last and `weight` [group, tap, channel, output].
 template <int Lanes, class T>
@@ -18,9 +17,9 @@ class Task {
  public:
   explicit Task(const Problem<T>& p) : p_(p) {}
 
-  void run(int first_site, int group, int first_output) {
+  void run(int first_site, int group, int first_output, int most_outputs) {
     const int count = std::min(kSites, p_.images * p_.sites() - first_site);
-    const int outputs = std::min(kMostOutputs, p_.group_outputs() - first_output);
+    const int outputs = std::min(most_outputs, p_.group_outputs() - first_output);
     for (int i = 0; i < count; ++i) sites_[i] = p_.site_at(first_site + i);
     sums_.assign(size_t{kSites} * round_up(outputs, kOutputs), 0);
 
@@ -137,14 +136,17 @@ void reorder_weights(const Cpu& ctx, const Problem<T>& p, T* to) {
   const int64_t channels = p.group_channels();
   const int64_t outputs = p.group_outputs();
   const int64_t taps = p.taps();
+  constexpr int64_t kRun = 16;  // Outputs, so that whole cache lines are written at once.
   ctx.parallel_for(p.channels, 16, [&](int64_t begin, int64_t end) {
     for (int64_t channel = begin; channel < end; ++channel) {
       const int64_t group = channel / channels;
       const int64_t c = channel % channels;
-      for (int64_t o = 0; o < outputs; ++o) {
-        const T* from = p.weight + ((group * outputs + o) * channels + c) * taps;
+      for (int64_t first = 0; first < outputs; first += kRun) {
+        const T* from = p.weight + ((group * outputs + first) * channels + c) * taps;
+        const int64_t count = std::min(kRun, outputs - first);
         for (int64_t tap = 0; tap < taps; ++tap) {
-          to[((group * taps + tap) * channels + c) * outputs + o] = from[tap];
+          T* row = to + ((group * taps + tap) * channels + c) * outputs + first;
+          for (int64_t o = 0; o < count; ++o) row[o] = from[o * channels * taps + tap];
         }
       }
     }
@@ -167,13 +169,14 @@ void convolve(const Cpu& ctx, const Problem<T>& p) {
   prepared.weight = weight;
 
   const int64_t blocks = divide_up(p.images * p.sites(), kSites);
-  const int64_t parts = divide_up(p.group_outputs(), kMostOutputs);
-  ctx.parallel_for(p.groups * parts * blocks, 2, [&](int64_t begin, int64_t end) {
+  const int most = blocks * p.groups < 8 ? 128 : 512;  // Few sites would leave threads idle.
+  const int64_t parts = divide_up(p.group_outputs(), most);
+  ctx.parallel_for(p.groups * parts * blocks, 1, [&](int64_t begin, int64_t end) {
     with_best_lanes([&](auto lanes) {
       Task<lanes, T> task(prepared);
       for (int64_t i = begin; i < end; ++i) {
-        task.run(int(i % blocks) * kSites, int(i / blocks / parts),
-                 int(i / blocks % parts) * kMostOutputs);
+        task.run(int(i % blocks) * kSites, int(i / blocks / parts), int(i / blocks % parts) * most,
+                 most);
       }
     });
   });

@@ -1,4 +1,5 @@
-// The CPU kernel. It reads channels-last maps, so that a sample's channels fill vectors.
+// The CPU kernel. It lists a box's taps once, and applies them to all channels.
+#include <opgraft/simd.h>
 #include <opgraft/transpose.h>
 
 #include "problem.h"
@@ -6,24 +7,110 @@
 namespace opgraft::roi {
 namespace {
 
-// Where N does not divide the channels, the last run overlaps the one before it.
-template <Mode kMode, int N, class T>
-void align_box(const Problem<T>& p, int box) {
+constexpr size_t kMostTaps = 1 << 14;  // In a list, beyond those of its last bin.
+
+struct Tap {
+  int pixel;
+  float weight;
+};
+
+// The means of consecutive bins of one box.
+class Means {
+ public:
+  // Lists as many bins from `first` on as fit, and returns where it stopped.
+  template <class T>
+  int list(const Problem<T>& p, const Region& r, int first) {
+    const Map<T>& map = p.maps[r.level];
+    const float share = 1 / (float(r.down.samples) * float(r.across.samples));
+    taps_.clear();
+    ends_.assign(1, 0);
+    int bin = first;
+    for (; bin < p.bins() && taps_.size() < kMostTaps; ++bin) {
+      for (int i = 0; i < r.down.samples; ++i) {
+        for (int j = 0; j < r.across.samples; ++j) {
+          const float v = r.down.position(bin / p.columns, i);
+          const float u = r.across.position(bin % p.columns, j);
+          add(v * r.cos - u * r.sin + r.centre_y, v * r.sin + u * r.cos + r.centre_x, map, share);
+        }
+      }
+      ends_.push_back(taps_.size());
+    }
+    return bin;
+  }
+
+  // Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
+  template <int Lanes, int Vectors, class T>
+  int blend_channels(const T* x, int channels, int channel, T* y, int64_t bin_stride,
+                     int64_t channel_stride) const {
+    for (; channel + Lanes * Vectors <= channels; channel += Lanes * Vectors) {
+      for (size_t bin = 0; bin + 1 < ends_.size(); ++bin) {
+        Vector<Lanes> sums[Vectors]{};
+        for (size_t tap = ends_[bin]; tap < ends_[bin + 1]; ++tap) {
+          for (int v = 0; v < Vectors; ++v) {
+            Vector<Lanes> values;
+            values.load(x + int64_t{taps_[tap].pixel} * channels + channel + v * Lanes);
+            sums[v].lanes += taps_[tap].weight * values.lanes;
+          }
+        }
+        T results[Lanes * Vectors];
+        for (int v = 0; v < Vectors; ++v) sums[v].store(results + v * Lanes);
+        T* to = y + bin * bin_stride + channel * channel_stride;
+        for (int c = 0; c < Lanes * Vectors; ++c) to[c * channel_stride] = results[c];
+      }
+    }
+    return channel;
+  }
+
+  // The same for planes, several at once so that their sums overlap.
+  template <int Planes, class T>
+  int blend_planes(const T* x, int channels, int channel, int64_t pixels, T* y,
+                   int64_t bins) const {
+    for (; channel + Planes <= channels; channel += Planes) {
+      for (size_t bin = 0; bin + 1 < ends_.size(); ++bin) {
+        float sums[Planes] = {};
+        for (size_t tap = ends_[bin]; tap < ends_[bin + 1]; ++tap) {
+          const T* from = x + channel * pixels + taps_[tap].pixel;
+          for (int c = 0; c < Planes; ++c) sums[c] += taps_[tap].weight * from[c * pixels];
+        }
+        for (int c = 0; c < Planes; ++c) y[(channel + c) * bins + bin] = sums[c];
+      }
+    }
+    return channel;
+  }
+
+ private:
+  template <class T>
+  void add(float y, float x, const Map<T>& map, float share) {
+    if (!(y >= -1 && y <= float(map.height) && x >= -1 && x <= float(map.width))) return;
+    const Pair down(y, map.height);
+    const Pair across(x, map.width);
+    for (const auto [row, weight] : {Tap{down.low, 1 - down.past}, Tap{down.high, down.past}}) {
+      taps_.push_back({row * map.width + across.low, share * weight * (1 - across.past)});
+      taps_.push_back({row * map.width + across.high, share * weight * across.past});
+    }
+  }
+
+  std::vector<Tap> taps_;
+  std::vector<size_t> ends_;
+};
+
+template <int Lanes, class T>
+void average_box(const Problem<T>& p, int box, Means& means) {
   const Region region = p.region(box);
   const Map<T>& map = p.maps[region.level];
+  const T* x = map.data + int64_t{region.image} * map.pixels() * p.channels;
+  const int64_t bin_stride = p.y_channels_last ? p.channels : 1;
   const int64_t stride = p.y_channels_last ? 1 : p.bins();
-  for (int next = 0; next < p.channels; next += N) {
-    const int first = std::min(next, p.channels - N);
-    const T* x = map.data + int64_t{region.image} * map.pixels() * p.channels + first;
-    const auto load = [&](int64_t pixel, float* values) {
-#pragma GCC unroll 1
-      for (int c = 0; c < N; ++c) values[c] = x[pixel * p.channels + c];
-    };
-    for (int bin = 0; bin < p.bins(); ++bin) {
-      float results[N];
-      p.template pool<kMode, N>(region, bin / p.columns, bin % p.columns, load, results);
-      T* y = &p.y_at(box, first, bin);
-      for (int c = 0; c < N; ++c) y[c * stride] = results[c];
+  for (int bin = 0; bin < p.bins();) {
+    T* y = &p.y_at(box, 0, bin);
+    bin = means.list(p, region, bin);
+    if (p.x_channels_last) {
+      int done = means.blend_channels<Lanes, 64 / Lanes>(x, p.channels, 0, y, bin_stride, stride);
+      done = means.blend_channels<4, 1>(x, p.channels, done, y, bin_stride, stride);
+      means.blend_channels<1, 1>(x, p.channels, done, y, bin_stride, stride);
+    } else {
+      const int done = means.blend_planes<8>(x, p.channels, 0, map.pixels(), y, stride);
+      means.blend_planes<1>(x, p.channels, done, map.pixels(), y, stride);
     }
   }
 }
@@ -32,20 +119,20 @@ void align_box(const Problem<T>& p, int box) {
 
 template <class T>
 void align(const Cpu& ctx, Problem<T> p) {
-  constexpr int kRun = 32;
-  if (p.channels < kRun || !(p.x_channels_last || p.interleaves())) return align_generally(ctx, p);
-  for (int level = 0; level < p.levels && !p.x_channels_last; ++level) {
-    Map<T>& map = p.maps[level];
-    T* copy = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
-    interleave(ctx, map.data, copy, p.images, p.channels, map.pixels());
-    map.data = copy;
+  if (p.interleaves()) {
+    for (int level = 0; level < p.levels; ++level) {
+      Map<T>& map = p.maps[level];
+      T* copy = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
+      interleave(ctx, map.data, copy, p.images, p.channels, map.pixels());
+      map.data = copy;
+    }
+    p.x_channels_last = true;
   }
+  if (p.mode != Mode::avg) return align_generally(ctx, p);
   ctx.parallel_for(p.boxes, 4, [&](int64_t begin, int64_t end) {
-    with_mode(p.mode, [&](auto mode) {
-      vectorized([&] {
-        for (auto box = int(begin); box < end; ++box)
-          align_box<decltype(mode)::value, kRun>(p, box);
-      });
+    Means means;
+    with_best_lanes([&](auto lanes) {
+      for (auto box = int(begin); box < end; ++box) average_box<lanes>(p, box, means);
     });
   });
 }

@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.jit.compiler import BuildError
 from opgraft.library import Library, load
 from opgraft.op import Op, reference
-from opgraft.paths import library_path
+from opgraft.paths import cmake_dir, library_path
 
 if TYPE_CHECKING:
     from opgraft.pytorch.compile import compile
@@ -26,6 +26,7 @@ __all__ = [
     "Library",
     "Op",
     "__version__",
+    "cmake_dir",
     "compile",
     "export",
     "graft",

@@ -54,8 +54,11 @@ def _loadable(path: Path) -> Path:
     stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
     if _opened.setdefault(path, stamp) == stamp:
         return path
-    contents = path.read_bytes()
-    copy = cache_dir() / "copies" / hashlib.sha256(contents).hexdigest()[:32] / path.name
+    return cached_copy(path.name, path.read_bytes())
+
+
+def cached_copy(name: str, contents: bytes) -> Path:
+    copy = cache_dir() / "copies" / hashlib.sha256(contents).hexdigest()[:32] / Path(name).name
     if not copy.exists():
         with written_whole(copy) as draft:
             draft.write_bytes(contents)

@@ -15,11 +15,17 @@ StrPath = str | os.PathLike[str]
 _BUILT = Path(_core.__file__).parent
 INCLUDE_DIR = _BUILT / "include"
 LIB_DIR = _BUILT / "lib"
+OPS_DIR = _BUILT / "share" / "ops"
 
 
 def library_path() -> Path:
     """The shared library of the bundled ops."""
     return LIB_DIR / "libopgraft_ops.so"
+
+
+def cmake_dir() -> Path:
+    """The `opgraft_DIR` for `find_package(opgraft)`."""
+    return LIB_DIR / "cmake" / "opgraft"
 
 
 def cache_dir() -> Path:

@@ -126,6 +126,18 @@ std::optional<Value> convert(const OpgraftAttribute& attribute, const Value& val
   }
 }
 
+void require_within_limits(const OpgraftAttribute& attribute, const Value& value) {
+  if (attribute.kind == OPGRAFT_ATTR_WEIGHTS) return;
+  size_t bytes = 0;
+  if (const auto* texts = std::get_if<Texts>(&value)) {
+    for (const std::string& text : *texts) bytes += text.size();
+  }
+  if (length(value) > size_t{1} << 22 || bytes > size_t{1} << 27) {
+    fail(attribute.name, " must have at most 2^22 items and 2^27 bytes of text, got ",
+         length(value), " and ", bytes);
+  }
+}
+
 }  // namespace
 
 std::vector<const OpgraftAttribute*> fields_of(const OpgraftOp& op) {
@@ -167,7 +179,9 @@ Value default_of(const OpgraftAttribute& attribute) {
 }
 
 Value canonical(const OpgraftAttribute& attribute, const Value& value) {
+  require_within_limits(attribute, value);
   std::optional<Value> converted = convert(attribute, value);
+  if (converted) require_within_limits(attribute, *converted);
   if (!converted || (!attribute.is_list && length(*converted) != 1)) {
     fail(attribute.name, " must be ", type_name(attribute), ", got ", describe(value));
   }

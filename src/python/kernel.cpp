@@ -60,12 +60,11 @@ Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
 
 // Memory this large comes fresh from the system, and faulting it in by 4 KiB pages would take
 // longer than most kernels do.
-void ask_for_huge_pages(const OpgraftTensor& tensor) {
+void ask_for_huge_pages(void* data, uintptr_t bytes) {
   constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t bytes = byte_size(tensor);
   if (bytes < 16 * kHugePage) return;
-  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(tensor.data) % kHugePage;
-  madvise(static_cast<char*>(tensor.data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage,
           MADV_HUGEPAGE);
 }
 
@@ -77,7 +76,11 @@ void run(const Kernel& kernel, Plan plan, const std::vector<uintptr_t>& inputs,
   }
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     plan.outputs[i].data = to_pointer(outputs.at(i));
-    if (kernel.device() == OPGRAFT_DEVICE_CPU) ask_for_huge_pages(plan.outputs[i]);
+  }
+  if (kernel.device() == OPGRAFT_DEVICE_CPU) {
+    for (const OpgraftTensor& output : plan.outputs)
+      ask_for_huge_pages(output.data, byte_size(output));
+    ask_for_huge_pages(to_pointer(workspace), plan.workspace_size);
   }
   const nb::gil_scoped_release unlocked;
   kernel.run(plan, {to_pointer(workspace), to_pointer(stream), nullptr,

@@ -2,12 +2,20 @@
 #pragma once
 
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
+#include <string>
 
 #include "core/error.h"
 
 #define CHECK(...) \
   ((__VA_ARGS__) ? void() : ::opgraft::fail(__FILE__, ":", __LINE__, ": " #__VA_ARGS__))
+
+// How many times their usual rounds the random tests make.
+inline int fuzz_scale() {
+  const char* given = std::getenv("OPGRAFT_FUZZ_SCALE");
+  return given != nullptr ? std::stoi(given) : 1;
+}
 
 template <class Test>
 int run_test(const Test& test) noexcept {

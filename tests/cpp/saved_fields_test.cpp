@@ -41,13 +41,14 @@ void test(const Creator& creator, const Fields& fields) {
 
   std::mt19937 random(saved.length);
   int refusals = 0;
-  for (int round = 0; round < 2000; ++round) {
+  const int rounds = 2000 * fuzz_scale();
+  for (int round = 0; round < rounds; ++round) {
     std::string altered = saved.bytes;
     for (int i = 0; i <= round % 3; ++i)
       altered[24 + random() % (altered.size() - 24)] = char(random());
     refusals += int{refuses(creator, saved, resealed(altered))};
   }
-  CHECK(refusals > 1000 && refusals < 2000);  // Some changes only give another valid value.
+  CHECK(refusals > rounds / 2 && refusals < rounds);  // Some changes only give another valid value.
 }
 
 }  // namespace

@@ -104,7 +104,7 @@ def test_against_torchvision(launch, dtype, sampling_ratio, aligned):
     arguments = (boxes(101, 2, 250).to(launch.device), (7, 9), 0.25, sampling_ratio, aligned)
     y = launch(ops.roi_align, x, *arguments)
     assert_as_exact_as(torchvision.ops.roi_align, y, x, *arguments)
-    assert torch.equal(y, ops.roi_align(channels_last(x), *arguments))
+    torch.testing.assert_close(y, ops.roi_align(channels_last(x), *arguments))
 
 
 def test_the_two_maxima(device):

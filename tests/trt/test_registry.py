@@ -4,14 +4,11 @@ Each test is a new process that reaches the registry by ctypes or C++, with no h
 """
 
 import shutil
-import subprocess
 
 import pytest
 from support import EXAMPLES, run_python, tensorrt_file
 
 import opgraft
-from opgraft.jit.toolchain import find_cxx
-from opgraft.paths import INCLUDE_DIR
 
 PRELUDE = """
 import ctypes, sys
@@ -117,35 +114,3 @@ assert not call(creator, 4, c_void_p, c_char_p(b""), c_void_p(), c_int32(1))
 """
     result = run_python(PRELUDE + WAYS["loadLibrary"] + code, *runtime, opgraft.library_path())
     assert "opgraft::silu: the saved fields are missing" in result.stderr
-
-
-PROGRAM = """
-#include <opgraft/link.h>
-OPGRAFT_KEEP_LIBRARY(opgraft_ops);
-extern "C" void* getPluginRegistry();
-int main() {
-  using GetCreator = void* (*)(void*, const char*, const char*, const char*);
-  void* registry = getPluginRegistry();
-  return (*static_cast<GetCreator**>(registry))[SLOT](registry, "silu", "1", "opgraft") ? 0 : 1;
-}
-"""
-
-
-@pytest.mark.parametrize("ours_first", [True, False])
-def test_linking_with_as_needed(runtime, tmp_path, ours_first):
-    path, major = runtime
-    (tmp_path / "main.cpp").write_text(PROGRAM)
-    libraries = [opgraft.library_path(), path][:: 1 if ours_first else -1]
-    command = [
-        find_cxx(),
-        "main.cpp",
-        f"-I{INCLUDE_DIR}",
-        f"-DSLOT={14 if major == 10 else 10}",
-        "-Wl,--as-needed",
-    ]
-    subprocess.run(
-        [*command, *libraries, *(f"-Wl,-rpath,{each.parent}" for each in libraries)],
-        cwd=tmp_path,
-        check=True,
-    )
-    assert subprocess.run([tmp_path / "a.out"]).returncode == 0

@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "say what this machine has, and why a model does not load",
     "selftest": "try every op in every runtime on this machine",
     "bench": "time the bundled ops beside their peers, or a model before and after grafting",
+    "bundle": "write a Triton Inference Server model repository",
 }
 BAD_INPUT = 2
 

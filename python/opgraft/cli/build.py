@@ -1,4 +1,5 @@
 import argparse
+import re
 import shutil
 from pathlib import Path
 
@@ -7,11 +8,15 @@ from opgraft.cli.common import Result
 from opgraft.jit.cache import build
 from opgraft.jit.recipe import is_source
 from opgraft.library import Library
-from opgraft.paths import existing_file, written_whole
+from opgraft.paths import OPS_DIR, existing_file, written_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", type=Path, metavar="SRC")
+    parser.add_argument("sources", nargs="*", type=Path, metavar="SRC")
+    parser.add_argument(
+        "--ops", action="extend", default=[], type=lambda text: text.split(","), metavar="OP,...",
+        help="bundled ops to put into the library",
+    )  # fmt: skip
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="LIB")
     parser.add_argument(
         "--arch",
@@ -24,8 +29,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]")
 
 
+def _sources_of(name: str) -> list[Path]:
+    """Ops that share their kernels come together."""
+    files = [file for pattern in ("*/*.cpp", "*/*.cu") for file in OPS_DIR.glob(pattern)]
+    folders = {
+        found: file.parent
+        for file in (*files, *OPS_DIR.glob("*/*.h"))
+        for found in re.findall(r'op\("opgraft::(\w+)"', file.read_text())
+    }
+    if name not in folders:
+        raise Error(f"the bundled ops are {', '.join(sorted(folders))}, got {name!r}")
+    return [file for file in files if file.parent == folders[name]]
+
+
 def run(args: argparse.Namespace) -> Result:
     sources = [existing_file(path).resolve() for path in args.sources]
+    sources += sorted({file for name in args.ops for file in _sources_of(name)})
+    if not sources:
+        raise Error("give source files, or --ops")
     if wrong := [path for path in sources if not is_source(path)]:
         raise Error(f"a source must be a .cu or .cpp file, got {wrong[0]}")
     if is_source(args.output):

@@ -1,6 +1,7 @@
 import argparse
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     ops = []
     for library in load_or_run([*args.libraries, *args.library] or [library_path()]):
-        ops += [_describe(schema, library.table) for schema in library.table.ops]
-    return Result({"ops": ops}, "\n\n".join(map(_text, ops)))
+        ops += [describe(schema, library.table.cuda_architectures) for schema in library.table.ops]
+    return Result({"ops": ops}, "\n\n".join(map(as_text, ops)))
 
 
-def _describe(schema: _core.Schema, library: _core.Table) -> dict[str, Any]:
+def describe(schema: _core.Schema, architectures: Sequence[int]) -> dict[str, Any]:
     def argument(each: _core.Argument) -> dict[str, Any]:
         flags = [
             flag
@@ -57,11 +58,11 @@ def _describe(schema: _core.Schema, library: _core.Table) -> dict[str, Any]:
         ],
         "types": [list(map(_core.dtype_name, row)) for row in schema.signatures],
         "devices": schema.devices,
-        "cuda_architectures": library.cuda_architectures if "cuda" in schema.devices else [],
+        "cuda_architectures": architectures if "cuda" in schema.devices else [],
     }
 
 
-def _text(op: dict[str, Any]) -> str:
+def as_text(op: dict[str, Any]) -> str:
     rows = []
     for role in ("input", "output"):
         for each in op[f"{role}s"]:

@@ -22,7 +22,7 @@ from opgraft import _core
 from opgraft.jit.compiler import BuildError, run_recipe
 from opgraft.jit.recipe import Options, Recipe
 from opgraft.jit.toolchain import fingerprint
-from opgraft.paths import INCLUDE_DIR, LIB_DIR, cache_dir
+from opgraft.paths import INCLUDE_DIR, LIB_DIR, cache_dir, cmake_dir
 
 MANIFEST_VERSION = 1
 logger = logging.getLogger("opgraft")
@@ -56,7 +56,7 @@ def _own_files_key() -> str:
     files = [
         *sorted(INCLUDE_DIR.rglob("*.*")),
         LIB_DIR / "libopgraft_adapters.a",
-        LIB_DIR / "exports.map",
+        cmake_dir() / "exports.map",
     ]
     return _digest(str(_core.ABI_VERSION).encode(), *(file.read_bytes() for file in files))
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.jit.toolchain import cuda_library_dirs, find_cxx, find_nvcc
-from opgraft.paths import INCLUDE_DIR, LIB_DIR, StrPath
+from opgraft.paths import INCLUDE_DIR, LIB_DIR, StrPath, cmake_dir
 
 OLDEST_ARCHITECTURE = 75
 
@@ -78,7 +78,7 @@ class Recipe:
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", options.name or sources[0].stem)
         self.output = f"lib{self.name}.so"
         self.sources = {path: read_source(path) for path in sources}
-        self._flags = json.loads((LIB_DIR / "build_flags.json").read_text())
+        self._flags = json.loads((cmake_dir() / "build_flags.json").read_text())
         folders = [path.parent for path in self.sources]
         folders += [INCLUDE_DIR, *(Path(folder).resolve() for folder in options.include_dirs)]
         if self.nvcc and not options.device_code:
@@ -130,7 +130,7 @@ class Recipe:
         command = [str(self.cxx), "-shared", "-o", self.output]
         command += [f"{unit}.o" for unit in self._units()]
         command += [str(LIB_DIR / "libopgraft_adapters.a"), *self._flags["link"]]
-        command += ["-Xlinker", f"--version-script={LIB_DIR / 'exports.map'}"]
+        command += ["-Xlinker", f"--version-script={cmake_dir() / 'exports.map'}"]
         command += [f"-Wl,--defsym=opgraft_keep_{self.name}=opgraft_library"]
         for folder in (Path(each).resolve() for each in self.options.library_dirs):
             command += [f"-L{folder}", "-Xlinker", f"-rpath={folder}"]

@@ -19,8 +19,9 @@ from opgraft.pytorch.engine_module import EngineModule
 from opgraft.pytorch.export import export_program
 from opgraft.pytorch.graft import maybe_grafted
 from opgraft.pytorch.ranges import profile_of
-from opgraft.pytorch.session_module import MODEL_FILE, SessionModule
+from opgraft.pytorch.session_module import SessionModule
 from opgraft.runtimes import ort
+from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance
 from opgraft.runtimes.trt.flavour import find_builder, require_builder

@@ -8,10 +8,14 @@ from typing import Any
 import torch
 
 from opgraft._core import Error
+from opgraft.library import load
+from opgraft.op import loaded_ops
 from opgraft.paths import StrPath, existing_file, written_whole
 from opgraft.pytorch.dtypes import TO_TORCH
 from opgraft.runtimes.trt.context import Context, Output
 from opgraft.runtimes.trt.engine import Engine
+from opgraft.runtimes.trt.label import Label, read_label
+from opgraft.serving import shipping
 
 _MOST_GRAPHS = 8
 
@@ -62,7 +66,15 @@ class EngineModule(torch.nn.Module):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loaded": None}
+        libraries, trusted = self._settings
+        label = read_label(self.plan) or Label()
+        needed = [op for op in loaded_ops() if str(op.name) in label.ops and not label.embedded]
+        paths = [*(op.library_path for op in needed), *(load(each).path for each in libraries)]
+        return {**vars(self), "_settings": ((), trusted), "_loaded": shipping.pack(paths)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        shipping.unpack(state["_loaded"])
+        super().__setstate__({**state, "_loaded": None})
 
 
 class _Loaded:

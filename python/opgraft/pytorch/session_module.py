@@ -1,15 +1,12 @@
 """Runs an ONNX file on torch tensors, through ONNX Runtime."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.runtimes import ort
-
-MODEL_FILE = "model.onnx"
+from opgraft.serving import shipping
 
 
 class SessionModule(torch.nn.Module):
@@ -19,13 +16,7 @@ class SessionModule(torch.nn.Module):
         """`files` holds MODEL_FILE and its external data."""
         super().__init__()
         self.files = files
-        self._open()
-
-    def _open(self) -> None:
-        with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-            for name, contents in self.files.items():
-                Path(folder, Path(name).name).write_bytes(contents)
-            self.session = ort.session(Path(folder, MODEL_FILE))
+        self.session = ort.session_from_files(files)
         self._names = [each.name for each in self.session.get_inputs()]
 
     def forward(self, *inputs: torch.Tensor) -> Any:
@@ -34,8 +25,8 @@ class SessionModule(torch.nn.Module):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "session": None}
+        return {**vars(self), "session": shipping.pack(self.session.libraries())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._open()
+        shipping.unpack(state["session"])
+        super().__setstate__({**state, "session": ort.session_from_files(state["files"])})

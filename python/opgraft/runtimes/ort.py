@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,11 +19,21 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.doctor.diagnosis import diagnose
 from opgraft.graph.files import load_model, save_model
+from opgraft.graph.nodes import all_nodes, is_custom, name_of
 from opgraft.graph.tensorrt_provider import move_to_plugin_domain
 from opgraft.library import load
 from opgraft.op import loaded_ops
 from opgraft.paths import StrPath, existing_file
+from opgraft.serving import shipping
 
+MODEL_FILE = "model.onnx"
+_SHIPPED_OPTIONS = (
+    "intra_op_num_threads",
+    "inter_op_num_threads",
+    "graph_optimization_level",
+    "execution_mode",
+    "log_severity_level",
+)
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 _ORT_ERRORS = tuple(
     kind
@@ -30,18 +42,74 @@ _ORT_ERRORS = tuple(
 )
 
 
+class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """A pickle of it holds the model, and the libraries of the ops in it."""
+
+    def remember(self, file: Path, providers: Sequence[Any] | None) -> None:
+        self._source, self._stamp, self._asked_for = (
+            file.absolute(),
+            file.stat().st_mtime_ns,
+            providers,
+        )
+        self._libraries = {op.name: op.library_path for op in loaded_ops()}
+
+    def libraries(self) -> list[Path]:
+        """Those that it runs, whatever has been loaded since."""
+        if not self._source.is_file() or self._source.stat().st_mtime_ns != self._stamp:
+            raise Error(f"{self._source} has changed or gone since the session was made from it")
+        names = {name_of(node) for node in all_nodes(load_model(self._source)) if is_custom(node)}
+        return [self._libraries[name] for name in names & self._libraries.keys()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shipment, options = shipping.pack(self.libraries()), self.get_session_options()
+        settings = {name: int(getattr(options, name)) for name in _SHIPPED_OPTIONS}
+        return _unpickled, (shipment, model_files(self._source), self._asked_for, settings)
+
+
+def _unpickled(
+    shipment: shipping.Shipment,
+    files: Mapping[str, bytes],
+    providers: Any,
+    settings: Mapping[str, int],
+) -> Session:
+    shipping.unpack(shipment)
+    options = onnxruntime.SessionOptions()
+    for name, value in settings.items():
+        setattr(options, name, type(getattr(options, name))(value))
+    return session_from_files(files, providers=providers, options=options)
+
+
+def model_files(path: Path) -> dict[str, bytes]:
+    """MODEL_FILE, and its external data."""
+    with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+        save_model(load_model(path), Path(folder, MODEL_FILE))
+        return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def session_from_files(files: Mapping[str, bytes], **options: Any) -> Session:
+    """The files stay on disk as long as the session lives, so that it can be pickled."""
+    folder = Path(tempfile.mkdtemp(prefix="opgraft-"))
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        for name, contents in files.items():
+            (folder / Path(name).name).write_bytes(contents)
+        made = session(folder / MODEL_FILE, **options)
+        weakref.finalize(made, cleanup.pop_all().close)
+    return made
+
+
 def session(
     path: StrPath,
     libraries: Sequence[StrPath] = (),
     *,
     providers: Sequence[Any] | None = None,
     options: onnxruntime.SessionOptions | None = None,
-) -> onnxruntime.InferenceSession:
+) -> Session:
     """A session that has the bundled ops, those of `libraries`, and all others loaded so far.
 
     By default it uses the CUDA provider if there is one, and the CPU. `options` serve one session.
     """
-    file = existing_file(path)
+    file, asked_for = existing_file(path), providers
     for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
         load(library)
     if providers is None:
@@ -52,7 +120,9 @@ def session(
     with explained_errors(file), tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         if TENSORRT_PROVIDER in map(_provider_name, providers):
             file, providers = _for_tensorrt_provider(file, providers, Path(folder))
-        return onnxruntime.InferenceSession(file, _with_ops(options), providers=providers)
+        made = Session(file, _with_ops(options), providers=providers)
+    made.remember(Path(path), asked_for)
+    return made
 
 
 def session_from_bytes(

@@ -16,7 +16,8 @@ from opgraft.plugin.definition import load_if_defined
 from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.compile import CompiledModule
 from opgraft.pytorch.engine_module import EngineModule
-from opgraft.pytorch.session_module import MODEL_FILE, SessionModule
+from opgraft.pytorch.session_module import SessionModule
+from opgraft.runtimes.ort import MODEL_FILE
 
 FORMAT_VERSION = 1
 _FILES = {"engine": MODEL_FILE, "engine_data": f"{MODEL_FILE}.data"}

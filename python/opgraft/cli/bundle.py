@@ -1,0 +1,40 @@
+import argparse
+from pathlib import Path
+
+from opgraft.cli.common import Result, add_library_option, load_libraries
+from opgraft.serving.triton import BACKENDS, Bundle
+from opgraft.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file, or an engine")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        help="by default tensorrt for a .engine or .plan file, else onnxruntime",
+    )
+    parser.add_argument("--name", help="of the model in the repository; by default the file's")
+    parser.add_argument(
+        "--max-batch-size", type=int, default=0, help="0 leaves the first axis to the client"
+    )
+    parser.add_argument(
+        "--served-at", type=Path, metavar="DIR", help="where the server will see the repository"
+    )
+    add_library_option(parser)
+
+
+def run(args: argparse.Namespace) -> Result:
+    load_libraries(args)
+    is_engine = args.model.suffix.lower() in (".engine", ".plan")
+    bundle = Bundle(
+        args.name or args.model.stem,
+        args.backend or ("tensorrt" if is_engine else "onnxruntime"),
+        (args.served_at or args.output).absolute(),
+        args.max_batch_size,
+    )
+    command, folder = bundle.write(args.model, args.output), args.output / bundle.name
+    data = {"model": str(folder), "backend": bundle.backend, "command": command}
+    return Result(
+        data, f"{printable(f'{folder}: for the {bundle.backend} backend')}\n{printable(command)}"
+    )

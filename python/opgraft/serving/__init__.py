@@ -1,0 +1,1 @@
+"""Takes models, with their op libraries, to other processes and to servers."""

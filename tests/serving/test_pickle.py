@@ -1,0 +1,78 @@
+"""Sessions and compiled modules take their op libraries along."""
+
+import pickle
+import shutil
+
+import pytest
+import torch
+from support import EXAMPLES, Lambda, run_python, run_session
+
+import onnxruntime
+import opgraft
+from opgraft import ops
+from opgraft.serving import shipping
+
+
+def elsewhere(tmp_path, code, *objects):
+    """In a process with no compiler and an empty cache."""
+    (tmp_path / "pickle").write_bytes(pickle.dumps(objects))
+    prelude = "import pickle, sys, numpy\nit, x, y = pickle.load(open(sys.argv[1], 'rb'))\n"
+    run_python(
+        prelude + code, tmp_path / "pickle", OPGRAFT_CACHE_DIR=tmp_path / "cache", CXX="none"
+    )
+
+
+@pytest.fixture
+def model():
+    gamma = opgraft.load(EXAMPLES / "gamma.cu").gamma
+    return Lambda(lambda x: ops.silu(gamma(x, exponent=0.5)))
+
+
+def test_a_session(tmp_path, model):
+    torch.onnx.export(
+        model,
+        (x := torch.rand(2, 3),),
+        path := tmp_path / "m.onnx",
+        input_names=["x"],
+        dynamo=False,
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = opgraft.session(path, options=options)
+    code = """
+numpy.testing.assert_array_equal(it.run(None, {"x": x})[0], y)
+assert it.get_session_options().intra_op_num_threads == 1
+numpy.testing.assert_array_equal(pickle.loads(pickle.dumps(it)).run(None, {"x": x})[0], y)
+"""
+    elsewhere(tmp_path, code, session, x.numpy(), run_session(session, x).numpy())
+    path.unlink()
+    with pytest.raises(opgraft.Error, match="has changed or gone"):
+        pickle.dumps(session)
+
+
+def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model):
+    torch.onnx.export(
+        model,
+        (x := torch.rand(2, 3),),
+        path := tmp_path / "m.onnx",
+        input_names=["x"],
+        dynamo=False,
+    )
+    session, expected = opgraft.session(path), model(x).numpy()
+    edited = shutil.copy(EXAMPLES / "gamma.cu", tmp_path / "gamma.cu")
+    edited.write_text(edited.read_text().replace("return ", "return 1 + "))
+    opgraft.load(edited, cuda=False)
+    elsewhere(
+        tmp_path, "assert (it.run(None, {'x': x})[0] == y).all()", session, x.numpy(), expected
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*no function body")
+def test_a_compiled_module(tmp_path, model):
+    compiled = opgraft.compile(model, x := torch.rand(2, 3), "onnxruntime")
+    elsewhere(tmp_path, "assert it(x).equal(y)", compiled, x, model(x))
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(opgraft.Error, match="newer opgraft"):
+        shipping.unpack((shipping.FORMAT_VERSION + 1, []))
