@@ -52,10 +52,10 @@ else
 endif
 	touch $@
 
-# A real Triton server for the tests. It pins numpy below 2, and is not made for every platform.
+# A real Triton server for the tests. Its Python backend needs numpy below 2.
 $(TRITON_VENV)/.installed:
 	$(PYTHON) -m venv $(TRITON_VENV)
-	$(TRITON_VENV)/bin/python -m pip install --quiet onnxruntime \
+	$(TRITON_VENV)/bin/python -m pip install --quiet onnxruntime 'numpy<2' \
 	  'nvidia-pytriton; platform_machine == "x86_64" and python_version < "3.14"'
 	touch $@
 

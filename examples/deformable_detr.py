@@ -17,7 +17,8 @@ os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
 
 
 def make_model() -> torch.nn.Module:
-    backbone = transformers.ResNetConfig(out_features=["stage2", "stage3", "stage4"])
+    stages: dict[str, Any] = {"out_features": ["stage2", "stage3", "stage4"]}
+    backbone = transformers.ResNetConfig(**stages)
     model = transformers.DeformableDetrModel(
         transformers.DeformableDetrConfig(backbone_config=backbone)
     )

@@ -51,7 +51,7 @@ __device__ void multiply_add(float (&sums)[4], uint4 a, uint2 b) {
 }
 
 // Four matrices of 8 sites and 16 bytes. Each lane names one of their rows.
-__device__ inline uint4 load_matrices(const uint4* row) {
+__device__ inline uint4 load_matrices([[maybe_unused]] const uint4* row) {
   uint4 words{};
 #if __CUDA_ARCH__ >= 800
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

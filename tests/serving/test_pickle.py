@@ -12,6 +12,8 @@ import opgraft
 from opgraft import ops
 from opgraft.serving import shipping
 
+X = torch.linspace(0, 1, 6).view(2, 3)
+
 
 def elsewhere(tmp_path, code, *objects):
     """In a process with no compiler and an empty cache."""
@@ -28,14 +30,13 @@ def model():
     return Lambda(lambda x: ops.silu(gamma(x, exponent=0.5)))
 
 
-def test_a_session(tmp_path, model):
-    torch.onnx.export(
-        model,
-        (x := torch.rand(2, 3),),
-        path := tmp_path / "m.onnx",
-        input_names=["x"],
-        dynamo=False,
-    )
+@pytest.fixture
+def path(tmp_path, model):
+    torch.onnx.export(model, (X,), tmp_path / "m.onnx", input_names=["x"], dynamo=False)
+    return tmp_path / "m.onnx"
+
+
+def test_a_session(tmp_path, path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = opgraft.session(path, options=options)
@@ -44,33 +45,26 @@ numpy.testing.assert_array_equal(it.run(None, {"x": x})[0], y)
 assert it.get_session_options().intra_op_num_threads == 1
 numpy.testing.assert_array_equal(pickle.loads(pickle.dumps(it)).run(None, {"x": x})[0], y)
 """
-    elsewhere(tmp_path, code, session, x.numpy(), run_session(session, x).numpy())
+    elsewhere(tmp_path, code, session, X.numpy(), run_session(session, X).numpy())
     path.unlink()
     with pytest.raises(opgraft.Error, match="has changed or gone"):
         pickle.dumps(session)
 
 
-def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model):
-    torch.onnx.export(
-        model,
-        (x := torch.rand(2, 3),),
-        path := tmp_path / "m.onnx",
-        input_names=["x"],
-        dynamo=False,
-    )
-    session, expected = opgraft.session(path), model(x).numpy()
+def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model, path):
+    session, expected = opgraft.session(path), model(X).numpy()
     edited = shutil.copy(EXAMPLES / "gamma.cu", tmp_path / "gamma.cu")
     edited.write_text(edited.read_text().replace("return ", "return 1 + "))
     opgraft.load(edited, cuda=False)
     elsewhere(
-        tmp_path, "assert (it.run(None, {'x': x})[0] == y).all()", session, x.numpy(), expected
+        tmp_path, "assert (it.run(None, {'x': x})[0] == y).all()", session, X.numpy(), expected
     )
 
 
 @pytest.mark.filterwarnings("ignore:.*no function body")
 def test_a_compiled_module(tmp_path, model):
-    compiled = opgraft.compile(model, x := torch.rand(2, 3), "onnxruntime")
-    elsewhere(tmp_path, "assert it(x).equal(y)", compiled, x, model(x))
+    compiled = opgraft.compile(model, X, "onnxruntime")
+    elsewhere(tmp_path, "assert it(x).equal(y)", compiled, X, model(X))
 
 
 def test_a_newer_format_is_refused():

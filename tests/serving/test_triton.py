@@ -106,8 +106,9 @@ def server_command(tmp_path):
         "LD_LIBRARY_PATH": os.pathsep.join(
             [str(packages / "nvidia_pytriton.libs"), sysconfig.get_config_var("LIBDIR")]
         ),
-        "PYTHONHOME": sys.base_prefix,
-        "PYTHONPATH": str(packages),
+        "PATH": os.pathsep.join(
+            [str(environment / "bin"), os.defpath]
+        ),  # Its stub looks for Python.
     }
     return [found[0] / "bin/tritonserver", f"--backend-directory={backends}"], settings
 

@@ -45,6 +45,8 @@ def deform_conv2d(
         columns = columns + sampled * (share * scale).flatten(2)[:, :, None]
 
     filters = at_least_fp32(weight).reshape(groups, outputs // groups, group_channels * count)
-    y = filters @ columns.reshape(n, groups, group_channels * count, extents[0] * extents[1])
+    y: Tensor = filters @ columns.reshape(
+        n, groups, group_channels * count, extents[0] * extents[1]
+    )
     y = y.reshape(n, outputs, *extents)
     return (y if bias is None else y + bias[:, None, None]).to(x.dtype)

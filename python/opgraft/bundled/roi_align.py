@@ -25,7 +25,7 @@ class _Pooling(Op):
         if rois.shape[1] == 5:
             rois[:, 3:] += rois[:, 1:3]
 
-    def reference(self, *inputs: Any, **attributes: Any) -> Tensor:  # type: ignore[override]
+    def reference(self, *inputs: Any, **attributes: Any) -> Tensor:
         from opgraft.bundled import roi_align_reference
 
         return getattr(roi_align_reference, self.name.name)(*inputs, **attributes)  # type: ignore[no-any-return]

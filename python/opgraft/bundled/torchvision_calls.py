@@ -41,7 +41,7 @@ def _roi_align(input: Tensor, rois: Tensor, spatial_scale: float, *settings: Any
     check_floats(input, range(4, 5))
     if rois.dtype != input.dtype:
         raise Inexact("its tensors differ in type")
-    arguments = (input, rois, settings[:2], spatial_scale, *settings[2:])
+    arguments: Any = (input, rois, settings[:2], spatial_scale, *settings[2:])
     return CallMatch(lambda: ops.roi_align(*arguments), faster(SLOWER_PLUGIN))
 
 
