@@ -14,8 +14,7 @@ Order order_for(const Problem<T>& p) {
   return {sharers, p.queries, p.heads / sharers};
 }
 
-// The size of equal parts, at most `most` and a multiple of `unit`, that fill whole waves of
-// blocks.
+// The size of equal parts that fill whole waves of blocks: at most `most`, in whole `unit`s.
 int per_block(int64_t count, int most, int unit) {
   const int64_t blocks = divide_up(count, most * multiprocessors()) * multiprocessors();
   return round_up(int((count + blocks - 1) / blocks), unit);
@@ -50,7 +49,8 @@ void launch(const Cuda& ctx, const Problem<T>& p) {
   }
   const bool fills_gpu = int64_t{p.items()} * Lanes >= int64_t{kBandedThreads} * multiprocessors();
   const bool fits_table = std::max(p.points, p.levels) <= kMostBandedPoints;
-  fills_gpu&& fits_table ? launch_banded<T, Lanes>(ctx, p) : launch_spread<T, Lanes>(ctx, p);
+  if (fills_gpu && fits_table) return launch_banded<T, Lanes>(ctx, p);
+  launch_spread<T, Lanes>(ctx, p);
 }
 
 template <class T>

@@ -128,7 +128,8 @@ void align(const Cuda& ctx, Problem<T> p) {
     has_copied = has_copied || copy.tiles() > 0;
     map.data = to;
   }
-  p.channels % (2 * kLine<T>) == 0 ? launch<2>(ctx, p, has_copied) : launch<1>(ctx, p, has_copied);
+  if (p.channels % (2 * kLine<T>) == 0) return launch<2>(ctx, p, has_copied);
+  launch<1>(ctx, p, has_copied);
 }
 
 template void align(const Cuda&, Problem<float>);

@@ -119,7 +119,7 @@ def test_mmdeploys_rotated_nms(cli, tmp_path):
 def test_standard_nms_equals_onnx_runtimes(cli, tmp_path):
     choice, path = random.Random(0).choice, tmp_path / "m.onnx"
     for _ in range(20):
-        most, classes = choice([0, 2, 99, 2**63 - 1]), choice([1, 3])
+        most, classes = choice([0, 2, 99, 10**9, 2**63 - 1]), choice([1, 3])
         images, threshold = choice([1, 2]), choice(["", ", score"])
         graph = f"""g (float[{images}, b, 4] boxes, float[{images}, {classes}, b] scores)
             => (int64[?, 3] y)

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from opgraft.bundled.sizes import Sizes, per_axis
 from opgraft.op import Op
 
 if TYPE_CHECKING:
@@ -11,14 +12,6 @@ if TYPE_CHECKING:
 
     from opgraft.graph.builder import Builder
     from opgraft.mappings import CallMappings, NodeMapping
-
-Sizes = int | Sequence[int]
-
-
-def per_axis(sizes: Sizes, count: int, default: int) -> list[int]:
-    """As the kernels read them: a short list repeats."""
-    given = [sizes] if isinstance(sizes, int) else list(sizes) or [default]
-    return given * (count // len(given)) if count % len(given) == 0 else given
 
 
 class DeformConv2d(Op):

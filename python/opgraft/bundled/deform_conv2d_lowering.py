@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opgraft.bundled.deform_conv2d import per_axis
+from opgraft.bundled.sizes import per_axis
 from opgraft.graph.builder import Builder
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from opgraft.bundled.bilinear import at_least_fp32, taps
-from opgraft.bundled.deform_conv2d import per_axis
+from opgraft.bundled.sizes import per_axis
 
 
 def deform_conv2d(

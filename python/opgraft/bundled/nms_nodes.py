@@ -22,6 +22,7 @@ from opgraft.mappings import (
 
 SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
 _ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
+_MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
 _INT64 = int(ir.DataType.INT64)
 
 
@@ -80,16 +81,16 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
     # Flatten, unlike Reshape, takes an extent of 0 for what it is.
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
-    known = (inference[scores].dims or [None])[-1]
-    most = max(min(most, known) if isinstance(known, int) else most, 0)
+    most = max(most, 0)
     *_, indices = g.call(
         ops.detection_nms,
         [g.Reshape(boxes, g.Concat(problems, size, [4], axis=0)), rows],
         score_threshold=-math.inf if score is None else score,
         iou_threshold=iou,
-        max_detections=-1 if most >= ALL else most,
+        max_detections=most if most <= _MOST_PADDING else -1,
         center_boxes=is_centred,
     )
+    indices = g.Slice(indices, [0], [most], [1])
     used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=_INT64), -1)))
     problem = g.Gather(used, [0], axis=1)
     box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=_INT64), [1])

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from opgraft.bundled.deform_conv2d import Sizes, per_axis
+from opgraft.bundled.sizes import Sizes, per_axis
 from opgraft.op import Op
 
 if TYPE_CHECKING:

@@ -31,16 +31,7 @@ def graft_model(
     """Gives a grafted copy, which shares the weights, and a decision for each candidate node."""
     able = [op for op in loaded_ops() if op.node_mappings()]
     policy = Policy(target, TARGETS, ops, able)
-    present = {_key(node) for node in all_nodes(model)}
-    whole: _Mappings = collections.defaultdict(list)
-    single: _Mappings = collections.defaultdict(list)
-    for op, mapping in [(each, x) for each in able for x in each.node_mappings()]:
-        for domain in mapping.domains:
-            is_left_out = only_custom and onnx.defs.has(mapping.op_type, domain)
-            if not is_left_out and ("", mapping.swallows) in present | {("", "")}:
-                (whole if mapping.swallows else single)[domain, mapping.op_type].append(
-                    (op, mapping)
-                )
+    whole, single = _mappings_for(model, able, only_custom)
 
     def graft_all(copy: ir.Model) -> list[Decision]:
         return [each for kind in (whole, single) if kind for each in _graft(copy, kind, policy)]
@@ -58,6 +49,22 @@ def graft_model(
     RemoveUnusedOpsetsPass()(result)
     record_needs(result)
     return result, decisions
+
+
+def _mappings_for(model: ir.Model, ops: list[Op], only_custom: bool) -> tuple[_Mappings, _Mappings]:
+    """Those for subgraphs, which cost a walk of their own, and those for single nodes."""
+    present = {node.op_type for node in all_nodes(model)}
+    whole: _Mappings = collections.defaultdict(list)
+    single: _Mappings = collections.defaultdict(list)
+    for op in ops:
+        for mapping in op.node_mappings():
+            if mapping.swallows and mapping.swallows not in present:
+                continue
+            kind = whole if mapping.swallows else single
+            for domain in mapping.domains:
+                if not (only_custom and onnx.defs.has(mapping.op_type, domain)):
+                    kind[domain, mapping.op_type].append((op, mapping))
+    return whole, single
 
 
 def _key(node: ir.Node) -> tuple[str, str]:
