@@ -1,15 +1,14 @@
 """transformers' models with deformable attention, grafted with no edit."""
 
-import onnx_ir as ir
 import pytest
 import torch
-from support import Lambda, op_types, run_session
+from support import Lambda, op_types
 
 import opgraft
 from opgraft.runtimes.trt.flavour import find_builder
 
 transformers = pytest.importorskip("transformers")
-SIZE = (64, 96)
+SIZE = (96, 128)  # No level is one pixel high, for which the legacy exporter writes NaN.
 
 
 def resnet(stages):
@@ -102,12 +101,12 @@ def without_data_dependent_checks(monkeypatch):
     monkeypatch.setenv("TRANSFORMERS_DISABLE_TORCH_CHECK", "1")
 
 
-def assert_verifies(path, layers, run_original, images=1):
+def assert_verifies(path, layers, model, images=1):
     assert op_types(path).count("ms_deform_attn") == layers
     assert not {"GridSample", "grid_sample"} & set(op_types(path))
     image = torch.rand(images, 3, *SIZE)
     with torch.no_grad():
-        report = opgraft.verify(path, [image], expected=[x.numpy() for x in run_original(image)])
+        report = opgraft.verify(path, [image], expected=[x.numpy() for x in model(image)])
     assert report.passed, str(report)
     assert f"ms_deform_attn: the kernel of libopgraft_ops.so ran, {layers} x" in str(report)
 
@@ -144,12 +143,5 @@ def test_from_the_stock_export(cli, tmp_path, make, dynamo):
     model, layers = prepared(make)
     path, images = tmp_path / "m.onnx", 1 + (make is rt_detr)
     torch.onnx.export(model, (torch.rand(images, 3, *SIZE),), path, dynamo=dynamo, verbose=False)
-    cli("graft", path, "-o", grafted := tmp_path / "grafted.onnx", "--target", "onnxruntime")
-
-    # The legacy exporter writes some grids in float64, which ONNX Runtime does not take.
-    stock = ir.load(path)
-    for node in [node for node in stock.graph if node.op_type == "GridSample"]:
-        stock.graph.insert_before(node, cast := ir.node("Cast", [node.inputs[1]], {"to": 1}))
-        node.replace_input_with(1, cast.outputs[0])
-    ir.save(stock, runnable := tmp_path / "runnable.onnx")
-    assert_verifies(grafted, layers, lambda x: run_session(opgraft.session(runnable), x), images)
+    cli("graft", path, "-o", path, "--target", "onnxruntime")
+    assert_verifies(path, layers, model, images)

@@ -45,12 +45,16 @@ class Means {
     for (; channel + Lanes * Vectors <= channels; channel += Lanes * Vectors) {
       for (size_t bin = 0; bin + 1 < ends_.size(); ++bin) {
         Vector<Lanes> sums[Vectors]{};
-        for (size_t tap = ends_[bin]; tap < ends_[bin + 1]; ++tap) {
-          for (int v = 0; v < Vectors; ++v) {
-            Vector<Lanes> values;
-            values.load(x + int64_t{taps_[tap].pixel} * channels + channel + v * Lanes);
-            sums[v].lanes += taps_[tap].weight * values.lanes;
+        for (size_t tap = ends_[bin]; tap < ends_[bin + 1];) {
+          Vector<Lanes> parts[Vectors]{};
+          for (const size_t end = part_end(bin, tap); tap < end; ++tap) {
+            for (int v = 0; v < Vectors; ++v) {
+              Vector<Lanes> values;
+              values.load(x + int64_t{taps_[tap].pixel} * channels + channel + v * Lanes);
+              parts[v].lanes += taps_[tap].weight * values.lanes;
+            }
           }
+          for (int v = 0; v < Vectors; ++v) sums[v].lanes += parts[v].lanes;
         }
         T results[Lanes * Vectors];
         for (int v = 0; v < Vectors; ++v) sums[v].store(results + v * Lanes);
@@ -68,9 +72,13 @@ class Means {
     for (; channel + Planes <= channels; channel += Planes) {
       for (size_t bin = 0; bin + 1 < ends_.size(); ++bin) {
         float sums[Planes] = {};
-        for (size_t tap = ends_[bin]; tap < ends_[bin + 1]; ++tap) {
-          const T* from = x + channel * pixels + taps_[tap].pixel;
-          for (int c = 0; c < Planes; ++c) sums[c] += taps_[tap].weight * from[c * pixels];
+        for (size_t tap = ends_[bin]; tap < ends_[bin + 1];) {
+          float parts[Planes] = {};
+          for (const size_t end = part_end(bin, tap); tap < end; ++tap) {
+            const T* from = x + channel * pixels + taps_[tap].pixel;
+            for (int c = 0; c < Planes; ++c) parts[c] += taps_[tap].weight * from[c * pixels];
+          }
+          for (int c = 0; c < Planes; ++c) sums[c] += parts[c];
         }
         for (int c = 0; c < Planes; ++c) y[(channel + c) * bins + bin] = sums[c];
       }
@@ -79,6 +87,9 @@ class Means {
   }
 
  private:
+  // A large bin is summed in parts, which rounds far less.
+  size_t part_end(size_t bin, size_t tap) const { return std::min(tap + 64, ends_[bin + 1]); }
+
   template <class T>
   void add(float y, float x, const Map<T>& map, float share) {
     if (!(y >= -1 && y <= float(map.height) && x >= -1 && x <= float(map.width))) return;
