@@ -23,7 +23,7 @@ from opgraft.mappings import (
 SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
 _ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
 _MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
-_INT64 = int(ir.DataType.INT64)
+_INT32, _INT64 = int(ir.DataType.INT32), int(ir.DataType.INT64)
 
 
 def _just_below(threshold: float) -> float:
@@ -119,7 +119,7 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         if rank is None:
             raise Inexact("the rank of its boxes is not known")
         boxes = _decoded(g, boxes, g.unsqueezed(anchors, [2]) if rank == 4 else anchors, is_centred)
-    count, *rest, _ = g.call(
+    count, kept, best, labels, _ = g.call(
         ops.detection_nms,
         [boxes, scores],
         score_threshold=_just_below(attribute(node, "score_threshold", 0.5)),
@@ -129,8 +129,8 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         class_agnostic=bool(attribute(node, "class_agnostic", 0)),
         center_boxes=is_centred,
     )
-    labels = g.Mul(rest[2], g.Cast(g.Greater(rest[2], np.int32(-1)), to=int(ir.DataType.INT32)))
-    return NodeMatch([g.unsqueezed(count, [1]), rest[0], rest[1], labels], FOREIGN)
+    labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=_INT32))
+    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], FOREIGN)
 
 
 def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
@@ -153,9 +153,7 @@ def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     outputs = [g.Concat(kept, g.unsqueezed(best, [2]), axis=2), labels]
     if count == 3:
         # With a box for each class, the plugin numbers the boxes class by class.
-        size, per_class = (
-            g.Cast(g.Gather(g.Shape(boxes), axis), to=int(ir.DataType.INT32)) for axis in (1, 2)
-        )
+        size, per_class = (g.Cast(g.Gather(g.Shape(boxes), axis), to=_INT32) for axis in (1, 2))
         stride = g.Where(g.Greater(per_class, np.int32(1)), size, np.int32(0))
         outputs.append(
             g.Where(g.Less(labels, np.int32(0)), indices, g.Add(g.Mul(labels, stride), indices))

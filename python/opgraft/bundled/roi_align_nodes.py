@@ -23,7 +23,7 @@ from opgraft.mappings import (
     take,
 )
 
-SLOWER_PLUGIN = take("TensorRT runs it on ROIAlign_TRT, which has been measured to be slower")
+SLOWER_PLUGIN = take("TensorRT runs it on ROIAlign_TRT, measured to be slower with many boxes")
 
 
 def _sizes(node: ir.Node, default: int, ratio: int = 0) -> dict[str, Any]:

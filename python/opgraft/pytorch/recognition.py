@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
     for owner in (*files, *classes, *model.modules()):
         for value in list(getattr(owner, "__dict__", {}).values()):
             function = value.__func__ if type(value) is staticmethod else value
-            if type(function) is type(_functions_near):
+            if type(function) is FunctionType:
                 yield function
 
 
