@@ -99,6 +99,9 @@ using Shapes = std::vector<Shape>;
 
 enum class Device : uint8_t { cpu = OPGRAFT_DEVICE_CPU, cuda = OPGRAFT_DEVICE_CUDA };
 
+// What a rule may allow of anything that its kernels count in 32 bits, with room to round up.
+inline constexpr int64_t kMostCount = 2'000'000'000;
+
 // Each piece of the workspace starts at a multiple of this many bytes.
 inline constexpr int64_t kScratchAlignment = 256;
 

@@ -9,7 +9,6 @@
 namespace opgraft {
 namespace {
 
-constexpr int64_t kMost = 2'000'000'000;  // The kernels count in 32 bits, with room to round up.
 constexpr int64_t kLongest = 16'000'000;  // Further on, fp32 no longer tells pixels apart.
 
 // With no entries it is `fallback`, and shorter lists repeat.
@@ -72,9 +71,10 @@ struct DeformConv2d {
                 "mask must have offset's shape, with half the channels");
     }
     if (bias) r.require((*bias)[0] == outputs, "bias must be [O], as weight is [O, ...]");
-    r.require(max(n, 1) * max(h * w, y[2] * y[3]) <= kMost,
+    r.require(max(n, 1) * max(h * w, y[2] * y[3]) <= kMostCount,
               "x and y must each have at most 2,000,000,000 pixels in the batch");
-    r.require(max(outputs, 1) * c * taps <= kMost, "O * C * KH * KW must be at most 2,000,000,000");
+    r.require(max(outputs, 1) * c * taps <= kMostCount,
+              "O * C * KH * KW must be at most 2,000,000,000");
 
     const deform::Workspace<Dim> space(r.element_size(0), x.numel(), groups, outputs / groups,
                                        group_channels, taps);

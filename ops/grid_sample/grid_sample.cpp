@@ -21,10 +21,9 @@ Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   r.require(pixels > 0 || y.numel() == 0, "x must have a pixel to sample");
 
   // The kernels count these three in 32 bits, with room to round up, and their products in 64.
-  constexpr int64_t kMost = 2'000'000'000;
-  r.require(pixels <= kMost, "one channel of x must have at most 2,000,000,000 pixels");
-  r.require(points <= kMost, "grid must have at most 2,000,000,000 points");
-  r.require(x[1] <= kMost, "x must have at most 2,000,000,000 channels");
+  r.require(pixels <= kMostCount, "one channel of x must have at most 2,000,000,000 pixels");
+  r.require(points <= kMostCount, "grid must have at most 2,000,000,000 points");
+  r.require(x[1] <= kMostCount, "x must have at most 2,000,000,000 channels");
 
   using grid_sample::kTexelChannels;
   const int rows = x.rank() == 4 ? taps() : taps() * taps();

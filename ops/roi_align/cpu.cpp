@@ -126,6 +126,18 @@ void average_box(const Problem<T>& p, int box, Means& means) {
   }
 }
 
+template <Mode kMode, class T>
+void take_maxima(const Cpu& ctx, const Problem<T>& p) {
+  constexpr int kChannels = 8;
+  const int parts = divide_up(p.channels, kChannels);
+  ctx.for_each(int64_t{p.boxes} * parts * p.bins(), [&](int64_t index) {
+    const auto bin = int(index % p.bins());
+    p.template pool_channels<kMode, kChannels>(int(index / p.bins() / parts),
+                                               int(index / p.bins() % parts) * kChannels,
+                                               bin / p.columns, bin % p.columns);
+  });
+}
+
 }  // namespace
 
 template <class T>
@@ -139,7 +151,8 @@ void align(const Cpu& ctx, Problem<T> p) {
     }
     p.x_channels_last = true;
   }
-  if (p.mode != Mode::avg) return align_generally(ctx, p);
+  if (p.mode == Mode::max) return take_maxima<Mode::max>(ctx, p);
+  if (p.mode == Mode::max_onnx) return take_maxima<Mode::max_onnx>(ctx, p);
   ctx.parallel_for(p.boxes, 4, [&](int64_t begin, int64_t end) {
     Means means;
     with_best_lanes([&](auto lanes) {

@@ -1,5 +1,5 @@
-// The CUDA kernel. It reads channels-last maps: a block takes a cache line of channels for up to 32
-// bins of one box, whose samples then share their pixels in the L1 cache.
+// The CUDA kernels. The main one reads channels-last maps: a block takes a cache line of channels
+// for up to 32 bins of one box, whose samples then share their pixels in the L1 cache.
 #include <algorithm>
 #include <opgraft/transpose.cuh>
 
@@ -13,6 +13,16 @@ constexpr int kMostBins = 32;
 
 template <class T>
 constexpr int kLine = kLanes * kPack<T>;
+
+template <Mode kMode>
+using ModeConstant = std::integral_constant<Mode, kMode>;
+
+template <class Body>
+void with_mode(Mode mode, const Body& body) {
+  if (mode == Mode::avg) return body(ModeConstant<Mode::avg>{});
+  if (mode == Mode::max) return body(ModeConstant<Mode::max>{});
+  body(ModeConstant<Mode::max_onnx>{});
+}
 
 struct Tiling {
   int channels;   // That a block takes.
@@ -106,6 +116,32 @@ __global__ void __launch_bounds__(Interleaving<T>::kThreads) interleave(Interlea
   copy.copy_tile(blockIdx.x);
 }
 
+constexpr int kGeneralThreads = 128;
+constexpr int kGeneralChannels = 2;  // Few boxes come here, and need many threads to hide latency.
+
+template <class T, Mode kMode>
+__global__ void __launch_bounds__(kGeneralThreads)
+    align_generally(const __grid_constant__ Problem<T> p, Divisor blocks_per_box, Divisor rows,
+                    Divisor columns) {
+  int box = blockIdx.x;
+  int part = blocks_per_box.pop(box) * kGeneralThreads + threadIdx.x;
+  const int column = columns.pop(part);
+  const int row = rows.pop(part);
+  const int first = part * kGeneralChannels;
+  if (first < p.channels)
+    p.template pool_channels<kMode, kGeneralChannels>(box, first, row, column);
+}
+
+template <class T>
+void launch_generally(const Cuda& ctx, const Problem<T>& p) {
+  const int per_box =
+      divide_up(divide_up(p.channels, kGeneralChannels) * p.bins(), kGeneralThreads);
+  with_mode(p.mode, [&](auto mode) {
+    ctx.launch({int64_t{p.boxes} * per_box, kGeneralThreads},
+               align_generally<T, decltype(mode)::value>, p, per_box, p.rows, p.columns);
+  });
+}
+
 template <class T>
 bool suits_lines(const Problem<T>& p) {
   const auto is_aligned = [](const Map<T>& map) { return misalignment(map.data) == 0; };
@@ -118,7 +154,7 @@ bool suits_lines(const Problem<T>& p) {
 
 template <class T>
 void align(const Cuda& ctx, Problem<T> p) {
-  if (!suits_lines(p)) return align_generally(ctx, p);
+  if (!suits_lines(p)) return launch_generally(ctx, p);
   bool has_copied = false;
   for (int level = 0; level < p.levels && !p.x_channels_last; ++level) {
     Map<T>& map = p.maps[level];

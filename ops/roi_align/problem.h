@@ -163,6 +163,28 @@ struct Problem {
     for (int c = 0; c < N; ++c) results[c] = totals[c] * share;
   }
 
+  // For any layout and size: writes one bin of the N channels from `first` on, or of those left.
+  template <Mode kMode, int N>
+  OPGRAFT_HD void pool_channels(int box, int first, int row, int column) const {
+    const int last = channels - first < N ? channels - first - 1 : N - 1;
+    const Region r = region(box);
+    const Map<T>& map = maps[r.level];
+    const int pixel_stride = x_channels_last ? channels : 1;
+    const int64_t channel_stride = x_channels_last ? 1 : map.pixels();
+    const T* image = map.data + int64_t{r.image} * channels * map.pixels();
+    const T* planes[N];
+    for (int c = 0; c < N; ++c)
+      planes[c] = image + (first + (c < last ? c : last)) * channel_stride;
+    const auto load = [&](int pixel, float* values) {
+      for (int c = 0; c < N; ++c) values[c] = planes[c][int64_t{pixel} * pixel_stride];
+    };
+    float results[N];
+    pool<kMode, N>(r, row, column, load, results);
+    for (int c = 0; c < N; ++c) {
+      if (c <= last) y_at(box, first + c, row * columns + column) = results[c];
+    }
+  }
+
  private:
   // A NaN wins.
   OPGRAFT_HD static float greater(float a, float b) { return b > a || b != b ? b : a; }
@@ -208,56 +230,6 @@ struct Problem {
     return {is_rotated ? -length / 2 : start, bin, bin / float(samples), samples};
   }
 };
-
-template <Mode kMode>
-using ModeConstant = std::integral_constant<Mode, kMode>;
-
-template <class Body>
-void with_mode(Mode mode, const Body& body) {
-  if (mode == Mode::avg) return body(ModeConstant<Mode::avg>{});
-  if (mode == Mode::max) return body(ModeConstant<Mode::max>{});
-  body(ModeConstant<Mode::max_onnx>{});
-}
-
-// The kernel for any layout and size, on both devices. A call takes a few channels of one bin.
-template <class T, Mode kMode>
-struct GeneralKernel {
-  static constexpr int kChannels = 8;
-  Problem<T> p;
-
-  OPGRAFT_HD int parts() const { return divide_up(p.channels, kChannels); }
-  int64_t count() const { return int64_t{p.boxes} * parts() * p.bins(); }
-
-  OPGRAFT_HD void operator()(int64_t index) const {
-    const int bin = int(index % p.bins());
-    const int first = int(index / p.bins() % parts()) * kChannels;
-    const int box = int(index / p.bins() / parts());
-    const int last = p.channels - first < kChannels ? p.channels - first - 1 : kChannels - 1;
-    const Region region = p.region(box);
-    const Map<T>& map = p.maps[region.level];
-    const int64_t pixel_stride = p.x_channels_last ? p.channels : 1;
-    const int64_t channel_stride = p.x_channels_last ? 1 : map.pixels();
-    const T* x =
-        map.data + int64_t{region.image} * p.channels * map.pixels() + first * channel_stride;
-    const auto load = [&](int pixel, float* values) {
-      for (int c = 0; c < kChannels; ++c)
-        values[c] = x[pixel * pixel_stride + (c < last ? c : last) * channel_stride];
-    };
-    float results[kChannels];
-    p.template pool<kMode, kChannels>(region, bin / p.columns, bin % p.columns, load, results);
-    for (int c = 0; c < kChannels; ++c) {
-      if (c <= last) p.y_at(box, first + c, bin) = results[c];
-    }
-  }
-};
-
-template <class Ctx, class T>
-void align_generally(const Ctx& ctx, const Problem<T>& p) {
-  with_mode(p.mode, [&](auto mode) {
-    const GeneralKernel<T, decltype(mode)::value> kernel{p};
-    ctx.for_each(kernel.count(), kernel);
-  });
-}
 
 template <class T>
 void align(const Cpu& ctx, Problem<T> p);

@@ -8,8 +8,6 @@
 namespace opgraft {
 namespace {
 
-constexpr int64_t kMost = 2'000'000'000;  // The kernels count in 32 bits, with room to round up.
-
 struct Pooling {
   std::vector<int64_t> output_size = {7, 7};
   int64_t sampling_ratio = -1;
@@ -34,13 +32,15 @@ struct Pooling {
         "output_size must be a height and a width from 1 to 4096");
     r.require(sampling_ratio <= 1024, "sampling_ratio must be at most 1024");
     r.require(rois[1] == numbers, "rois must be [R, " + std::to_string(numbers) + "]");
-    r.require(rois[0] <= kMost && maps[0][0] <= kMost && maps[0][1] <= kMost,
-              "there must be at most 2,000,000,000 boxes, images and channels");
+    r.require(rois[0] <= kMostCount && maps[0][0] <= kMostCount,
+              "there must be at most 2,000,000,000 boxes and images");
+    r.require(maps[0][1] * output_size[0] * output_size[1] <= kMostCount,
+              "a box must have at most 2,000,000,000 outputs");
     Dim pixels = 0;
     for (const Shape& map : maps) {
       auto [n, c, h, w] = map.dims<4>();
       r.require(n == maps[0][0] && c == maps[0][1], "the maps must agree in N and C");
-      r.require(max(h, w) <= 16'000'000 && h * w <= kMost,
+      r.require(max(h, w) <= 16'000'000 && h * w <= kMostCount,
                 "a map must have extents of at most 16,000,000, and at most 2,000,000,000 pixels");
       pixels = pixels + n * h * w;
     }

@@ -170,6 +170,7 @@ def test_refusals():
         (lambda: ops.roi_align(x, torch.ones(1, 4)), r"rois must be \[R, 5\]"),
         (lambda: ops.roi_align(x, torch.ones(1, 5), 0), "output_size must be"),
         (lambda: ops.roi_align(x, torch.ones(1, 5), sampling_ratio=2000), "at most 1024"),
+        (lambda: ops.roi_align(x.repeat(1, 60, 1, 1), torch.ones(0, 5), 4096), "000 outputs"),
         (lambda: ops.roi_align_rotated(x, torch.ones(1, 5)), r"rois must be \[R, 6\]"),
         (lambda: ops.multilevel_roi_align(torch.ones(1, 5), [x]), "a positive number for each map"),
         (lambda: ops.multilevel_roi_align(torch.ones(1, 5), [x] * 9), "at most 8 maps"),
