@@ -6,6 +6,8 @@
 #include <opgraft/cuda.h>
 #include <opgraft/math.h>
 
+#include <algorithm>
+
 namespace opgraft {
 
 inline constexpr int kWarp = 32;
@@ -34,9 +36,10 @@ __device__ inline int warp_sum(int value) {
 }
 
 // Over the lanes up to and with this one.
-__device__ inline int warp_running_sum(int value) {
+template <class Int>
+__device__ Int warp_running_sum(Int value) {
   for (int apart = 1; apart < kWarp; apart *= 2) {
-    const int earlier = __shfl_up_sync(~0U, value, apart);
+    const Int earlier = __shfl_up_sync(~0U, value, apart);
     if (threadIdx.x % kWarp >= apart) value += earlier;
   }
   return value;
@@ -173,19 +176,22 @@ __device__ T* dynamic_shared() {
 }
 
 namespace detail {
+inline constexpr int kClearThreads = 128;
+
 template <class T>
 __global__ void clear_kernel(T* data, int64_t count) {
   let_next_kernel_start();
-  const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (i < count) data[i] = T{};
+  const int threads = gridDim.x * kClearThreads;
+  for (int64_t i = blockIdx.x * kClearThreads + threadIdx.x; i < count; i += threads) data[i] = T{};
 }
 }  // namespace detail
 
-// Unlike after a memset, the next kernel can start early.
+// Unlike after a memset, the next kernel can start early, and the few threads leave it room.
 template <class T>
 void clear(const Cuda& ctx, T* data, int64_t count) {
-  ctx.launch({divide_up(count, detail::kThreads), detail::kThreads}, detail::clear_kernel<T>, data,
-             count);
+  using detail::kClearThreads;
+  const int64_t blocks = std::min<int64_t>(divide_up(count, kClearThreads), multiprocessors());
+  ctx.launch({blocks, kClearThreads}, detail::clear_kernel<T>, data, count);
 }
 
 }  // namespace opgraft

@@ -6,8 +6,6 @@
 namespace opgraft {
 namespace {
 
-constexpr int64_t kMost = 2'000'000'000;  // The kernels count in 32 bits, with room to round up.
-
 template <class... Index>
 using Rows = Types<Types<float, Index>..., Types<half, Index>..., Types<bfloat16, Index>...>;
 
@@ -29,10 +27,10 @@ struct BevPool {
               "the three ranks must be equally long");
     r.require(starts == lengths, "interval_starts and interval_lengths must be equally long");
     for (const Shape& each : {depth, features, ranks_bev, starts, grid}) {
-      r.require(each.numel() <= kMost,
+      r.require(each.numel() <= kMostCount,
                 "each input must have at most 2,000,000,000 elements, and the grid as many cells");
     }
-    r.require(features[-1] <= kMost, "there must be at most 2,000,000,000 channels");
+    r.require(features[-1] <= kMostCount, "there must be at most 2,000,000,000 channels");
     grid.push_back(features[-1]);
     return grid;
   }
@@ -43,11 +41,11 @@ struct BevPool {
                   In<Index, 1> lengths, Out<T> y) {
     if (y.numel() == 0) return;
     const int64_t channels = y.size(-1);
-    bev::pool(ctx, bev::Problem<T>{depth.data(), features.data(), ranks_depth, ranks_feat,
-                                   ranks_bev, starts, lengths, y.data(), int(depth.numel()),
-                                   int(features.numel() / channels), int(channels),
-                                   int(ranks_bev.numel()), int(starts.numel()),
-                                   int(y.numel() / channels)});
+    bev::pool(ctx, bev::Problem<T, Index>{
+                       depth.data(), features.data(), ranks_depth.data(), ranks_feat.data(),
+                       ranks_bev.data(), starts.data(), lengths.data(), y.data(),
+                       int(depth.numel()), int(features.numel() / channels), int(channels),
+                       int(ranks_bev.numel()), int(starts.numel()), int(y.numel() / channels)});
   }
 };
 

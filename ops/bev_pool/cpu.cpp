@@ -9,8 +9,8 @@ namespace opgraft::bev {
 namespace {
 
 // Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
-template <int Lanes, int Vectors, class T>
-int pool_runs(const Problem<T>& p, const Interval& span, int cell, int channel) {
+template <int Lanes, int Vectors, class T, class Index>
+int pool_runs(const Problem<T, Index>& p, const Interval& span, int cell, int channel) {
   for (; channel + Lanes * Vectors <= p.channels; channel += Lanes * Vectors) {
     Vector<Lanes> sums[Vectors]{};
     for (int index = span.begin; index < span.end; ++index) {
@@ -31,8 +31,8 @@ int pool_runs(const Problem<T>& p, const Interval& span, int cell, int channel) 
 
 }  // namespace
 
-template <class T>
-void pool(const Cpu& ctx, const Problem<T>& p) {
+template <class T, class Index>
+void pool(const Cpu& ctx, const Problem<T, Index>& p) {
   ctx.parallel_for(int64_t{p.cells} * p.channels, 1 << 17,
                    [&](int64_t begin, int64_t end) { std::fill(p.y + begin, p.y + end, T(0)); });
   ctx.parallel_for(p.intervals, 256, [&](int64_t begin, int64_t end) {
@@ -49,8 +49,11 @@ void pool(const Cpu& ctx, const Problem<T>& p) {
   });
 }
 
-template void pool(const Cpu&, const Problem<float>&);
-template void pool(const Cpu&, const Problem<half>&);
-template void pool(const Cpu&, const Problem<bfloat16>&);
+template void pool(const Cpu&, const Problem<float, int32_t>&);
+template void pool(const Cpu&, const Problem<float, int64_t>&);
+template void pool(const Cpu&, const Problem<half, int32_t>&);
+template void pool(const Cpu&, const Problem<half, int64_t>&);
+template void pool(const Cpu&, const Problem<bfloat16, int32_t>&);
+template void pool(const Cpu&, const Problem<bfloat16, int64_t>&);
 
 }  // namespace opgraft::bev

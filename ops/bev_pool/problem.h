@@ -3,7 +3,6 @@
 
 #include <opgraft/cpu.h>
 #include <opgraft/cuda.h>
-#include <opgraft/erased.h>
 #include <opgraft/math.h>
 
 namespace opgraft::bev {
@@ -20,15 +19,15 @@ struct Point {
   int row;
 };
 
-template <class T>
+template <class T, class Index>
 struct Problem {
   const T* depth;
   const T* features;
-  Indices ranks_depth;
-  Indices ranks_feat;
-  Indices ranks_bev;
-  Indices starts;
-  Indices lengths;
+  const Index* ranks_depth;
+  const Index* ranks_feat;
+  const Index* ranks_bev;
+  const Index* starts;
+  const Index* lengths;
   T* y;
   int depths;
   int rows;
@@ -38,20 +37,24 @@ struct Problem {
   int cells;
 
   OPGRAFT_HD Interval span(int index) const {
-    const int64_t begin = starts[index];
-    const int64_t length = lengths[index];
+    const Index begin = starts[index];
+    const Index length = lengths[index];
     if (begin < 0 || begin >= points || length <= 0) return {};
     return {int(begin), length < points - begin ? int(begin + length) : points};
   }
 
-  OPGRAFT_HD int cell_of(const Interval& span) const {
-    const int64_t cell = span.begin < span.end ? ranks_bev[span.begin] : -1;
+  OPGRAFT_HD int cell_at(int index) const {
+    const Index cell = ranks_bev[index];
     return cell >= 0 && cell < cells ? int(cell) : -1;
   }
 
+  OPGRAFT_HD int cell_of(const Interval& span) const {
+    return span.begin < span.end ? cell_at(span.begin) : -1;
+  }
+
   OPGRAFT_HD Point point(int index) const {
-    const int64_t at = ranks_depth[index];
-    const int64_t row = ranks_feat[index];
+    const Index at = ranks_depth[index];
+    const Index row = ranks_feat[index];
     return at >= 0 && at < depths && row >= 0 && row < rows ? Point{int(at), int(row)}
                                                             : Point{0, -1};
   }
@@ -66,9 +69,9 @@ struct Problem {
   }
 };
 
-template <class T>
-void pool(const Cpu& ctx, const Problem<T>& p);
-template <class T>
-void pool(const Cuda& ctx, const Problem<T>& p);
+template <class T, class Index>
+void pool(const Cpu& ctx, const Problem<T, Index>& p);
+template <class T, class Index>
+void pool(const Cuda& ctx, const Problem<T, Index>& p);
 
 }  // namespace opgraft::bev

@@ -48,6 +48,25 @@ def test_a_real_size(launch, dtype):
     assert torch.equal(y, ops.bev_pool(*inputs))
 
 
+@pytest.mark.parametrize("longest", [3, 40_000])
+def test_intervals_in_any_order_and_with_padding(launch, longest):
+    """Enough for several tables in a CUDA block, or for one interval that all its groups share."""
+    lengths = torch.randint(1, 4, (300_000,))
+    lengths[1234] = longest
+    points, cells = int(lengths.sum()), torch.randperm(400_000)[: len(lengths)]
+    ranks = [*torch.randint(50, (2, points)), cells.repeat_interleave(lengths)]
+    intervals = torch.stack([lengths.cumsum(0) - lengths, lengths])
+    values = [torch.randint(-3, 4, shape).float() for shape in [(50,), (50, 8)]]
+    terms = values[0][ranks[0], None] * values[1][ranks[1]]
+    expected = torch.zeros(400_000, 8).index_add(0, ranks[2], terms)
+
+    padded = [torch.nn.functional.pad(each, (0, 5000)) for each in (*ranks, intervals)]
+    shuffled = padded[3][:, torch.randperm(padded[3].shape[1])]
+    for indices in ([*ranks, *intervals], [*padded[:3], *padded[3]], [*padded[:3], *shuffled]):
+        y = launch(ops.bev_pool, *(x.to(launch.device) for x in (*values, *indices)), [400_000])
+        assert torch.equal(y.cpu(), expected)
+
+
 def pool_three(launch, channels, **changes):
     indices = {
         "at": [0, 1, 2],
