@@ -20,12 +20,6 @@ class FloatsOr {
   OPGRAFT_HD bool is_fp32() const { return sizeof(T) == 4 || is_fp32_; }
   OPGRAFT_HD float operator[](int64_t index) const { return value(bits(index)); }
 
-  OPGRAFT_HD FloatsOr from(int64_t index) const {
-    FloatsOr rest = *this;
-    rest.data_ = static_cast<const char*>(data_) + index * (is_fp32() ? 4 : 2);
-    return rest;
-  }
-
   // In two halves, for a CUDA kernel that has work to do while a load is under way.
   OPGRAFT_HD uint32_t bits(int64_t index) const {
     if (is_fp32()) return bit_cast<uint32_t>(static_cast<const float*>(data_)[index]);
@@ -36,6 +30,16 @@ class FloatsOr {
       if (!is_fp32_) return bit_cast<T>(uint16_t(bits));
     }
     return bit_cast<float>(bits);
+  }
+
+  // The same for the numbers `2 * index` and `2 * index + 1`, in one load if `holds_pairs()`.
+  bool holds_pairs() const { return reinterpret_cast<uintptr_t>(data_) % (is_fp32() ? 8 : 4) == 0; }
+  OPGRAFT_HD uint64_t pair_bits(int64_t index) const {
+    if (is_fp32()) return static_cast<const uint64_t*>(data_)[index];
+    return static_cast<const uint32_t*>(data_)[index];
+  }
+  OPGRAFT_HD float value(uint64_t pair, int which) const {
+    return value(is_fp32() ? uint32_t(pair >> 32 * which) : uint32_t(pair) >> 16 * which);
   }
 
  private:

@@ -61,9 +61,9 @@ struct LevelTable {
 template <class T, int Lanes>
 __global__ void __launch_bounds__(kBandedThreads, 1)
     attend_banded(const __grid_constant__ Problem<T> p, const __grid_constant__ Turns turns) {
-  // The first of each turn.
-  struct alignas(16) Head {
-    const T* value;
+  // The first of each turn. Small, since past 32 KiB shared memory takes more of the L1 cache.
+  struct alignas(8) Head {
+    int row;  // Of `value` as [-1, depth].
     int item;
   };
   __shared__ Head heads[kBandedThreads];
@@ -79,13 +79,15 @@ __global__ void __launch_bounds__(kBandedThreads, 1)
     int image = begin + threadIdx.x;
     const int query = table.query_at(turns.queries.pop(image), turns);
     const int head = turns.teams.pop(image) * turns.sharers;
-    heads[threadIdx.x] = {p.value_at(image, head), (image * p.queries + query) * p.heads + head};
+    heads[threadIdx.x] = {image * p.pixels * p.heads + head,
+                          (image * p.queries + query) * p.heads + head};
   }
   __syncthreads();
 
   for (int turn = slot; __any_sync(~0U, turn < count); turn += slots) {
     const Head first = heads[::min(turn, count - 1)];
-    Share<T, Lanes> share(p, first.item + sharer, first.value + sharer * p.depth);
+    Share<T, Lanes, kBandedThreads> share(p, first.item + sharer,
+                                          p.value + int64_t{first.row + sharer} * p.depth);
     share.template add_points<1>(0, Lanes, [&](int point) { return table.of_point[point]; });
     if (turn < count) share.store();
   }

@@ -48,7 +48,8 @@ void launch(const Cuda& ctx, const Problem<T>& p) {
     if (Lanes * kPack<T> < p.depth) return launch<T, 2 * Lanes>(ctx, p);
   }
   const bool fills_gpu = int64_t{p.items()} * Lanes >= int64_t{kBandedThreads} * multiprocessors();
-  const bool fits_table = std::max(p.points, p.levels) <= kMostBandedPoints;
+  const bool fits_table = std::max(p.points, p.levels) <= kMostBandedPoints &&
+                          int64_t{p.images} * p.pixels * p.heads <= INT32_MAX;
   if (fills_gpu && fits_table) return launch_banded<T, Lanes>(ctx, p);
   launch_spread<T, Lanes>(ctx, p);
 }
@@ -63,11 +64,12 @@ struct EachChannel {
 
 template <class T>
 void attend(const Cuda& ctx, const Problem<T>& p) {
-  const bool fills_packs = starts_packs(p.value, p.depth) && starts_packs(p.y, p.depth);
-  const bool fits_lanes = p.depth <= kWarp * kPack<T> && p.pixel_stride() <= 1 << 28;
+  const bool fills_packs =
+      starts_packs(p.value, p.depth) && starts_packs(p.y, p.depth) && p.locations.holds_pairs();
+  const bool fits_lanes = p.depth <= kWarp * kPack<T> && int64_t{p.items()} * p.points <= INT32_MAX;
   if (fills_packs && fits_lanes && p.pixels > 1 && p.points > 0) {
     Problem<T> packed = p;
-    packed.pixel_bytes = p.pixel_stride() * sizeof(T);
+    packed.pixel_packs = p.pixel_stride() / kPack<T>;
     return launch(ctx, packed);
   }
   ctx.for_each(int64_t{p.items()} * p.depth, EachChannel<T>{p});

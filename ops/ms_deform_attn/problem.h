@@ -35,7 +35,7 @@ struct Problem {
   int levels;
   int points;            // Of an item, over all levels.
   int points_per_level;  // 0 if they are listed.
-  int pixel_bytes;       // For the CUDA kernels.
+  int pixel_packs;       // For the CUDA kernels.
   int level_ends[kMostListedLevels];
 
   OPGRAFT_HD int items() const { return images * queries * heads; }

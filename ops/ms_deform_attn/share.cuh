@@ -33,18 +33,18 @@ struct alignas(16) Grid {
 // A point's taps, moved inside its level, with the weight 0 for a pixel that is no tap. If that
 // pixel is not finite the sum becomes NaN, and is computed again from the definition.
 struct Window {
-  int rows[2];  // The first pixel of each pair of taps.
-  float weights[4];
+  int rows[2];  // The first pack of each pair of taps.
+  Pack<float, 4> weights;
 
-  __device__ Window(float u, float v, float weight, const Grid& grid) {
+  __device__ Window(float u, float v, float weight, const Grid& grid, int pixel_packs) {
     float across[2];
     float down[2];
     const int left = along(u, grid, 0, across);
     const int top = along(v, grid, 1, down);
-    rows[0] = grid.start + top * grid.row + left;
-    rows[1] = rows[0] + grid.row;
+    rows[0] = (grid.start + top * grid.row + left) * pixel_packs;
+    rows[1] = rows[0] + grid.row * pixel_packs;
     weight *= grid.poison;
-    for (int tap = 0; tap < 4; ++tap) weights[tap] = down[tap / 2] * weight * across[tap % 2];
+    for (int tap = 0; tap < 4; ++tap) weights.items[tap] = down[tap / 2] * weight * across[tap % 2];
   }
 
  private:
@@ -69,13 +69,13 @@ struct Order {
 
 // A point as it lies in memory.
 struct RawPoint {
-  uint32_t u;
-  uint32_t v;
+  uint64_t location;
   uint32_t weight;
 };
 
 // One lane's share of an item. Lanes beyond the head's channels repeat the last, and store nothing.
-template <class T, int Lanes>
+// A block has at most `Threads`.
+template <class T, int Lanes, int Threads>
 class Share {
  public:
   // `first` is the head's first channel in its image.
@@ -83,10 +83,8 @@ class Share {
       : p_(p),
         item_(item),
         channel_(::min(lane() * kPack<T>, p.depth - kPack<T>)),
-        left_(reinterpret_cast<const uint4*>(first + channel_)),
-        right_(advance_bytes(left_, 1, p.pixel_bytes)),
-        locations_(p.locations.from(2 * int64_t{item} * p.points)),
-        weights_(p.weights.from(int64_t{item} * p.points)) {}
+        value_(reinterpret_cast<const uint4*>(first + channel_)),
+        first_point_(item * p.points) {}
 
   __device__ static int lane() { return threadIdx.x % Lanes; }
 
@@ -96,10 +94,13 @@ class Share {
     RawPoint raw = fetch(begin + lane());
     for (int round = 0; round < p_.points; round += stride) {
       const int point = round + begin + lane();
-      const Window mine(locations_.value(raw.u), locations_.value(raw.v),
-                        point < p_.points ? weights_.value(raw.weight) : 0,
-                        grid_of(::min(point, p_.points - 1)));
+      const Window mine(p_.locations.value(raw.location, 0), p_.locations.value(raw.location, 1),
+                        point < p_.points ? p_.weights.value(raw.weight) : 0,
+                        grid_of(::min(point, p_.points - 1)), p_.pixel_packs);
       if (round + stride < p_.points) raw = fetch(point + stride);
+      __syncwarp();
+      weights_of(lane()) = mine.weights;
+      __syncwarp();
       constexpr int kUnrolled = Lanes < 4 ? Lanes : 4;
       constexpr int kTogether = Loads < kUnrolled ? Loads : kUnrolled;
 #pragma unroll 1
@@ -128,10 +129,16 @@ class Share {
   }
 
  private:
+  // One read stands for four shuffles. The places are permuted, so that reads meet in no bank.
+  __device__ static Pack<float, 4>& weights_of(int other_lane) {
+    __shared__ Pack<float, 4> all[Threads];
+    const unsigned first = threadIdx.x - lane();
+    return all[(first + first / 8 % (Lanes < 4 ? Lanes : 4)) ^ other_lane];
+  }
+
   __device__ RawPoint fetch(int wanted) const {
-    const int point = ::min(wanted, p_.points - 1);
-    return {locations_.bits(2 * point), locations_.bits(int64_t{2 * point} + 1),
-            weights_.bits(point)};
+    const int index = first_point_ + ::min(wanted, p_.points - 1);
+    return {p_.locations.pair_bits(index), p_.weights.bits(index)};
   }
 
   template <int Count>
@@ -141,29 +148,25 @@ class Share {
     for (int i = 0; i < Count; ++i) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        const int offset = __shfl_sync(~0U, mine.rows[row], first_lane + i, Lanes);
-        packs[i][2 * row] = __ldg(advance_bytes(left_, offset, p_.pixel_bytes));
-        packs[i][2 * row + 1] = __ldg(advance_bytes(right_, offset, p_.pixel_bytes));
+        const int left = __shfl_sync(~0U, mine.rows[row], first_lane + i, Lanes);
+        packs[i][2 * row] = __ldg(advance(value_, left));
+        packs[i][2 * row + 1] = __ldg(advance(value_, left + p_.pixel_packs));
       }
     }
     if constexpr (Count > 1) __syncwarp();  // Or the compiler saves registers by loading later.
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
+      const Pack<float, 4> weights = weights_of(first_lane + i);
 #pragma unroll
-      for (int tap = 0; tap < 4; ++tap) {
-        const float weight = __shfl_sync(~0U, mine.weights[tap], first_lane + i, Lanes);
-        sums_.add(weight, widen<T>(packs[i][tap]));
-      }
+      for (int tap = 0; tap < 4; ++tap) sums_.add(weights.items[tap], widen<T>(packs[i][tap]));
     }
   }
 
   const Problem<T>& p_;
   int item_;
   int channel_;
-  const uint4* left_;
-  const uint4* right_;
-  FloatsOr<T> locations_;
-  FloatsOr<T> weights_;
+  const uint4* value_;
+  int first_point_;
   Values<kPack<T>> sums_{};
 };
 

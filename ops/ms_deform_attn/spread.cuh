@@ -22,7 +22,8 @@ __global__ void __launch_bounds__(kSpreadThreads, 2)
   const int sharer = spread.sharers.pop(image);
   const int query = spread.queries.pop(image);
   const int head = spread.teams.pop(image) * spread.sharers + sharer;
-  Share<T, Lanes> share(p, (image * p.queries + query) * p.heads + head, p.value_at(image, head));
+  Share<T, Lanes, kSpreadThreads> share(p, (image * p.queries + query) * p.heads + head,
+                                        p.value_at(image, head));
   share.template add_points<4>(way * Lanes, spread.ways * Lanes, [&](int point) {
     const bool is_listed = p.points_per_level == 0;
     return Grid(p.level(is_listed ? p.level_of(point) : spread.points_per_level.divide(point)));
