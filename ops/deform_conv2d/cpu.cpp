@@ -11,7 +11,17 @@ constexpr int kRows = 6;  // Sites whose sums stay in registers.
 constexpr int kSites = 16 * kRows;
 constexpr int kChannels = 64;
 
-// `x` is channels-last and `weight` [group, tap, channel, output].
+template <class T>
+int64_t tiles_of(const Problem<T>& p) {
+  return divide_up(p.group_outputs(), kTileOutputs);
+}
+
+template <class T>
+int64_t tile_size(const Problem<T>& p) {
+  return int64_t{kTileOutputs} * p.group_channels() * p.taps();
+}
+
+// `x` is channels-last and `weight` [group, tile of outputs, channel, tap, output].
 template <int Lanes, class T>
 class Task {
  public:
@@ -28,10 +38,11 @@ class Task {
       const int depth = std::min(kChannels, channels - first);
       for (int tap = 0; tap < p_.taps(); ++tap) {
         sample(count, tap, group * channels + first, depth);
-        const int64_t row = (int64_t{group} * p_.taps() + tap) * channels + first;
-        const T* weights = p_.weight + row * p_.group_outputs() + first_output;
+        const int64_t row = group * tiles_of(p_) * tile_size(p_) +
+                            (int64_t{first} * p_.taps() + tap) * kTileOutputs;
         for (int output = 0; output < outputs; output += kOutputs) {
-          stage(weights + output, depth, std::min(kOutputs, outputs - output));
+          stage(p_.weight + row, depth, first_output + output,
+                std::min(kOutputs, outputs - output));
           float* sums = &sums_[size_t{kSites} * output];
           for (int i = 0; i < count; i += kRows) multiply(i, depth, sums + i * kOutputs);
         }
@@ -76,15 +87,13 @@ class Task {
     return c;
   }
 
-  void stage(const T* weights, int depth, int outputs) {
-    for (int c = 0; c < depth; ++c, weights += p_.group_outputs()) {
-      if (outputs < kOutputs) {
-        std::copy_n(weights, outputs, panel_[c]);
-        continue;
-      }
-      for (int v = 0; v < kOutputs; v += Lanes) {
+  void stage(const T* weights, int depth, int first_output, int outputs) {
+    for (int v = 0; v < outputs; v += Lanes) {
+      const int output = first_output + v;
+      const T* from = weights + output / kTileOutputs * tile_size(p_) + output % kTileOutputs;
+      for (int c = 0; c < depth; ++c, from += p_.taps() * kTileOutputs) {
         Vector<Lanes> values;
-        values.load(weights + v);
+        values.load(from);
         values.store(panel_[c] + v);
       }
     }
@@ -131,23 +140,21 @@ class Task {
   AlignedArray<float> sums_;  // [outputs / kOutputs, site, kOutputs]
 };
 
+// The last tile of a group repeats its last filter.
 template <class T>
 void reorder_weights(const Cpu& ctx, const Problem<T>& p, T* to) {
-  const int64_t channels = p.group_channels();
-  const int64_t outputs = p.group_outputs();
-  const int64_t taps = p.taps();
-  constexpr int64_t kRun = 16;  // Outputs, so that whole cache lines are written at once.
-  ctx.parallel_for(p.channels, 16, [&](int64_t begin, int64_t end) {
-    for (int64_t channel = begin; channel < end; ++channel) {
-      const int64_t group = channel / channels;
-      const int64_t c = channel % channels;
-      for (int64_t first = 0; first < outputs; first += kRun) {
-        const T* from = p.weight + ((group * outputs + first) * channels + c) * taps;
-        const int64_t count = std::min(kRun, outputs - first);
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          T* row = to + ((group * taps + tap) * channels + c) * outputs + first;
-          for (int64_t o = 0; o < count; ++o) row[o] = from[o * channels * taps + tap];
-        }
+  const int64_t length = int64_t{p.group_channels()} * p.taps();
+  ctx.parallel_for(p.groups * tiles_of(p), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const T* filters[kTileOutputs];
+      for (int o = 0; o < kTileOutputs; ++o) {
+        const int64_t output =
+            std::min<int64_t>(tile % tiles_of(p) * kTileOutputs + o, p.group_outputs() - 1);
+        filters[o] = p.weight + (tile / tiles_of(p) * p.group_outputs() + output) * length;
+      }
+      T* row = to + tile * tile_size(p);
+      for (int64_t i = 0; i < length; ++i, row += kTileOutputs) {
+        for (int o = 0; o < kTileOutputs; ++o) row[o] = filters[o][i];
       }
     }
   });

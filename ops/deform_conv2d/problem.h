@@ -8,7 +8,7 @@
 
 namespace opgraft::deform {
 
-// A tensor-core tile has this many output channels, and 32 bytes of input channels.
+// A tile of weights has this many output channels, and 32 bytes of input channels.
 inline constexpr int kTileOutputs = 16;
 inline constexpr int kTileBytes = 32;
 

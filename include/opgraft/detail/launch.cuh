@@ -87,8 +87,8 @@ bool holds_packs(const T* data) {
 template <int N, class T, class Function, class... Inputs>
 void launch_map(const Cuda& ctx, int64_t count, const Function& function, T* y,
                 const Inputs*... x) {
-  const int64_t blocks = (count + kThreads * N - 1) / (kThreads * N);
-  ctx.launch({blocks, kThreads}, map_kernel<N, T, Function, Inputs...>, count, function, y, x...);
+  const Launch shape{(count + kThreads * N - 1) / (kThreads * N), kThreads};
+  ctx.launch(shape, map_kernel<N, T, Function, Inputs...>, count, function, y, x...);
 }
 
 }  // namespace detail
