@@ -12,7 +12,7 @@ BUILD_TOOLS := scikit-build-core nanobind cmake ninja setuptools wheel
 NATIVE_FILES := CMakeLists.txt $(shell find cmake include src ops examples/cpp -type f)
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 
-.PHONY: demo test lint format dist clean
+.PHONY: demo test test-oldest lint format dist clean
 
 # WEIGHTS=folder takes the model's weights from there.
 demo: $(VENV)/.installed-demo
@@ -20,6 +20,9 @@ demo: $(VENV)/.installed-demo
 
 test: $(VENV)/.installed-test $(if $(OFFLINE),,$(TRITON_VENV)/.installed)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
+
+test-oldest:
+	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test PYTHON=$(PYTHON) VENV=$(VENV)-oldest
 
 lint: $(VENV)/.installed-lint
 	clang-format --dry-run -Werror $(CPP_FILES)
@@ -40,7 +43,7 @@ dist: $(VENV)/.created
 	CUDAARCHS='$(RELEASE_ARCHS)' CUDAFLAGS=-Xfatbin=-compress-all $(BIN)/python -m build
 
 clean:
-	rm -rf build dist $(VENV) $(TRITON_VENV)
+	rm -rf build dist $(VENV) $(VENV)-oldest $(TRITON_VENV)
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
