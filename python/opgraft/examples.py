@@ -13,6 +13,8 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.op import Op
 
+DTYPE_NUMBERS = {_core.dtype_name(number): number for number in range(1, 17)}
+
 Shapes = list[list[int]]
 Group = tuple[tuple[int, int], ...]  # Each is an input and one of its axes.
 
@@ -35,9 +37,7 @@ class Example:
 def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndarray]:
     random = np.random.default_rng(0)
     arrays = [
-        np.array(shape, np.int64)
-        if op.schema.inputs[: index + 1][-1].is_size
-        else random_array(random, shape, dtype)
+        np.array(shape, np.int64) if op.is_size_input(index) else random_array(random, shape, dtype)
         for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True))
     ]
     op.refine_example(arrays)
@@ -61,10 +61,9 @@ def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> E
         index, axis = group[0]
         grown = with_extent(large, group, small[index][axis] + 1 + 2 * (axis % 4))
         large = grown if accepts(node, grown) else large
-    inputs, types = op.schema.inputs, op.schema.signatures[signature]
-    places = [min(index, len(inputs) - 1) for index in range(len(small))]
-    is_size = [inputs[place].is_size for place in places]
-    return Example(op, [types[place] for place in places], is_size, small, large, attributes)
+    indices, types = range(len(small)), op.schema.signatures[signature]
+    dtypes = [types[op.argument_index(index)] for index in indices]
+    return Example(op, dtypes, list(map(op.is_size_input, indices)), small, large, attributes)
 
 
 def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -> bool:

@@ -36,7 +36,7 @@ class Library:
 
     def __getitem__(self, name: str) -> Op:
         """By qualified name, for one that two domains share or that a member of Library has."""
-        return {f"{op.name.domain}::{op.name.versioned}".lstrip(":"): op for op in self}[name]
+        return {op.name.spelled: op for op in self}[name]
 
     def __iter__(self) -> Iterator[Op]:
         return iter(self._ops)

@@ -35,6 +35,11 @@ class OpName(NamedTuple):
         """The name in Python and PyTorch."""
         return self.name if self.version == 1 else f"{self.name}_v{self.version}"
 
+    @property
+    def spelled(self) -> str:
+        """One word that tells it from every other op, such as "demo::gamma_v2"."""
+        return self._replace(name=self.versioned).qualified
+
     def __str__(self) -> str:
         return self.qualified + ("" if self.version == 1 else f" version {self.version}")
 
@@ -58,6 +63,13 @@ class Op:
         if self.torch_call is None:
             raise Error(f"{self.name}: calling an op takes PyTorch: import torch first")
         return self.torch_call(*args, **kwargs)
+
+    def argument_index(self, index: int) -> int:
+        """Of the argument that a call's input belongs to. A variadic one takes all that remain."""
+        return min(index, len(self.schema.inputs) - 1)
+
+    def is_size_input(self, index: int) -> bool:
+        return self.schema.inputs[self.argument_index(index)].is_size
 
     def refine_example(self, arrays: list[np.ndarray]) -> None:
         """Changes random inputs in place, where they would mean little, as boxes or indices."""

@@ -15,3 +15,8 @@ def printable(text: Any) -> str:
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     return tabulate(cells, headers, "simple" if headers else "plain", disable_numparse=True)
+
+
+def gist(error: BaseException) -> str:
+    """The first line of another project's error."""
+    return str(error).strip().partition("\n")[0][:400] or repr(error)

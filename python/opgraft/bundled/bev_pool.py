@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 
 class BevPool(Op):
-    """Its reference and its standard form go by `ranks_bev`, which the intervals only repeat."""
-
     rtx_lacks = "a ScatterElements that adds"
     example_shapes = ((2, 3, 5), (2, 5, 8), (21,), (21,), (21,), (4,), (4,), (3, 5))
 
@@ -34,36 +32,14 @@ class BevPool(Op):
         starts[:] = lengths.cumsum() - lengths
 
     @staticmethod
-    def reference(depth: Tensor, features: Tensor, *indices: Any) -> Tensor:
-        from torch.nn.functional import pad
+    def reference(*inputs: Any) -> Tensor:
+        from opgraft.bundled.bev_pool_reference import bev_pool
 
-        from opgraft.bundled.bilinear import at_least_fp32
-
-        ranks_depth, ranks_feat, ranks_bev, _, _, grid = indices
-        channels, cells = features.shape[-1], math.prod(grid)
-        rows = features.reshape(math.prod(features.shape[:-1]), channels)
-        exists = (ranks_bev >= 0) & (ranks_bev < cells)
-        for ranks, count in ((ranks_depth, depth.numel()), (ranks_feat, rows.shape[0])):
-            exists = exists & (ranks >= 0) & (ranks < count)
-        # What is left out goes to one more cell.
-        weights = pad(at_least_fp32(depth).reshape(-1, 1), (0, 0, 0, 1))[ranks_depth * exists]
-        terms = weights * pad(rows, (0, 0, 0, 1))[ranks_feat * exists]
-        sums = terms.new_zeros(cells + 1, channels).index_add(
-            0, ranks_bev.where(exists, cells), terms
-        )
-        return sums[:cells].view(*grid, channels).to(features.dtype)
+        return bev_pool(*inputs)
 
     def lower(
         self, graph: Builder, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[ir.Value]:
-        g = graph
-        g.require_opset(16)
-        depth, features = map(g.widened, inputs[:2])
-        at, row, cell, grid = (g.Cast(inputs[index], to=7) for index in (2, 3, 4, 7))
-        rows = g.Flatten(features, axis=-1)
-        terms = g.Mul(g.Gather(g.Reshape(depth, [-1, 1]), at), g.Gather(rows, row))
-        channels = g.Gather(g.Shape(rows), [1])
-        zeros = g.Expand(0.0, g.Concat(g.ReduceProd(grid), channels, axis=0))
-        cells = g.Expand(g.Unsqueeze(cell, [1]), g.Shape(terms))
-        sums = g.ScatterElements(zeros, cells, terms, reduction="add")
-        return [g.narrowed(g.reshaped(sums, grid, channels), like=inputs[1])]
+        from opgraft.bundled.bev_pool_lowering import lower
+
+        return [lower(graph, inputs)]

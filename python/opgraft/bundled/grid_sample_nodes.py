@@ -32,7 +32,7 @@ _PLUGIN_DATA = struct.Struct("<5qiiBi")
 def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     x, grid = typed_inputs(node, inference, 2)
     if inference[grid].dtype in {ir.DataType.FLOAT16, ir.DataType.BFLOAT16} - {inference[x].dtype}:
-        grid = graph.Cast(grid, to=int(ir.DataType.FLOAT))
+        grid = graph.widened(grid)
     mode = attribute(node, "mode", "bilinear")
     outputs = graph.call(
         ops.grid_sample,

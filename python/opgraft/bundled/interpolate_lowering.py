@@ -13,9 +13,7 @@ import onnx_ir as ir
 
 from opgraft._core import Error
 from opgraft.bundled.interpolate import SMALL_IMAGE
-from opgraft.graph.builder import Builder
-
-FLOAT, DOUBLE, INT64 = int(ir.DataType.FLOAT), int(ir.DataType.DOUBLE), int(ir.DataType.INT64)
+from opgraft.graph.builder import DOUBLE, FLOAT, INT64, Builder
 
 
 class Lowering:

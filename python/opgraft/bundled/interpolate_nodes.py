@@ -69,9 +69,9 @@ def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     order = leading + trailing
     is_reordered = order != sorted(order)
     y = graph.Transpose(x, perm=order) if is_reordered else x
-    y = _with_axes(graph, "Unsqueeze", y, padding)
+    y = graph.unsqueezed(y, list(range(padding))) if padding else y
     [y] = graph.call(ops.interpolate, [y, sizes], **attributes)
-    y = _with_axes(graph, "Squeeze", y, padding)
+    y = graph.squeezed(y, list(range(padding))) if padding else y
     y = graph.Transpose(y, perm=np.argsort(order).tolist()) if is_reordered else y
     tensorrt = _on_tensorrt(attributes, len(resized))
     return NodeMatch([y], {"tensorrt": tensorrt, "onnxruntime": FASTER_THAN_ONNX_RUNTIME})
@@ -123,13 +123,6 @@ def _check_scales(scales: Contents, dims: Contents, attributes: dict[str, Any], 
                 f"runtimes differ on the size that its scale {scale:.7g} gives a length of "
                 f"{unsure[0]}; graft the PyTorch model, where the scale is still exact"
             )
-
-
-def _with_axes(graph: Builder, op_type: str, value: ir.Value, count: int) -> ir.Value:
-    if not count:
-        return value
-    add, axes = graph.__getattr__(op_type), list(range(count))
-    return add(value, axes) if graph.opset >= 13 else add(value, axes=axes)
 
 
 def _on_tensorrt(attributes: dict[str, Any], num_resized: int) -> Advice:

@@ -10,7 +10,7 @@ from torch import Tensor
 from opgraft import ops
 from opgraft.bundled.ms_deform_attn_nodes import ONE_KERNEL
 from opgraft.bundled.torch_calls import check_floats
-from opgraft.mappings import CallMatch, FunctionMapping, Inexact
+from opgraft.mappings import CallMatch, FunctionMapping, Inexact, everywhere
 
 _TENSORS = ("value", "sampling_locations", "attention_weights")
 
@@ -35,7 +35,7 @@ def _convert(arguments: Mapping[str, Any]) -> CallMatch:
         wide = locations.float() if weights.dtype == torch.float32 else locations
         return ops.ms_deform_attn(value, *_tables(levels[0], value), wide, weights, points=points)  # type: ignore[no-any-return]
 
-    return CallMatch(run, dict.fromkeys(("pytorch", "onnxruntime", "tensorrt"), ONE_KERNEL))
+    return CallMatch(run, everywhere(ONE_KERNEL))
 
 
 def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:

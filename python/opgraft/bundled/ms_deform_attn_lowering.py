@@ -7,9 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opgraft.graph.builder import Builder
-
-_FLOAT, _INT64 = int(ir.DataType.FLOAT), int(ir.DataType.INT64)
+from opgraft.graph.builder import FLOAT, INT64, Builder
 
 
 def lower(g: Builder, inputs: Sequence[ir.Value | None], points: Sequence[int]) -> ir.Value:
@@ -48,8 +46,8 @@ def _levels(
     points: Sequence[int],
 ) -> list[ir.Value]:
     """Heights, widths and starts, to broadcast against the points. Levels that misfit are empty."""
-    height, width = (g.Gather(g.Cast(shapes, to=_INT64), axis, axis=1) for axis in (0, 1))
-    start = g.Cast(starts, to=_INT64)
+    height, width = (g.Gather(g.Cast(shapes, to=INT64), axis, axis=1) for axis in (0, 1))
+    start = g.Cast(starts, to=INT64)
     bounds = (
         (height, 1, pixels),
         (width, 1, pixels),
@@ -65,11 +63,11 @@ def _levels(
 
 def _taps(g: Builder, locations: ir.Value, axis: int, size: ir.Value) -> list[tuple[ir.Value, ...]]:
     """The two along one axis: the index, the weight, and whether it exists."""
-    extent = g.Cast(size, to=_FLOAT)
+    extent = g.Cast(size, to=FLOAT)
     position = g.Sub(g.Mul(g.Gather(locations, axis, axis=-1), extent), 0.5)
     position = g.Where(g.And(g.Greater(position, -1.0), g.Less(position, extent)), position, -2.0)
     floor = g.Floor(position)
-    past, first = g.Sub(position, floor), g.Cast(floor, to=_INT64)
+    past, first = g.Sub(position, floor), g.Cast(floor, to=INT64)
     return [
         (index, weight, g.And(g.GreaterOrEqual(index, 0), g.Less(index, size)))
         for index, weight in ((first, g.Sub(1.0, past)), (g.Add(first, 1), past))

@@ -14,7 +14,7 @@ from opgraft.graph.builder import Builder
 from opgraft.graph.edits import discard
 from opgraft.graph.inference import Inference
 from opgraft.graph.probe import Probe
-from opgraft.mappings import FOREIGN, Inexact, NodeMapping, NodeMatch, take
+from opgraft.mappings import FOREIGN, Inexact, NodeMapping, NodeMatch, everywhere, take
 
 ONE_KERNEL = take("one kernel replaces the sampling of each level, and its large results")
 
@@ -116,7 +116,7 @@ def _replace(
         if relative_error(probe[outputs[0]], probe[node.outputs[0]]) < KERNEL_BOUNDS["float32"]:
             if (dtype := inference[node.outputs[0]].dtype) != inference[value].dtype:
                 outputs = [graph.Cast(outputs[0], to=int(dtype or ir.DataType.FLOAT))]
-            return NodeMatch(outputs, dict.fromkeys(FOREIGN, ONE_KERNEL))
+            return NodeMatch(outputs, everywhere(ONE_KERNEL))
         discard(graph.nodes)
         graph.nodes.clear()
     raise Inexact("it looks like deformable attention, but gives other numbers")

@@ -8,10 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.graph.builder import Builder
+from opgraft.graph.builder import INT32, Builder
 
 ALL = 2**31 - 1
-_INT32 = int(ir.DataType.INT32)
 
 
 def halves(g: Builder, boxes: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -40,7 +39,7 @@ def lower_nms(
         g.Unsqueeze(g.widened(inputs[1]), [0, 1]),
     )
     keep = g.Gather(_suppress(g, boxes, scores, ALL, attributes["iou_threshold"]), 2, axis=1)
-    return [keep, g.Cast(g.Gather(g.Shape(keep), 0), to=_INT32)]
+    return [keep, g.Cast(g.Gather(g.Shape(keep), 0), to=INT32)]
 
 
 def lower_detection_nms(
@@ -87,11 +86,11 @@ def lower_detection_nms(
     padded = g.Pad(g.reshaped(boxes, images, count, [4]), [0, 0, 0, 0, 1, 0])
     taken = g.Expand(g.Unsqueeze(g.Where(is_used, index, count), [2]), [1, 1, 4])
     return [
-        g.ReduceSum(g.Cast(is_used, to=_INT32), [1], keepdims=0),
+        g.ReduceSum(g.Cast(is_used, to=INT32), [1], keepdims=0),
         g.narrowed(g.GatherElements(padded, taken, axis=1), like=inputs[0]),
         g.narrowed(g.Where(is_used, best, 0.0), like=inputs[1]),
         *(
-            g.Cast(g.Where(is_used, part(index, g.Max(classes, 1)), -1), to=_INT32)
+            g.Cast(g.Where(is_used, part(index, g.Max(classes, 1)), -1), to=INT32)
             for part in (g.Mod, g.Div)
         ),
     ]

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from opgraft import ops
 from opgraft.bundled.nms_lowering import ALL, halves
 from opgraft.bundled.node_reading import NVIDIA_DOMAINS, OPEN_MMLAB_DOMAINS, attribute, typed_inputs
-from opgraft.graph.builder import Builder
+from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.inference import Inference
 from opgraft.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
@@ -23,7 +23,6 @@ from opgraft.mappings import (
 SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
 _ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
 _MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
-_INT32, _INT64 = int(ir.DataType.INT32), int(ir.DataType.INT64)
 
 
 def _just_below(threshold: float) -> float:
@@ -48,8 +47,11 @@ def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
 
 
 def _is_one_list(node: ir.Node, inference: Inference) -> bool:
-    """As torchvision's nms exports."""
-    most, _, score = _settings(node, inference)
+    """As torchvision's nms exports. It goes to `nms`, and every other form to `detection_nms`."""
+    try:
+        most, _, score = _settings(node, inference)
+    except Inexact:
+        return False
     is_single = (inference[node.inputs[1]].dims or [])[:2] == [1, 1]
     return (
         is_single and most >= ALL and score is None and not attribute(node, "center_point_box", 0)
@@ -58,11 +60,8 @@ def _is_one_list(node: ir.Node, inference: Inference) -> bool:
 
 def _one_list(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | None:
     boxes, scores = typed_inputs(node, inference, 2)
-    try:
-        if not _is_one_list(node, inference):
-            return None
-    except Inexact:
-        return None  # detection_nms's mapping reports it.
+    if not _is_one_list(node, inference):
+        return None
     inputs = [g.Reshape(_ordered(g, boxes), [-1, 4]), g.Reshape(scores, [-1])]
     keep, _ = g.call(ops.nms, inputs, iou_threshold=_settings(node, inference)[1])
     return NodeMatch([g.Mul(g.Reshape(keep, [-1, 1]), [0, 0, 1])], _ADVICE)
@@ -91,9 +90,9 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
         center_boxes=is_centred,
     )
     indices = g.Slice(indices, [0], [most], [1])
-    used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=_INT64), -1)))
+    used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=INT64), -1)))
     problem = g.Gather(used, [0], axis=1)
-    box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=_INT64), [1])
+    box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=INT64), [1])
     return NodeMatch(
         [g.Concat(g.Div(problem, classes), g.Mod(problem, classes), box, axis=1)], _ADVICE
     )
@@ -129,7 +128,7 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         class_agnostic=bool(attribute(node, "class_agnostic", 0)),
         center_boxes=is_centred,
     )
-    labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=_INT32))
+    labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=INT32))
     return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], FOREIGN)
 
 
@@ -153,7 +152,7 @@ def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     outputs = [g.Concat(kept, g.unsqueezed(best, [2]), axis=2), labels]
     if count == 3:
         # With a box for each class, the plugin numbers the boxes class by class.
-        size, per_class = (g.Cast(g.Gather(g.Shape(boxes), axis), to=_INT32) for axis in (1, 2))
+        size, per_class = (g.Cast(g.Gather(g.Shape(boxes), axis), to=INT32) for axis in (1, 2))
         stride = g.Where(g.Greater(per_class, np.int32(1)), size, np.int32(0))
         outputs.append(
             g.Where(g.Less(labels, np.int32(0)), indices, g.Add(g.Mul(labels, stride), indices))

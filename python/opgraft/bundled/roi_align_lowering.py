@@ -9,17 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.graph.builder import Builder
+from opgraft.graph.builder import INT64, Builder
 
 Inputs = Sequence[ir.Value | None]
-_INT64 = int(ir.DataType.INT64)
 
 
 def _images(g: Builder, x: ir.Value, rois: ir.Value) -> tuple[ir.Value, ir.Value]:
     """Each box's image, or 0, and whether it has one."""
     image, count = g.Gather(rois, 0, axis=1), g.widened(g.Gather(g.Shape(x), 0))
     exists = g.And(g.Greater(image, -1.0), g.Less(image, count))
-    return g.Cast(g.Where(exists, image, 0.0), to=_INT64), g.Unsqueeze(exists, [1, 2, 3])
+    return g.Cast(g.Where(exists, image, 0.0), to=INT64), g.Unsqueeze(exists, [1, 2, 3])
 
 
 def _fixed_ratio(attributes: Mapping[str, Any], what: str) -> int:
@@ -128,5 +127,5 @@ def _pair(
     extent = g.widened(size)
     is_near = g.And(g.GreaterOrEqual(position, -1.0), g.LessOrEqual(position, extent))
     position = g.Clip(g.Where(is_near, position, 0.0), 0.0, g.Sub(extent, 1.0))
-    low, past = g.Cast(position, to=_INT64), g.Sub(position, g.Floor(position))
+    low, past = g.Cast(position, to=INT64), g.Sub(position, g.Floor(position))
     return is_near, [(low, g.Sub(1.0, past)), (g.Min(g.Add(low, 1), g.Sub(size, 1)), past)]

@@ -19,6 +19,7 @@ from opgraft.mappings import (
     CallMappings,
     CallMatch,
     Inexact,
+    everywhere,
     leave,
     take,
 )
@@ -47,7 +48,7 @@ def _silu(input: Tensor, inplace: bool = False) -> CallMatch:
     fused = leave("compilers fuse it with its neighbours")
     return CallMatch(
         lambda: input.copy_(ops.silu(input.clone())) if inplace else ops.silu(input),
-        dict.fromkeys(("pytorch", "onnxruntime", "tensorrt"), fused),
+        everywhere(fused),
     )
 
 
@@ -112,7 +113,7 @@ def _adaptive_average(axes: int, input: Tensor, output_size: Any) -> CallMatch:
     ]
     advice = faster(take("ONNX has no adaptive pooling"))
     if all(isinstance(extent, int) and extent == 1 for extent in size):
-        advice = dict.fromkeys(advice, leave("it is a plain mean"))
+        advice = everywhere(leave("it is a plain mean"))
     if input.dim() == axes + 1:
         return CallMatch(lambda: ops.interpolate(input[None], size, mode="area")[0], advice)
     return CallMatch(lambda: ops.interpolate(input, size, mode="area"), advice)

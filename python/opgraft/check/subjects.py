@@ -10,7 +10,7 @@ import onnx_ir as ir
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.array_files import load_array
-from opgraft.examples import find_example, random_array
+from opgraft.examples import DTYPE_NUMBERS, find_example, random_array
 from opgraft.graph.nodes import node_form
 from opgraft.library import Library, load
 from opgraft.runtimes.fields import FIELD_TYPES, make_field, make_fields
@@ -94,17 +94,16 @@ def _calls(inputs: Sequence[str]) -> list[Call]:
     """A small call and a large one, from "float32:2x8..4x8" or a file for each input."""
     random = np.random.default_rng(0)
     calls: list[Call] = [[], []]
-    numbers = {_core.dtype_name(number): number for number in range(1, 17)}
     for text in inputs:
         match = re.fullmatch(r"(\w+):((?:\d+x)*\d+|)(?:\.\.((?:\d+x)*\d+))?", text)
         if text.endswith(".npy"):
             arrays = [load_array(text)] * 2
-        elif match and match[1] in numbers:
+        elif match and match[1] in DTYPE_NUMBERS:
             shapes = [
                 [int(n) for n in shape.split("x") if n]
                 for shape in (match[2], match[3] or match[2])
             ]
-            arrays = [random_array(random, shape, numbers[match[1]]) for shape in shapes]
+            arrays = [random_array(random, shape, DTYPE_NUMBERS[match[1]]) for shape in shapes]
         else:
             raise Error(
                 f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from opgraft.cli.common import Result, add_library_option, load_libraries
+from opgraft.cli.common import Result, add_library_option, is_engine_file, load_libraries
 from opgraft.serving.triton import BACKENDS, Bundle
 from opgraft.text import printable
 
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend",
         choices=BACKENDS,
-        help="by default tensorrt for a .engine or .plan file, else onnxruntime",
+        help="by default tensorrt for a .engine, .plan or .trt file, else onnxruntime",
     )
     parser.add_argument("--name", help="of the model in the repository; by default the file's")
     parser.add_argument(
@@ -26,10 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Result:
     load_libraries(args)
-    is_engine = args.model.suffix.lower() in (".engine", ".plan")
     bundle = Bundle(
         args.name or args.model.stem,
-        args.backend or ("tensorrt" if is_engine else "onnxruntime"),
+        args.backend or ("tensorrt" if is_engine_file(args.model) else "onnxruntime"),
         (args.served_at or args.output).absolute(),
         args.max_batch_size,
     )

@@ -24,6 +24,10 @@ class Result:
     failed: bool = False
 
 
+def is_engine_file(path: Path) -> bool:
+    return path.suffix.lower() in (".engine", ".plan", ".trt")
+
+
 def add_library_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--library", action="append", default=[], type=Path, metavar="LIB",

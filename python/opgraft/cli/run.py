@@ -6,15 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from opgraft._core import Error
-from opgraft.cli.common import INPUT_HELP, Result, add_library_option, load_libraries
+from opgraft.cli.common import (
+    INPUT_HELP,
+    Result,
+    add_library_option,
+    is_engine_file,
+    load_libraries,
+)
 from opgraft.graph.files import load_model
 from opgraft.model_inputs import input_types, read_inputs
 from opgraft.paths import existing_file, written_whole
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.text import table
-
-_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     words = [*args.inputs, *args.input]
     libraries = load_libraries(args)
-    if args.model.suffix.lower() in _ENGINE_SUFFIXES:
+    if is_engine_file(args.model):
         engine = Engine(existing_file(args.model).read_bytes(), libraries, args.trusted)
         arrays = engine.run_arrays(
             read_inputs(words, {port.name: port.dtype for port in engine.inputs})

@@ -68,6 +68,17 @@ def diagnose(
         yield Diagnosis(label(node), str(name), *verdict)
 
 
+def faults_of(model: ir.Model) -> list[str]:
+    """A line for each of the first few nodes that cannot load."""
+    found = [each for each in diagnose(model) if each.cause]
+    return [f"{each.node} ({each.op}): {each.detail}; {each.fix}" for each in found[:3]]
+
+
+def require_loadable(model: ir.Model) -> None:
+    if faults := faults_of(model):
+        raise Error("\n".join(faults))
+
+
 def _explain_missing(name: OpName, library: str | None) -> Verdict:
     known = [op.name for op in loaded_ops()]
     if versions := [str(each.version) for each in known if each.qualified == name.qualified]:
@@ -166,8 +177,7 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
         return "type", str(error), "cast the input"
     described = []
     for index, x in enumerate(inputs):
-        is_size = index < len(op.schema.inputs) and op.schema.inputs[index].is_size
-        if x is not None and (x.shape is None or is_size):
+        if x is not None and (x.shape is None or op.is_size_input(index)):
             return None
         described.append(
             None if x is None else (0, [n if isinstance(n, int) else None for n in x.shape or ()])

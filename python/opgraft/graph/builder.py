@@ -11,6 +11,10 @@ from opgraft._core import Error
 from opgraft.graph.nodes import make_node, node_form
 from opgraft.op import Op
 
+# For `Cast(..., to=)`.
+FLOAT, DOUBLE = int(ir.DataType.FLOAT), int(ir.DataType.DOUBLE)
+INT32, INT64 = int(ir.DataType.INT32), int(ir.DataType.INT64)
+
 
 class Builder:
     """Python numbers and lists become constants of float32 or int64; arrays keep their type."""
@@ -59,6 +63,9 @@ class Builder:
         """At any opset."""
         return self.Unsqueeze(value, axes) if self.opset >= 13 else self.Unsqueeze(value, axes=axes)
 
+    def squeezed(self, value: ir.Value | None, axes: list[int]) -> ir.Value:
+        return self.Squeeze(value, axes) if self.opset >= 13 else self.Squeeze(value, axes=axes)
+
     def top_k(self, value: ir.Value, count: ir.Value, axis: int) -> Sequence[ir.Value]:
         self.nodes.append(ir.node("TopK", [value, count], {"axis": axis}, num_outputs=2))
         return self.nodes[-1].outputs
@@ -77,7 +84,7 @@ class Builder:
         """In float32, as the kernels compute."""
         if value is not None and value.dtype == ir.DataType.FLOAT:
             return value
-        return self.Cast(value, to=int(ir.DataType.FLOAT))
+        return self.Cast(value, to=FLOAT)
 
     def narrowed(self, value: ir.Value, like: ir.Value | None) -> ir.Value:
         """Undoes `widened(like)`."""

@@ -13,7 +13,7 @@ from opgraft.graph.edits import Editor, collector_paused, discard
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
-from opgraft.graph.nodes import all_nodes, is_custom, node_name
+from opgraft.graph.nodes import all_nodes, domain_of, is_custom, node_name
 from opgraft.mappings import Decision, NodeMapping, Policy, leave
 from opgraft.op import Op, loaded_ops
 
@@ -68,7 +68,7 @@ def _mappings_for(model: ir.Model, ops: list[Op], only_custom: bool) -> tuple[_M
 
 
 def _key(node: ir.Node) -> tuple[str, str]:
-    return "" if node.domain == "ai.onnx" else node.domain, node.op_type
+    return domain_of(node), node.op_type
 
 
 def _functions_with_candidates(model: ir.Model, mappings: _Mappings) -> set[ir.OperatorIdentifier]:

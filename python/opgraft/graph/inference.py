@@ -15,7 +15,7 @@ import onnx_ir as ir
 from opgraft._core import Error
 from opgraft.graph import contents
 from opgraft.graph.contents import Contents
-from opgraft.graph.nodes import given_inputs, is_custom, name_of, read_node, subgraphs
+from opgraft.graph.nodes import domain_of, given_inputs, is_custom, name_of, read_node, subgraphs
 from opgraft.graph.products import Products
 from opgraft.op import Op, find
 
@@ -183,7 +183,7 @@ class Inference:
             if fact.dtype and fact.dims is not None and contents.is_known(fact.contents):
                 shape = [len(fact.contents or ())] * len(fact.dims)
                 data[name] = onnx.helper.make_tensor(name, fact.dtype, shape, fact.contents or [])
-        domain = "" if node.domain == "ai.onnx" else node.domain
+        domain = domain_of(node)
         proto = onnx.helper.make_node(node.op_type, names, outputs, domain=domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
         opset = self.model.opset_imports.get(node.domain, 1)
@@ -201,13 +201,13 @@ class Inference:
         read = read_node(op, node)
         operands: list[tuple[int, list[Any] | None] | None] = []
         for index, value in enumerate(given_inputs(node, read)):
-            fact, is_size = self[value], op.schema.inputs[: index + 1][-1].is_size
+            fact, is_size = self[value], op.is_size_input(index)
             described = (int(fact.dtype or 0), fact.contents if is_size else fact.dims)
             operands.append(None if value is None else described)
+        is_typed = all(each[0] for each in operands if each)
         if any(each and each[1] is None for each in operands):
             signature = read.match_signature([each and (each[0], []) for each in operands])
             dtypes = op.schema.signatures[signature][len(op.schema.inputs) :]
-            is_typed = all(each[0] for each in operands if each)
             return [Fact(ir.DataType(dtype)) for dtype in dtypes] if is_typed else []
         extents = [(each and each[1]) or [] for each in operands]
         numbers = [[n if isinstance(n, int) else None for n in each] for each in extents]
@@ -218,7 +218,6 @@ class Inference:
             code, a, b, *_ = tape[step]
             return extents[a][b] if code in (_EXTENT, _SIZE_VALUE) else None
 
-        is_typed = all(each[0] for each in operands if each)
         return [
             Fact(
                 ir.DataType(dtype) if is_typed else None,

@@ -1,6 +1,8 @@
 """A model's record of the ops that it needs. It is only ever shown, never loaded."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
 
 import onnx_ir as ir
 
@@ -17,11 +19,19 @@ def used_ops(model: ir.Model) -> list[Op]:
     return [op for name in names if (op := find(name))]
 
 
+def as_record(files: Mapping[OpName, str]) -> list[dict[str, Any]]:
+    return [{**name._asdict(), "library": file} for name, file in files.items()]
+
+
+def from_record(ops: Any) -> dict[OpName, str]:
+    return {OpName(op["domain"], op["name"], op["version"]): str(op["library"]) for op in ops}
+
+
 def record_needs(model: ir.Model) -> None:
     """Keeps what the model says of ops that are not loaded here."""
     names = {name_of(node) for node in all_nodes(model) if is_custom(node)}
     files = recorded_libraries(model) | {op.name: op.library_path.name for op in used_ops(model)}
-    ops = [{**name._asdict(), "library": files[name]} for name in sorted(names & files.keys())]
+    ops = as_record({name: files[name] for name in sorted(names & files.keys())})
     model.metadata_props.pop(NEEDS_KEY, None)
     if ops:
         model.metadata_props[NEEDS_KEY] = json.dumps({"format": FORMAT_VERSION, "ops": ops})
@@ -30,7 +40,6 @@ def record_needs(model: ir.Model) -> None:
 def recorded_libraries(model: ir.Model) -> dict[OpName, str]:
     """The file that each op came from when the model was written, as far as the record says."""
     try:
-        ops = json.loads(model.metadata_props[NEEDS_KEY])["ops"]
-        return {OpName(op["domain"], op["name"], op["version"]): str(op["library"]) for op in ops}
+        return from_record(json.loads(model.metadata_props[NEEDS_KEY])["ops"])
     except (KeyError, TypeError, ValueError):
         return {}

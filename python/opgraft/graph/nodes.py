@@ -70,8 +70,13 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from ir.traversal.RecursiveGraphIterator(graph)
 
 
+def domain_of(node: ir.Node) -> str:
+    """The default domain has two names."""
+    return "" if node.domain == "ai.onnx" else node.domain
+
+
 def is_custom(node: ir.Node) -> bool:
-    domain = "" if node.domain == "ai.onnx" else node.domain
+    domain = domain_of(node)
     is_standard = domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type, domain)
     return "plugin_version" in node.attributes or not is_standard
 

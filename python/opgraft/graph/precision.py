@@ -88,7 +88,7 @@ def _to_narrow(
     count = len(op.schema.inputs)
     choices = []
     for row in op.schema.signatures:
-        wanted = {index: row[min(index, count - 1)] for index in present}
+        wanted = {index: row[op.argument_index(index)] for index in present}
         changed = [index for index in present if wanted[index] != present[index].dtype]
         if 0 in changed and all(index in inputs and wanted[index] == narrow for index in changed):
             choices.append((changed, [index for index in outputs if row[count + index] == narrow]))

@@ -18,7 +18,7 @@ def single_node_model(
     inputs, constants, described = [], [], []
     for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True)):
         name = f"input{index}"
-        if op.schema.inputs[min(index, len(op.schema.inputs) - 1)].is_size:
+        if op.is_size_input(index):
             constants.append(
                 ir.val(name, const_value=ir.tensor(list(shape), dtype=ir.DataType.INT64, name=name))
             )

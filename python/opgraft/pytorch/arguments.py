@@ -84,3 +84,12 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def as_tuple(args: Any) -> tuple[Any, ...]:
     return tuple(args) if isinstance(args, tuple | list) else (args,)
+
+
+def one_or_tuple(outputs: Sequence[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def cloned(tree: Any) -> Any:
+    """For a call that may write to its arguments."""
+    return pytree.tree_map_only(torch.Tensor, torch.clone, tree)

@@ -1,8 +1,14 @@
 """Tensors as NumPy arrays and back, bfloat16 included."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 import torch
+
+from opgraft.op import Op
+from opgraft.pytorch.arguments import Arguments
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
@@ -16,3 +22,10 @@ def from_numpy(array: np.ndarray) -> torch.Tensor:
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def as_arguments(op: Op, arrays: Sequence[np.ndarray], device: str) -> list[Any]:
+    """A node's inputs as the op takes them in PyTorch."""
+    count = sum(not op.is_size_input(index) for index in range(len(arrays)))
+    tensors = [from_numpy(array).to(device) for array in arrays[:count]]
+    return Arguments(op.schema).join(tensors, [array.tolist() for array in arrays[count:]])

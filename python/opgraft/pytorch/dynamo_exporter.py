@@ -10,7 +10,7 @@ from onnxscript.onnx_types import TensorType
 
 from opgraft.graph.builder import Builder
 from opgraft.op import Op
-from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.arguments import Arguments, one_or_tuple
 from opgraft.pytorch.schema import qualified_name
 
 
@@ -38,7 +38,7 @@ def _write_node(op: Op, args: tuple[Any, ...], attributes: dict[str, Any]) -> An
     outputs = graph.call(op, inputs, **attributes)
     recorder: Any = evaluator.default()
     recorder.nodes.extend(graph.nodes)
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    return one_or_tuple(outputs)
 
 
 def _size_tensor(graph: Builder, size: list[int | ir.Value]) -> ir.Value:

@@ -11,6 +11,7 @@ from opgraft._core import Error
 from opgraft.library import load
 from opgraft.op import loaded_ops
 from opgraft.paths import StrPath, existing_file, written_whole
+from opgraft.pytorch.arguments import one_or_tuple
 from opgraft.pytorch.dtypes import TO_TORCH
 from opgraft.runtimes.trt.context import Context, Output
 from opgraft.runtimes.trt.engine import Engine
@@ -63,7 +64,7 @@ class EngineModule(torch.nn.Module):
         self.engine()
         assert self._loaded is not None
         outputs = self._loaded.run(inputs, self.cuda_graphs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_tuple(outputs)
 
     def __getstate__(self) -> dict[str, Any]:
         libraries, trusted = self._settings

@@ -22,6 +22,7 @@ from opgraft.pytorch.arguments import Arguments, as_tuple
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.graft import maybe_grafted
 from opgraft.pytorch.reference import call_reference
+from opgraft.text import gist
 
 OPSET = 20  # The first with 5-D GridSample.
 
@@ -94,7 +95,7 @@ class _BodyMaker:
             return self._from_reference(op, node) if body is None else body
         except (Error, torch.onnx.OnnxExporterError) as error:
             cause = error if isinstance(error, Error) else error.__cause__ or error
-            self.failures[op.name.qualified] = str(cause).strip().partition("\n")[0]
+            self.failures[op.name.qualified] = gist(cause)
             return None
 
     def _from_reference(self, op: Op, node: ir.Node) -> ir.Graph:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from opgraft import _core
-from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.arguments import Arguments, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 
 # The codes of abi.h.
@@ -63,7 +63,7 @@ def fake_call(schema: _core.Schema, *args: Any, **attributes: Any) -> Any:
             order.append(order.pop(1))
         shape = [value_of(step) for step in steps]
         outputs.append(torch.empty_permuted(shape, order, dtype=TO_TORCH[dtype], device=device))
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    return one_or_tuple(outputs)
 
 
 def _replay(

@@ -16,13 +16,12 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.accuracy import MODEL_BOUNDS, relative_error
 from opgraft.mappings import Advice, Decision, Inexact, Policy, leave
 from opgraft.op import loaded_ops
-from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.interception import Call, Place, intercepted
 from opgraft.pytorch.recognition import bind, check_meaning, find_lookalikes, settings_of
@@ -58,7 +57,7 @@ def graft(
     vars(grafted)["forward"] = functools.update_wrapper(forward, model.forward)
 
     with torch.no_grad(), _buffers_kept(model), swaps.noting() as decisions:
-        copies = pytree.tree_map_only(torch.Tensor, torch.clone, (as_tuple(args), kwargs or {}))
+        copies = cloned((as_tuple(args), kwargs or {}))
         grafted(*copies[0], **copies[1])
     for function in swaps.functions:
         if not any(each.source == _name(function) for each in decisions):
@@ -145,7 +144,7 @@ class _Swaps:
             return self._call_lookalike(call)
         replacement = self.functions[call.key]
         if self.decisions is not None:
-            args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
+            args, kwargs = cloned((call.args, call.kwargs))
             _compare(call.key, replacement(*args, **kwargs), expected := call.run())
             self.note(call.key, replacement, Advice(True, "it was asked for"))
             return expected

@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.graph.nodes import node_form
 from opgraft.op import Op
 from opgraft.paths import StrPath
-from opgraft.pytorch.arguments import Arguments, dense
+from opgraft.pytorch.arguments import Arguments, dense, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH
 from opgraft.runtimes.fields import make_fields
 
@@ -140,4 +140,4 @@ class HostedOp:
 
     def __call__(self, *args: Any) -> Any:
         outputs = self._run(*self._node_inputs(args))
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_tuple(outputs)

@@ -9,7 +9,7 @@ import torch
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.pytorch.arguments import Arguments, dense
+from opgraft.pytorch.arguments import Arguments, dense, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 
 _INT64 = FROM_TORCH[torch.int64]
@@ -90,7 +90,7 @@ class Runner:
             kernel.check_count(plan, output, count)
             whole = outputs[output]
             whole.as_strided_((count, *whole.shape[1:]), whole.stride())
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_tuple(outputs)
 
     def _laid_out(self, tensors: list[Any]) -> tuple[list[Any], bool]:
         channels_last = self._arguments.runs_channels_last(tensors)

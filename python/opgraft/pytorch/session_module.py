@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from opgraft.pytorch.arguments import one_or_tuple
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.runtimes import ort
 from opgraft.serving import shipping
@@ -22,7 +23,7 @@ class SessionModule(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> Any:
         arrays = ort.run(self.session, dict(zip(self._names, map(to_numpy, inputs), strict=True)))
         outputs = [from_numpy(array).to(inputs[0].device if inputs else None) for array in arrays]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_tuple(outputs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "session": shipping.pack(self.session.libraries())}

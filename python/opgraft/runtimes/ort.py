@@ -17,7 +17,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 import onnxruntime
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.doctor.diagnosis import diagnose
+from opgraft.doctor.diagnosis import faults_of
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
 from opgraft.graph.tensorrt_provider import move_to_plugin_domain
@@ -188,8 +188,7 @@ def explained_errors(file: Path | None = None) -> Iterator[None]:
     try:
         yield
     except _ORT_ERRORS as error:
-        found = [each for each in diagnose(load_model(file)) if each.cause] if file else []
-        causes = [f"{each.node} ({each.op}): {each.detail}; {each.fix}" for each in found[:3]]
+        causes = faults_of(load_model(file)) if file else []
         raise Error("\n".join(causes) or " ".join(str(error).split())) from error
 
 

@@ -11,6 +11,7 @@ from opgraft.op import Op
 from opgraft.report import Finding
 from opgraft.selftest import engines, frameworks
 from opgraft.selftest.trial import NotRun, Trial
+from opgraft.text import gist
 
 _CHECKS: dict[str, Callable[[Trial], None]] = {
     "PyTorch CPU": frameworks.pytorch_cpu,
@@ -61,8 +62,6 @@ def _attempt(name: str, check: Callable[[Trial], None], trial: Trial) -> Finding
     except NotRun as reason:
         return Finding(subject, name, "not run", str(reason))
     except Exception as error:  # Whatever a runtime raises belongs in the report.
-        return Finding(
-            subject, name, "failed", str(error).strip().partition("\n")[0] or repr(error)
-        )
+        return Finding(subject, name, "failed", gist(error))
     is_build_only = check is engines.lowered_in_rtx
     return Finding(subject, name, "passed", "" if is_build_only else f"against {trial.yardstick}")

@@ -25,9 +25,10 @@ def pytorch_cuda(trial: Trial) -> None:
 
 def plugin_host(trial: Trial) -> None:
     need_torch(trial, "cuda")
+    from opgraft.pytorch.arrays import as_arguments
     from opgraft.pytorch.hosted import HostedOp
 
-    examples = [trial.torch_arguments(call, "cuda") for call in trial.calls]
+    examples = [as_arguments(trial.op, call, "cuda") for call in trial.calls]
     trial.compare_in_torch(HostedOp(trial.op, examples), "cuda")
 
 

@@ -57,10 +57,10 @@ class Trial:
             return ort.run(
                 ort.session(self.model, providers=["CPUExecutionProvider"]), self.feeds(call)
             )
-        from opgraft.pytorch.arrays import to_numpy
+        from opgraft.pytorch.arrays import as_arguments, to_numpy
         from opgraft.pytorch.oracle import exact_outputs
 
-        return list(map(to_numpy, exact_outputs(self.op, self.torch_arguments(call, "cpu"), {})))
+        return list(map(to_numpy, exact_outputs(self.op, as_arguments(self.op, call, "cpu"), {})))
 
     def need_device(self, device: str) -> None:
         need(device == "cpu" or _core.cuda_available(), "needs a GPU")
@@ -73,15 +73,6 @@ class Trial:
             if not self.example.is_size[index]
         }
 
-    def torch_arguments(self, call: list[np.ndarray], device: str) -> list[Any]:
-        from opgraft.pytorch.arguments import Arguments
-        from opgraft.pytorch.arrays import from_numpy
-
-        tensors = [from_numpy(array).to(device) for array in self.feeds(call).values()]
-        return Arguments(self.op.schema).join(
-            tensors, [array.tolist() for array in call[len(tensors) :]]
-        )
-
     def compare(self, run: Callable[[list[np.ndarray]], Sequence[np.ndarray]]) -> None:
         for call, expected in zip(self.calls, self.expected, strict=True):
             for argument, found, wanted in zip(
@@ -93,8 +84,8 @@ class Trial:
 
     def compare_in_torch(self, run: Callable[..., Any], device: str) -> None:
         from opgraft.pytorch.arguments import as_tuple
-        from opgraft.pytorch.arrays import to_numpy
+        from opgraft.pytorch.arrays import as_arguments, to_numpy
 
         self.compare(
-            lambda call: list(map(to_numpy, as_tuple(run(*self.torch_arguments(call, device)))))
+            lambda call: list(map(to_numpy, as_tuple(run(*as_arguments(self.op, call, device)))))
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.doctor.diagnosis import diagnose
+from opgraft.doctor.diagnosis import require_loadable
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.fold import fold
 from opgraft.graph.needs import used_ops
@@ -71,16 +71,12 @@ class Bundle:
         shutil.copy(source, version / "model.plan")
         if label.embedded:  # That is the setting by which Triton lets an engine hold host code.
             return [], ["--backend-config=tensorrt,version-compatible=true"]
-        loaded = {str(op.name): op for op in loaded_ops()}
-        if missing := [f"{op} from {file}" for op, file in label.ops.items() if op not in loaded]:
-            raise Error(f"the engine needs {', '.join(missing)}: pass that library")
-        paths = ";".join(map(str, self._add_libraries([loaded[op] for op in label.ops], version)))
+        paths = ";".join(map(str, self._add_libraries(label.needed_ops(), version)))
         return [], [f"--backend-config=tensorrt,plugins={paths}"] if paths else []
 
     def _add_graph(self, source: Path, version: Path) -> tuple[list[str], list[str]]:
         model = load_model(source)
-        if faults := [each for each in diagnose(model) if each.cause]:
-            raise Error(f"{faults[0].node} ({faults[0].op}): {faults[0].detail}; {faults[0].fix}")
+        require_loadable(model)
         ops = used_ops(model)
         _require_own_domains(ops)
         save_model(model, version / ("graph.onnx" if self.backend == "python" else "model.onnx"))

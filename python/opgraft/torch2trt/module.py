@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
+from opgraft.graph.needs import as_record, from_record
 from opgraft.library import load
 from opgraft.op import OpName, find
 from opgraft.paths import StrPath
@@ -82,7 +83,7 @@ class TRTModule(torch.nn.Module):
             {
                 "format": FORMAT_VERSION,
                 "backend": self.backend,
-                "ops": [{**op._asdict(), "library": file} for op, file in self.needs.items()],
+                "ops": as_record(self.needs),
                 "outputs": _outline(self._output_spec),
             }
         )
@@ -97,9 +98,7 @@ class TRTModule(torch.nn.Module):
                 raise Error(
                     f"the state has format {found}, but this opgraft reads {FORMAT_VERSION}"
                 )
-            needs = {
-                OpName(x["domain"], x["name"], x["version"]): x["library"] for x in record["ops"]
-            }
+            needs = from_record(record["ops"])
             given = {name: state_dict.get(prefix + key) for key, name in _FILES.items()}
             files = {name: x.cpu().numpy().tobytes() for name, x in given.items() if x is not None}
             backend, outline = record["backend"], record["outputs"]

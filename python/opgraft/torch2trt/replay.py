@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from opgraft._core import Error
 from opgraft.plugin.field import EXAMPLE_SHAPES
 from opgraft.plugin.recording import Layer, Recorder, Slot
-from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.interception import Call, intercepted
 from opgraft.torch2trt.converters import CONVERTERS, ConversionContext, converted_places
 
@@ -35,7 +35,7 @@ class Converted(torch.nn.Module):
         self.model = model
         self.training = model.training
         self._conversions: dict[Any, list[_Conversion | None]] = collections.defaultdict(list)
-        copies = pytree.tree_map_only(torch.Tensor, torch.clone, args)
+        copies = cloned(args)
         with torch.no_grad(), intercepted(converted_places(), self._record):
             self.num_outputs = len(tensors_in(model(*copies)))
 

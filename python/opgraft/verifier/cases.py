@@ -12,6 +12,7 @@ import numpy as np
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.examples import (
+    DTYPE_NUMBERS,
     Group,
     Shapes,
     accepted_shapes,
@@ -60,8 +61,7 @@ class Case:
         return case
 
     def type_numbers(self) -> list[int]:
-        numbers = {_core.dtype_name(number): number for number in range(1, 17)}
-        return [numbers[name] for name in self.dtypes]
+        return [DTYPE_NUMBERS[name] for name in self.dtypes]
 
     def arrays(self, op: Op) -> list[np.ndarray]:
         arrays = random_inputs(op, self.type_numbers(), self.shapes)
@@ -79,8 +79,9 @@ def sweep(op: Op, given: Mapping[str, Any], rounds: int, seed: int) -> Iterator[
             for kind in KINDS:
                 attributes, node, shapes = _draw_call(op, given, draw)
                 shapes = _vary(node, shapes, kind, draw)
-                last = len(op.schema.inputs) - 1
-                dtypes = [_core.dtype_name(signature[min(i, last)]) for i in range(len(shapes))]
+                dtypes = [
+                    _core.dtype_name(signature[op.argument_index(i)]) for i in range(len(shapes))
+                ]
                 yield Case("", dtypes, shapes, attributes, kind != "non-finite")
 
 

@@ -37,7 +37,7 @@ def _verify(name: str, libraries: list[str], options: dict[str, Any], last: str)
         Path(last).write_text(command)
 
     load_or_run(libraries)
-    ops = {f"{op.name.domain}::{op.name.versioned}".lstrip(":"): op for op in loaded_ops()}
+    ops = {op.name.spelled: op for op in loaded_ops()}
     found = [op for op in ops.values() if op.name.versioned == name]
     if name not in ops and len(found) != 1:
         raise Error(f"{name} is no file, and not one of the ops {', '.join(ops)}")

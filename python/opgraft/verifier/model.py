@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from opgraft._core import Error
 from opgraft.accuracy import KERNEL_BOUNDS, MODEL_BOUNDS, relative_error
-from opgraft.doctor.diagnosis import diagnose
+from opgraft.doctor.diagnosis import require_loadable
 from opgraft.graph.files import load_model
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.graft import graft_model
@@ -49,8 +49,7 @@ def verify_model(
     model = _flattened(load_model(path))
     source = model if original is None else _runnable(_flattened(load_model(original)))
     for each in (model, source):
-        if missing := next((x for x in diagnose(each) if x.cause), None):
-            raise Error(f"{missing.node} ({missing.op}): {missing.detail}; {missing.fix}")
+        require_loadable(each)
     for role in ("inputs", "outputs"):
         ours, theirs = (_names(getattr(each.graph, role)) for each in (model, source))
         if set(ours) != set(theirs):

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.graph.files import save_model
-from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.export import export_program
 from opgraft.verifier.model import verify_model
@@ -27,7 +26,7 @@ def verify_module(
 ) -> Report:
     args = as_tuple(args)
     with torch.no_grad():
-        copies = pytree.tree_map_only(torch.Tensor, torch.clone, args)
+        copies = cloned(args)
         expected = list(
             map(to_numpy, tensors_in((model if original is None else original)(*copies)))
         )

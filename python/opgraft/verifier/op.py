@@ -10,10 +10,12 @@ from typing import Any
 from opgraft._core import Error
 from opgraft.op import Op
 from opgraft.paths import library_path
+from opgraft.pytorch.arrays import as_arguments
 from opgraft.pytorch.oracle import deviation, exact_outputs
+from opgraft.text import gist
 from opgraft.verifier.cases import RUNTIMES, Case, simpler, sweep
 from opgraft.verifier.report import Report, Row, measured
-from opgraft.verifier.runtimes import obstacle, run_case, torch_arguments
+from opgraft.verifier.runtimes import obstacle, run_case
 
 _MOST_SHRINKING_STEPS = 200
 
@@ -41,7 +43,7 @@ def verify_op(
 
     def command(each: Case) -> str:
         words = [word for file in files for word in ("--library", file)]
-        name = f"{op.name.domain}::{op.name.versioned}".lstrip(":")
+        name = op.name.spelled
         return shlex.join(["opgraft", "verify", name, *words, "--case", each.to_json()])
 
     def attempt(each: Case) -> Row:
@@ -82,17 +84,15 @@ def _files_of(op: Op) -> list[str]:
 
 
 def _attempt(op: Op, case: Case) -> Row:
-    args = torch_arguments(op, case, "cpu")
+    args = as_arguments(op, case.arrays(op), "cpu")
     try:
         exact = exact_outputs(op, args, case.attributes)
     except Exception as error:  # The reference is the user's code.
-        return Row(
-            str(case), case.runtime, "not run", detail=f"the reference fails: {_gist(error)}"
-        )
+        return Row(str(case), case.runtime, "not run", detail=f"the reference fails: {gist(error)}")
     try:
         outputs = run_case(op, case)
     except RuntimeError as error:
-        return Row(str(case), case.runtime, "failed", detail=_gist(error))
+        return Row(str(case), case.runtime, "failed", detail=gist(error))
     found = deviation(op, outputs, args, case.attributes, exact)
     detail = ""
     if math.isinf(found.error):
@@ -100,10 +100,6 @@ def _attempt(op: Op, case: Case) -> Row:
         is_alike = shapes[0] == shapes[1]
         detail = "non-finite values differ" if is_alike else "shapes: {} for {}".format(*shapes)
     return measured(str(case), case.runtime, *found, detail)
-
-
-def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or repr(error)
 
 
 def _summary(runtime: str, results: list[tuple[Case, Row]]) -> list[Row]:

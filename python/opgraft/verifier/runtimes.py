@@ -1,15 +1,13 @@
 """Runs one case of an op, in the runtime that the case names."""
 
-from typing import Any
-
 import onnx_ir as ir
 import torch
 
 import onnxruntime
 from opgraft.graph.single_node import single_node_model
 from opgraft.op import Op
-from opgraft.pytorch.arguments import Arguments, as_tuple
-from opgraft.pytorch.arrays import from_numpy
+from opgraft.pytorch.arguments import as_tuple
+from opgraft.pytorch.arrays import as_arguments, from_numpy
 from opgraft.pytorch.hosted import HostedOp
 from opgraft.runtimes import ort
 from opgraft.verifier.cases import Case
@@ -28,14 +26,6 @@ def obstacle(op: Op, runtime: str) -> str | None:
     return None
 
 
-def torch_arguments(op: Op, case: Case, device: str) -> list[Any]:
-    arguments, arrays = Arguments(op.schema), case.arrays(op)
-    count = len(op.schema.inputs) - arguments.num_sizes
-    count = len(arrays) if arguments.is_variadic else count
-    tensors = [from_numpy(array).to(device) for array in arrays[:count]]
-    return arguments.join(tensors, [array.tolist() for array in arrays[count:]])
-
-
 def run_case(op: Op, case: Case) -> tuple[torch.Tensor, ...]:
     host, _, device = case.runtime.partition("-")
     if host == "onnxruntime":
@@ -45,7 +35,7 @@ def run_case(op: Op, case: Case) -> tuple[torch.Tensor, ...]:
         names = [each.name for each in session.get_inputs()]
         feeds = dict(zip(names, case.arrays(op), strict=False))
         return tuple(map(from_numpy, ort.run(session, feeds)))
-    args = torch_arguments(op, case, device)
+    args = as_arguments(op, case.arrays(op), device)
     if host == "plugin":
         result = HostedOp(op, [args], case.attributes)(*args)
     else:

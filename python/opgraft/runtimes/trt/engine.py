@@ -8,7 +8,6 @@ import onnx_ir as ir
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.library import load
-from opgraft.op import loaded_ops
 from opgraft.paths import StrPath
 from opgraft.runtimes.trt.context import Context, Port
 from opgraft.runtimes.trt.flavour import Flavour, load_flavour
@@ -91,10 +90,7 @@ def _needed_libraries(label: Label, libraries: Sequence[StrPath], trusted: bool)
                 f"the engine holds native code ({files}): load it as trusted if you trust its maker"
             )
         return []
-    loaded = {str(op.name): str(op.library_path) for op in loaded_ops()}
-    if missing := [f"{name} from {file}" for name, file in label.ops.items() if name not in loaded]:
-        raise Error(f"the engine needs {', '.join(missing)}: pass that library")
-    return sorted(given | {loaded[name] for name in label.ops})
+    return sorted(given | {str(op.library_path) for op in label.needed_ops()})
 
 
 def _flavour_for(label: Label) -> Flavour:

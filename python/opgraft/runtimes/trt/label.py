@@ -5,6 +5,9 @@ import dataclasses
 import json
 import re
 
+from opgraft._core import Error
+from opgraft.op import Op, loaded_ops
+
 FORMAT_VERSION = 1
 _PREFIX = "opgraft-engine:"
 
@@ -16,6 +19,13 @@ class Label:
     ops: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each op that is a plugin, and its library's file name."""
     embedded: bool = False
+
+    def needed_ops(self) -> list[Op]:
+        """Throws unless all are loaded."""
+        loaded = {str(op.name): op for op in loaded_ops()}
+        if missing := [f"{op} from {file}" for op, file in self.ops.items() if op not in loaded]:
+            raise Error(f"the engine needs {', '.join(missing)}: pass that library")
+        return [loaded[op] for op in self.ops]
 
     def encode(self) -> str:
         return _PREFIX + json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
