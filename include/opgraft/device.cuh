@@ -109,6 +109,13 @@ struct Values {
   __device__ float& operator[](int i) { return items[i]; }
   __device__ float operator[](int i) const { return items[i]; }
 
+  // NaN if any of them is.
+  __device__ float total() const {
+    float sum = items[0];
+    for (int i = 1; i < N; ++i) sum += items[i];
+    return sum;
+  }
+
   __device__ Values operator*(float weight) const {
     Values product;
 #pragma unroll

@@ -20,6 +20,12 @@ class FloatsOr {
   OPGRAFT_HD bool is_fp32() const { return sizeof(T) == 4 || is_fp32_; }
   OPGRAFT_HD float operator[](int64_t index) const { return value(bits(index)); }
 
+  // `U` must be the type that they have, or an array of it.
+  template <class U>
+  OPGRAFT_HD const U* as() const {
+    return static_cast<const U*>(data_);
+  }
+
   // In two halves, for a CUDA kernel that has work to do while a load is under way.
   OPGRAFT_HD uint32_t bits(int64_t index) const {
     if (is_fp32()) return bit_cast<uint32_t>(static_cast<const float*>(data_)[index]);

@@ -102,6 +102,9 @@ enum class Device : uint8_t { cpu = OPGRAFT_DEVICE_CPU, cuda = OPGRAFT_DEVICE_CU
 // What a rule may allow of anything that its kernels count in 32 bits, with room to round up.
 inline constexpr int64_t kMostCount = 2'000'000'000;
 
+// Of an axis that is sampled at positions in fp32, which further on no longer tells pixels apart.
+inline constexpr int64_t kMostExtent = 16'000'000;
+
 // Each piece of the workspace starts at a multiple of this many bytes.
 inline constexpr int64_t kScratchAlignment = 256;
 

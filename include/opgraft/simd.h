@@ -88,29 +88,21 @@ using LaneCount = std::integral_constant<int, N>;
 
 inline int best_lanes() { return best_isa() == Isa::avx512 ? 16 : best_isa() == Isa::avx2 ? 8 : 4; }
 
-template <class Body>
-__attribute__((flatten)) void with_4_lanes(const Body& body) {
-  body(LaneCount<4>{});
+namespace detail {
+template <class Loop>
+__attribute__((flatten)) void as_baseline(const Loop& loop) {
+  loop();
 }
-#ifdef __x86_64__
-template <class Body>
-__attribute__((target(OPGRAFT_AVX2), flatten)) void with_8_lanes(const Body& body) {
-  body(LaneCount<8>{});
-}
-template <class Body>
-__attribute__((target(OPGRAFT_AVX512), flatten)) void with_16_lanes(const Body& body) {
-  body(LaneCount<16>{});
-}
-#endif
+}  // namespace detail
 
 // As `vectorized`, but tells `body` the number of lanes, as a constant.
 template <class Body>
 void with_best_lanes(const Body& body) {
 #ifdef __x86_64__
-  if (best_lanes() == 16) return with_16_lanes(body);
-  if (best_lanes() == 8) return with_8_lanes(body);
+  if (best_lanes() == 16) return detail::as_avx512([&] { body(LaneCount<16>{}); });
+  if (best_lanes() == 8) return detail::as_avx2([&] { body(LaneCount<8>{}); });
 #endif
-  with_4_lanes(body);
+  detail::as_baseline([&] { body(LaneCount<4>{}); });
 }
 
 }  // namespace opgraft

@@ -9,8 +9,6 @@
 namespace opgraft {
 namespace {
 
-constexpr int64_t kLongest = 16'000'000;  // Further on, fp32 no longer tells pixels apart.
-
 // With no entries it is `fallback`, and shorter lists repeat.
 int64_t entry(const std::vector<int64_t>& list, size_t index, int64_t fallback) {
   return list.empty() ? fallback : list[index % list.size()];
@@ -18,7 +16,7 @@ int64_t entry(const std::vector<int64_t>& list, size_t index, int64_t fallback) 
 
 bool lies_within(const std::vector<int64_t>& list, int64_t lowest) {
   return std::all_of(list.begin(), list.end(),
-                     [&](int64_t each) { return each >= lowest && each <= kLongest; });
+                     [&](int64_t each) { return each >= lowest && each <= kMostExtent; });
 }
 
 struct DeformConv2d {
@@ -43,7 +41,7 @@ struct DeformConv2d {
     const Dim padded = in + entry(padding, axis, 0) + entry(padding, axis + 2, 0);
     const Dim reach = entry(dilation, axis, 1) * (taps - 1) + 1;
     r.require(taps >= 1 && reach <= padded, "the dilated kernel must fit into the padded x");
-    r.require(padded <= kLongest, "x's padded extents must be at most 16,000,000");
+    r.require(padded <= kMostExtent, "x's padded extents must be at most 16,000,000");
     return max(padded - reach, 0) / entry(stride, axis, 1) + 1;
   }
 

@@ -94,7 +94,8 @@ class BoxSource {
   __device__ void close(int /*left*/) { corner_ += int64_t{kTexelChannels} * p_.pixels; }
 
   template <int K>
-  __device__ Sums<kTexelChannels> blend(const Window<K, D>& window, int first, int /*left*/) const {
+  __device__ Values<kTexelChannels> blend(const Window<K, D>& window, int first,
+                                          int /*left*/) const {
     return window.template blend<kTexelChannels>(
         [&](int i, int j, int k) { return texels_[first + box_.texel(i, j, k)]; });
   }

@@ -40,10 +40,10 @@ struct Windows {
       : count(std::min(kBatch, p.points - first_point)) {
     alignas(64) float distances[kBatch * D];
     const int64_t offset = p.grid_offset(image, first_point);
-    if (p.grid_is_float) {
-      read_distances(static_cast<const float*>(p.grid) + offset, count * D, p.reflects, distances);
+    if (p.grid.is_fp32()) {
+      read_distances(p.grid.template as<float>() + offset, count * D, p.reflects, distances);
     } else {
-      read_distances(static_cast<const T*>(p.grid) + offset, count * D, p.reflects, distances);
+      read_distances(p.grid.template as<T>() + offset, count * D, p.reflects, distances);
     }
     locate(p.axes, distances);
     for (int row = 0; row < kRows; ++row) row_step[row] = p.row_step(row % K, row / K);

@@ -115,10 +115,9 @@ template <int K, int D, class T>
 void sample(const Cuda& ctx, const Problem<T>& p) {
   // Tricubic's 64 taps are rare and slow to compile, so they get the general kernel alone.
   if constexpr (power(K, D) <= 16) {
-    constexpr int kPack = 16 / sizeof(T);
     if (p.channels_last) {
-      if (p.channels % kPack == 0 && is_aligned<kPack>(p.x) && is_aligned<kPack>(p.y)) {
-        return launch_packs<K, D, kPack, true>(ctx, p);
+      if (starts_packs(p.x, p.channels) && starts_packs(p.y, p.channels)) {
+        return launch_packs<K, D, kPack<T>, true>(ctx, p);
       }
       // A pixel's channels are loaded together, or scattered points would evict it in between.
       return launch_packs<K, D, kTexelChannels, false>(ctx, p);

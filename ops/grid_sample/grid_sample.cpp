@@ -12,8 +12,7 @@ Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   Dim pixels = 1;
   Dim points = x[0];
   for (int axis = 2; axis < x.rank(); ++axis) {
-    // Further on, fp32 no longer tells neighbouring pixels apart.
-    r.require(x[axis] <= 16'000'000, "x's spatial extents must be at most 16,000,000");
+    r.require(x[axis] <= kMostExtent, "x's spatial extents must be at most 16,000,000");
     y.push_back(grid[axis - 1]);
     pixels = pixels * x[axis];
     points = points * grid[axis - 1];

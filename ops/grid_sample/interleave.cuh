@@ -45,7 +45,8 @@ class TexelSource {
   __device__ void close(int /*left*/) { texels_ += p_.pixels; }
 
   template <int K, int D>
-  __device__ Sums<kTexelChannels> blend(const Window<K, D>& window, int first, int /*left*/) const {
+  __device__ Values<kTexelChannels> blend(const Window<K, D>& window, int first,
+                                          int /*left*/) const {
     return window.template blend<kTexelChannels>(
         [&](int i, int j, int k) { return advance(texels_, first + p_.row_step(j, k))[i]; });
   }

@@ -1,6 +1,8 @@
 // One call as the kernels of both devices see it. `D` is the number of spatial axes.
 #pragma once
 
+#include <opgraft/erased.h>
+
 #include "axis.h"
 
 namespace opgraft::grid_sample {
@@ -20,8 +22,7 @@ struct Problem {
   Problem(const GridSample& op, In<T> input, In<Coordinate> coordinates, Out<T> output)
       : x(input.data()),
         y(output.data()),
-        grid(coordinates.data()),
-        grid_is_float(std::is_same_v<Coordinate, float>),
+        grid(coordinates),
         reflects(op.padding_mode == Padding::reflection),
         taps(op.taps()),
         dims(input.rank() - 2),
@@ -54,15 +55,13 @@ struct Problem {
     return int64_t{image * points + point} * dims;
   }
   OPGRAFT_HD float distance(int64_t offset) const {
-    const float raw = from_edge(grid_is_float ? static_cast<const float*>(grid)[offset]
-                                              : float(static_cast<const T*>(grid)[offset]));
+    const float raw = from_edge(grid[offset]);
     return reflects ? reflect(raw) : raw;
   }
 
   const T* x;
   T* y;
-  const void* grid;  // Of T or of float: a flag costs less than a second set of kernels.
-  bool grid_is_float;
+  FloatsOr<T> grid;
   bool reflects;
   bool channels_last;
   int taps;

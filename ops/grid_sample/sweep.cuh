@@ -28,7 +28,7 @@ __device__ bool sweep(const Problem<T>& p, Source source, const Window<K, D> (&w
     source.open(left);
 #pragma unroll
     for (int n = 0; n < Count; ++n) {
-      const Sums<kTexelChannels> sums = source.blend(windows[n], firsts[n], left);
+      const Values<kTexelChannels> sums = source.blend(windows[n], firsts[n], left);
       const int wanted = n * step < room ? left : 0;
       T* output = advance(y, n * step);
       for (int c = 0; c < kTexelChannels; ++c, output = advance(output, p.points)) {
@@ -59,8 +59,8 @@ class PlaneSource {
 
   // Plane by plane: with scattered points, a cache line survives only a few loads.
   template <int K, int D>
-  __device__ Sums<kTexelChannels> blend(const Window<K, D>& window, int first, int left) const {
-    Sums<kTexelChannels> sums;
+  __device__ Values<kTexelChannels> blend(const Window<K, D>& window, int first, int left) const {
+    Values<kTexelChannels> sums;
     const T* plane = advance(planes_, first);
 #pragma unroll
     for (int c = 0; c < kTexelChannels; ++c, plane = advance(plane, p_.pixels)) {

@@ -21,29 +21,16 @@ __device__ void load_points(const Problem<T>& p, const int (&index)[Count],
       for (int d = 0; d < D; ++d) points[i].distance[d] = from_edge(load<1>(source + d).items[0]);
     }
   };
-  if (std::is_same_v<T, float> || p.grid_is_float) {
-    from(static_cast<const float (*)[D]>(p.grid));
+  if (p.grid.is_fp32()) {
+    from(p.grid.template as<float[D]>());
   } else {
-    from(static_cast<const T(*)[D]>(p.grid));
+    from(p.grid.template as<T[D]>());
   }
   if (!p.reflects) return;
   for (Point<D>& point : points) {
     for (float& distance : point.distance) distance = reflect(distance);
   }
 }
-
-// N channels of one point of y.
-template <int N>
-struct Sums {
-  float items[N];
-
-  // NaN if any of them is.
-  __device__ float total() const {
-    float sum = items[0];
-    for (int c = 1; c < N; ++c) sum += items[c];
-    return sum;
-  }
-};
 
 template <int K, int D>
 struct Window {
@@ -62,8 +49,8 @@ struct Window {
 
   // `read(i, j, k)` gives a Pack of N channels from column i, row j and slice k of the window.
   template <int N, class Read>
-  __device__ Sums<N> blend(const Read& read) const {
-    Sums<N> sums{};
+  __device__ Values<N> blend(const Read& read) const {
+    Values<N> sums{};
 #pragma unroll
     for (int tap = 0; tap < power(K, D); ++tap) {
       const int i = tap % K;

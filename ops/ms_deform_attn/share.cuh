@@ -120,9 +120,8 @@ class Share {
 
   __device__ void store() const {
     if (channel_ != lane() * kPack<T>) return;
-    float total = 0;
-    for (int c = 0; c < kPack<T>; ++c) total += sums_[c];
-    if (!isnan(total)) return store_pack(p_.y + int64_t{item_} * p_.depth + channel_, sums_);
+    if (!isnan(sums_.total()))
+      return store_pack(p_.y + int64_t{item_} * p_.depth + channel_, sums_);
     // Inline: across a call that only some lanes make, ptxas 13.0 loses uniform registers.
 #pragma unroll 1
     for (int c = 0; c < kPack<T>; ++c) p_.attend(item_, channel_ + c);

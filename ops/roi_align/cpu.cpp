@@ -30,7 +30,7 @@ class Means {
         for (int j = 0; j < r.across.samples; ++j) {
           const float v = r.down.position(bin / p.columns, i);
           const float u = r.across.position(bin % p.columns, j);
-          add(v * r.cos - u * r.sin + r.centre_y, v * r.sin + u * r.cos + r.centre_x, map, share);
+          add(r.place(v, u), map, share);
         }
       }
       ends_.push_back(taps_.size());
@@ -91,10 +91,10 @@ class Means {
   size_t part_end(size_t bin, size_t tap) const { return std::min(tap + 64, ends_[bin + 1]); }
 
   template <class T>
-  void add(float y, float x, const Map<T>& map, float share) {
-    if (!(y >= -1 && y <= float(map.height) && x >= -1 && x <= float(map.width))) return;
-    const Pair down(y, map.height);
-    const Pair across(x, map.width);
+  void add(Position at, const Map<T>& map, float share) {
+    if (!map.is_near(at)) return;
+    const Pair down(at.y, map.height);
+    const Pair across(at.x, map.width);
     for (const auto [row, weight] : {Tap{down.low, 1 - down.past}, Tap{down.high, down.past}}) {
       taps_.push_back({row * map.width + across.low, share * weight * (1 - across.past)});
       taps_.push_back({row * map.width + across.high, share * weight * across.past});

@@ -18,6 +18,11 @@ auto pays_to_interleave(Int pixels, Int bins) {
   return pixels <= 32 * bins;
 }
 
+struct Position {
+  float y;
+  float x;
+};
+
 template <class T>
 struct Map {
   const T* data;
@@ -26,6 +31,11 @@ struct Map {
   float scale;
 
   OPGRAFT_HD int pixels() const { return height * width; }
+
+  // A sample further out counts as 0.
+  OPGRAFT_HD bool is_near(Position at) const {
+    return at.y >= -1 && at.y <= float(height) && at.x >= -1 && at.x <= float(width);
+  }
 };
 
 // One axis of a box, in pixels of its map.
@@ -46,11 +56,15 @@ struct Region {
   int image;
   Side down;
   Side across;
-  // A sample at (u, v) lies this far from the centre, turned by the angle.
   float centre_x;
   float centre_y;
   float cos;
   float sin;
+
+  // Of the sample that lies `v` below and `u` beside the centre before the box is turned.
+  OPGRAFT_HD Position place(float v, float u) const {
+    return {v * cos - u * sin + centre_y, v * sin + u * cos + centre_x};
+  }
 };
 
 // The two pixels around a position. Up to a pixel outside the map, it is moved onto the edge.
@@ -140,19 +154,15 @@ struct Problem {
   template <Mode kMode, int N, class Load>
   OPGRAFT_HD void pool(const Region& r, int row, int column, const Load& load,
                        float* results) const {
-    const int height = maps[r.level].height;
-    const int width = maps[r.level].width;
+    const Map<T> map = maps[r.level];
     const bool is_empty = r.down.samples == 0 || r.across.samples == 0;
     float totals[N];
     for (float& total : totals) total = kMode == Mode::avg || is_empty ? 0 : -INFINITY;
     for (int i = 0; i < r.down.samples; ++i) {
       const float v = r.down.position(row, i);
       for (int j = 0; j < r.across.samples; ++j) {
-        const float u = r.across.position(column, j);
-        const float y = v * r.cos - u * r.sin + r.centre_y;
-        const float x = v * r.sin + u * r.cos + r.centre_x;
-        if (y >= -1 && y <= float(height) && x >= -1 && x <= float(width)) {
-          add_sample<kMode>(Pair(y, height), Pair(x, width), width, load, totals);
+        if (const Position at = r.place(v, r.across.position(column, j)); map.is_near(at)) {
+          add_sample<kMode>(Pair(at.y, map.height), Pair(at.x, map.width), map.width, load, totals);
         } else if (kMode != Mode::avg) {
           for (float& total : totals) total = greater(total, 0);
         }

@@ -40,7 +40,7 @@ struct Pooling {
     for (const Shape& map : maps) {
       auto [n, c, h, w] = map.dims<4>();
       r.require(n == maps[0][0] && c == maps[0][1], "the maps must agree in N and C");
-      r.require(max(h, w) <= 16'000'000 && h * w <= kMostCount,
+      r.require(max(h, w) <= kMostExtent && h * w <= kMostCount,
                 "a map must have extents of at most 16,000,000, and at most 2,000,000,000 pixels");
       pixels = pixels + n * h * w;
     }

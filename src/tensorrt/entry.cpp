@@ -26,11 +26,6 @@ const Creators& creators() {
   return *all;
 }
 
-const char* library_of(const void* address) {
-  Dl_info info{};
-  return dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
-}
-
 const char* own_path() { return library_of(reinterpret_cast<const void*>(&library_of)); }
 
 std::vector<const char*> calling_libraries() {

@@ -44,6 +44,13 @@ bool log_to_application(const char* message) {
 
 }  // namespace
 
+const char* library_of(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
+}
+
+std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 Runtime::Runtime(const char* path) : path_(path) {
   if (void* get_version = find_symbol(path_, "getInferLibVersion")) {
     version_ = reinterpret_cast<int32_t (*)()>(get_version)();
@@ -51,8 +58,7 @@ Runtime::Runtime(const char* path) : path_(path) {
 }
 
 bool Runtime::is_library(const char* path) {
-  std::string_view name = path;
-  name.remove_prefix(name.rfind('/') + 1);
+  std::string_view name = file_name(path);
   name = name.substr(0, name.find(".so"));
   return name == "libnvinfer" || name == "libnvinfer_lean" || name == "libtensorrt_rtx";
 }
@@ -78,8 +84,8 @@ std::vector<Runtime> Runtime::all_loaded() {
 }
 
 Runtime Runtime::containing(const void* address) {
-  Dl_info info{};
-  return Runtime(dladdr(address, &info) && info.dli_fname ? info.dli_fname : "?");
+  const char* path = library_of(address);
+  return Runtime(*path ? path : "?");  // An empty name would open the program itself.
 }
 
 const Slots& Runtime::slots() const {

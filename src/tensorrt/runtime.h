@@ -2,12 +2,17 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorrt/api.h"
 #include "tensorrt/slots.h"
 
 namespace opgraft::tensorrt {
+
+// The file that `address` lies in, or "".
+const char* library_of(const void* address);
+std::string_view file_name(std::string_view path);
 
 class Runtime {
  public:
