@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from support import EXAMPLES, Lambda, run_python, run_session
+from support import EXAMPLES, ROOT, Lambda, run_python, run_session
 
 import onnxruntime
 import opgraft
@@ -65,6 +65,13 @@ def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model, path)
 def test_a_compiled_module(tmp_path, model):
     compiled = opgraft.compile(model, X, "onnxruntime")
     elsewhere(tmp_path, "assert it(x).equal(y)", compiled, X, model(X))
+
+
+def test_pickles_of_format_1_still_open():
+    session, module = pickle.loads((ROOT / "tests/fixtures/pickles_v1.pkl").read_bytes())
+    expected = torch.nn.functional.silu(X)
+    torch.testing.assert_close(run_session(session, X), expected)
+    torch.testing.assert_close(module(X), expected)
 
 
 def test_a_newer_format_is_refused():
