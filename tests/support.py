@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 import onnxruntime
 import opgraft
 from opgraft.accuracy import error_bound, relative_error
+from opgraft.pytorch.arguments import dense
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
@@ -34,8 +35,19 @@ def assert_matches_oracle(op, result, *args, **attributes):
     assert found.is_within_bound, f"{op.name} {attributes}: {found}"
 
 
+def pytorchs_samples(name, device, dtype=torch.float32, variant=""):
+    """The calls with which PyTorch tests that function of torch.nn.functional."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    key = (f"nn.functional.{name}", variant)
+    [info] = (each for each in op_db if (each.name, each.variant_test_name) == key)
+    samples = list(info.reference_inputs(device, dtype))
+    assert samples
+    return samples
+
+
 def channels_last(x):
-    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+    return dense(x, channels_last=True)
 
 
 def unaligned(tensor):

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 import opgraft
 from opgraft import ops
+from opgraft.pytorch.arguments import tensors_in
 
 both_exporters = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"])
 
@@ -37,10 +38,6 @@ def export_plainly(function, args, path, dynamo):
     return path
 
 
-def tensors_of(args):
-    return [leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
-
-
 def as_function(op, args, attributes):
     """The call as a function of its tensors alone."""
 
@@ -59,13 +56,13 @@ def test_each_feature_is_one_node_that_runs_at_another_size(samples, tmp_path, d
     name, args, attributes = make_call(case)
     op = getattr(samples, name)
     path = export_plainly(
-        as_function(op, args, attributes), tensors_of(args), tmp_path / "m.onnx", dynamo
+        as_function(op, args, attributes), tensors_in(args), tmp_path / "m.onnx", dynamo
     )
     assert [each for each in op_types(path) if each != "Constant"] == [op.name.name]
     onnx.checker.check_model(path, full_check=True)
 
     args = args if case == "size input" else make_call(case, n=8)[1]
-    result = run_session(plain_session(path, samples.path), *tensors_of(args))
+    result = run_session(plain_session(path, samples.path), *tensors_in(args))
     assert_matches_oracle(op, result, *args, **attributes)
 
 
@@ -75,8 +72,8 @@ def test_each_feature_is_one_node_that_runs_at_another_size(samples, tmp_path, d
 def test_each_feature_has_a_function_body(samples, tmp_path, case):
     name, args, attributes = make_call(case)
     op = getattr(samples, name)
-    opgraft.export(Lambda(as_function(op, args, attributes)), tensors_of(args), tmp_path / "m.onnx")
-    result = run_session(plain_session(tmp_path / "m.onnx"), *tensors_of(args))
+    opgraft.export(Lambda(as_function(op, args, attributes)), tensors_in(args), tmp_path / "m.onnx")
+    result = run_session(plain_session(tmp_path / "m.onnx"), *tensors_in(args))
     assert_matches_oracle(op, result, *args, **attributes)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, Lambda, run_python, run_session
+from support import EXAMPLES, Lambda, run_session
 
 import opgraft
 from opgraft.jit import cache, toolchain
@@ -220,22 +220,3 @@ def test_eight_processes_and_one_is_killed_while_compiling(tmp_path, own_cache):
     [library] = {output.strip() for output in outputs if output}
     assert [str(each) for each in own_cache.glob("*/entry-*/*.so")] == [library]
     assert factor_of(source) == 6
-
-
-def test_building_and_graph_passes_need_no_torch(tmp_path):
-    code = """
-        import sys
-        sys.modules["torch"] = None
-        import numpy as np
-        import opgraft
-        from opgraft.cli import main
-        from opgraft.graph.files import save_model
-        from opgraft.graph.single_node import single_node_model
-        source, folder = sys.argv[1:]
-        assert main(["build", source, "-o", f"{folder}/lib.so", "--cpu-only"]) == 0
-        save_model(single_node_model(opgraft.ops.silu, [1], [[2]], {}), f"{folder}/m.onnx")
-        np.save(f"{folder}/x.npy", np.ones(2, np.float32))
-        assert main(["lower", f"{folder}/m.onnx", "-o", f"{folder}/low.onnx"]) == 0
-        assert main(["run", f"{folder}/m.onnx", f"{folder}/x.npy"]) == 0
-    """
-    assert "0.7311" in run_python(code, write(tmp_path / "scale.cu"), tmp_path).stdout

@@ -14,6 +14,7 @@ from support import EXAMPLES, Lambda, assert_matches_oracle, node_model, plain_s
 
 import opgraft
 from opgraft import ops
+from opgraft.pytorch.dtypes import FROM_TORCH
 
 FLOAT, INT32, INT64, DOUBLE = (
     TensorProto.FLOAT,
@@ -124,11 +125,7 @@ def test_shape_inference_keeps_names_and_computes_constants(masked_pool, tmp_pat
 
 
 def test_unknown_ranks_and_mixed_types(tmp_path, dtype):
-    number = {
-        torch.float32: FLOAT,
-        torch.float16: TensorProto.FLOAT16,
-        torch.bfloat16: TensorProto.BFLOAT16,
-    }[dtype]
+    number = FROM_TORCH[dtype]
     path = node_model(
         tmp_path / "m.onnx",
         "grid_sample",

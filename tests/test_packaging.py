@@ -48,6 +48,7 @@ def test_without_torch(tmp_path):
         assert main(["build", sys.argv[2], "-o", "libgamma.so", "--cpu-only"]) == 0
         assert main("graft m.onnx -o m.onnx --ops all".split()) == 0
         assert main("fold m.onnx -o m.onnx".split()) == 0
+        assert main("lower m.onnx -o lowered.onnx".split()) == 0
         assert main("run m.onnx x.npy -o y.npz".split()) == 0
     """
     run_python(code, tmp_path, EXAMPLES / "gamma.cu")

@@ -7,7 +7,7 @@ import random
 
 import pytest
 import torch
-from support import assert_matches_oracle, channels_last, run_under_isa, unaligned
+from support import assert_matches_oracle, channels_last, pytorchs_samples, run_under_isa, unaligned
 from torch.nn import functional
 
 import opgraft
@@ -146,12 +146,7 @@ def test_large_problems(launch, name, mode):
 
 
 def test_pytorchs_own_samples(device):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    (info,) = (each for each in op_db if each.name == "nn.functional.grid_sample")
-    samples = list(info.reference_inputs(device, torch.float32))
-    assert samples
-    for sample in samples:
+    for sample in pytorchs_samples("grid_sample", device):
         grid, *positional = sample.args
         named = dict(zip(["mode", "padding_mode", "align_corners"], positional, strict=False))
         sample_and_check(sample.input, grid, **named, **sample.kwargs)

@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import os
-import sys
 
 import pytest
 import torch
 from interpolate_cases import Call, assert_equals_pytorch, random_calls
-from support import assert_matches_oracle, run_python
+from support import assert_matches_oracle, pytorchs_samples, run_under_isa
 from torch.nn import functional
 
 import opgraft
@@ -26,17 +24,14 @@ def test_random_calls(device, dtype):
         check(call, dtype, device)
 
 
+def check_random_calls():
+    for call, dtype in zip(random_calls(600, 0), [torch.float32, torch.float16] * 300, strict=True):
+        check(call, dtype)
+
+
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
-    code = """
-        import torch, opgraft
-        from interpolate_cases import assert_equals_pytorch, random_calls
-        torch.manual_seed(0)
-        for call, dtype in zip(random_calls(600, 0), [torch.float32, torch.float16] * 300):
-            x = call.make_input(dtype)
-            assert_equals_pytorch(opgraft.ops.interpolate(x, **call.arguments), x, call.arguments)
-    """
-    run_python(code, OPGRAFT_CPU_ISA=isa, PYTHONPATH=os.pathsep.join(sys.path))
+    run_under_isa(isa, check_random_calls)
 
 
 def call(shape, size, mode, channels_last=False, **rest):
@@ -83,18 +78,12 @@ def test_each_kernel(launch, dtype, name):
 
 
 def test_pytorchs_own_samples(device):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    variants = {"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"}
-    infos = [each for each in op_db if each.name == "nn.functional.interpolate"]
     names = ["size", "scale_factor", "mode", "align_corners", "recompute_scale_factor"]
-    for info in (each for each in infos if each.variant_test_name in variants):
-        for sample in info.reference_inputs(device, torch.float32):
+    for mode in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
+        for sample in pytorchs_samples("interpolate", device, variant=mode):
             arguments = dict(zip(names, sample.args, strict=False)) | sample.kwargs
             result = ops.interpolate(sample.input, *sample.args, **sample.kwargs)
             assert_equals_pytorch(result, sample.input, arguments)
-            variants.discard(info.variant_test_name)
-    assert not variants
 
 
 FACTORS = [0.1, 0.3, 1 / 3, 0.5, 0.7, 224 / 706, 0.999, 1.1, 4 / 3, 1.7, 2.3, math.pi]

@@ -29,10 +29,9 @@ COORDINATES = [
     "asymmetric",
 ]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+onnx_version = Version(onnx.__version__)
 # Before onnx 1.24, its reference and its cases gave these another meaning than runtimes do.
-MISDEFINED = (
-    ["pytorch_half_pixel", "align_corners"] if Version(onnx.__version__) < Version("1.24") else []
-)
+MISDEFINED = ["pytorch_half_pixel", "align_corners"] if onnx_version < Version("1.24") else []
 
 
 def node(x, **attributes):
@@ -187,6 +186,9 @@ def random_resize(draw, mode, coordinates):
     return torch.randn(2, 3, *lengths), attributes
 
 
+@pytest.mark.skipif(
+    onnx_version < Version("1.22"), reason="older references take minutes for one Resize"
+)
 @pytest.mark.parametrize("coordinates", COORDINATES)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize_attributes_mean_what_onnx_says(device, mode, coordinates):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import EXAMPLES, assert_matches_oracle, run_python
+from support import EXAMPLES, assert_matches_oracle, pytorchs_samples, run_under_isa
 from torch.nn import functional
 
 from opgraft import ops
@@ -30,27 +30,19 @@ def test_keeps_channels_last(device):
     assert_matches_oracle(ops.silu, y, x)
 
 
+def check_each_type():
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        x = (4 * torch.randn(1003)).to(dtype)
+        assert_matches_oracle(ops.silu, ops.silu(x), x)
+
+
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
-    code = """
-        import torch, opgraft
-        from opgraft.pytorch.oracle import deviation
-        for dtype in (torch.float32, torch.float16, torch.bfloat16):
-            x = (4 * torch.randn(1003)).to(dtype)
-            assert deviation(opgraft.ops.silu, opgraft.ops.silu(x), [x], {}).is_within_bound
-    """
-    run_python(code, OPGRAFT_CPU_ISA=isa)
+    run_under_isa(isa, check_each_type)
 
 
-def test_opinfo_samples(device, dtype):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    info = next(
-        each for each in op_db if each.name == "nn.functional.silu" and not each.variant_test_name
-    )
-    samples = list(info.reference_inputs(device, dtype))
-    assert samples
-    for sample in samples:
+def test_pytorchs_own_samples(device, dtype):
+    for sample in pytorchs_samples("silu", device, dtype):
         assert_matches_oracle(ops.silu, ops.silu(sample.input), sample.input)
 
 

@@ -21,6 +21,8 @@ def _torchvision(*inputs: Tensor, padding: int) -> Any:
 
 
 def _other_peers(sets: Sets) -> dict[str, Callable[..., Any]]:
+    if sets[0][2].shape[-1] > 3:
+        return {}  # deformops tries 24 kernels, and at 7x7 one takes over a minute to compile.
     found = if_installed("deformops.integrations.torchvision", "deform_conv2d")(sets)
     return {name: functools.partial(_modulated, each) for name, each in found.items()}
 
