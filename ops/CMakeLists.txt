@@ -9,5 +9,11 @@ foreach(source IN LISTS cuda_sources)
   endif()
 endforeach()
 
+# The convolution has a faster tile for Hopper's own instructions. The driver prefers that code.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90(-real)?(;|$)")
+  set_source_files_properties(deform_conv2d/cuda.cu PROPERTIES
+    COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+endif()
+
 opgraft_add_library(opgraft_ops ${sources})
 install(TARGETS opgraft_ops LIBRARY DESTINATION opgraft/lib)

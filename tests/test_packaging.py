@@ -35,6 +35,16 @@ def test_a_library_of_chosen_ops(cli, tmp_path):
     assert (status, "grid_sample, interpolate" in error) == (2, True)
 
 
+@pytest.mark.parametrize(("op", "wanted"), [("deform_conv2d", "90a"), ("silu", "90")])
+def test_only_the_convolution_is_built_for_hoppers_own_instructions(cli, monkeypatch, op, wanted):
+    def stop(_, architectures, **options):
+        raise opgraft.Error(" ".join(architectures))
+
+    monkeypatch.setattr("opgraft.cli.build.build", stop)
+    error = cli("build", "--ops", op, "--arch", "80,90", "-o", "libfew.so")[2]
+    assert error.split()[-2:] == ["80", wanted]
+
+
 def test_without_torch(tmp_path):
     graph = """g (float[1, 1, 1, 2] x) => (float[1, 1, 1, 4] y) <float[4] s = {1, 1, 1, 2}> {
         y = Resize <mode = "linear"> (x, , s) }"""

@@ -22,22 +22,39 @@ Choice<T> consider(const Problem<T>& p, int slots) {
   const Launch launch{blocks, Tile::kWarps * kWarp, shared_bytes<T, Tile>(slots),
                       /*starts_early=*/true};
   // About the nanoseconds of a step: fixed, for sampling, and for multiplying.
-  constexpr int kStep = 100 + 10 * Tile::kSites + Tile::kSites * Tile::kOutputs / (kExact ? 3 : 28);
-  const bool fits = launch.shared_bytes + sizeof(Site) * Tile::kSites <=
+  constexpr int kRate = kExact ? 3 : Tile::kByWarpgroups ? 52 : 28;
+  constexpr int kStep = 100 + 10 * Tile::kSites + Tile::kSites * Tile::kOutputs / kRate;
+  const bool fits = launch.shared_bytes + kStaticSharedBytes <=
                     size_t(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
   return {multiply_tiles<T, Tile, kExact>, output_blocks, launch,
           fits ? divide_up(blocks, multiprocessors()) * kStep : INT64_MAX};
 }
 
 template <class T, bool kExact>
-Choice<T> choose(const Problem<T>& p, int slots) {
+Choice<T> consider_narrow(const Problem<T>& p, int slots) {
+  if constexpr (sizeof(T) == 2) {
+    // Many offset groups are many taps to work out, for which more warps pay.
+    if (slots >= 4) return consider<T, Tile<64, 64, 4, 8, 2>, kExact>(p, slots);
+  }
+  return consider<T, Tile<64, 64, 4, 4, 2>, kExact>(p, slots);
+}
+
+template <class T, bool kExact>
+Choice<T> consider_widest(const Problem<T>& p, int slots) {
+  if constexpr (sizeof(T) == 2) {
+    if (has_warpgroups<T>()) return consider<T, WarpgroupTile, kExact>(p, slots);
+  }
   // Splitting the operands takes registers, and leaves fewer for sums.
-  using Widest = Tile<256, kExact ? 48 : 96, 8, 4, 1>;
+  return consider<T, Tile<256, kExact ? 48 : 96, 8, 4, 1>, kExact>(p, slots);
+}
+
+template <class T, bool kExact>
+Choice<T> choose(const Problem<T>& p, int slots) {
   const Choice<T> choices[] = {
       consider<T, Tile<64, 16, 2, 4, 3>, kExact>(p, slots),
-      consider<T, Tile<64, 64, 4, 4, 2>, kExact>(p, slots),
+      consider_narrow<T, kExact>(p, slots),
       consider<T, Tile<128, kExact ? 32 : 64, 4, 4, 2>, kExact>(p, slots),
-      consider<T, Widest, kExact>(p, slots),
+      consider_widest<T, kExact>(p, slots),
   };
   return *std::min_element(std::begin(choices), std::end(choices),
                            [](const auto& a, const auto& b) { return a.cost < b.cost; });

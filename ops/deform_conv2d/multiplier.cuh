@@ -25,14 +25,10 @@ class Multiplier {
     for (int half = 0; half < 2; ++half) load_weights(0, half);
     for (int index = 0; index < plan_.steps; ++index) {
       meet();
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        multiply(
-            columns[index % 2][first_site + lane() % 8] + ((4 * half + lane() / 8) ^ (lane() % 8)),
-            half);
-        __syncwarp();  // These two keep the compiler from moving the loads.
-        load_weights(index + 1, half);
-        __syncwarp();
+      if constexpr (Tile::kByWarpgroups) {
+        step_together(columns[index % 2][0], index);
+      } else {
+        step_alone(columns[index % 2][first_site + lane() % 8], index);
       }
     }
   }
@@ -53,6 +49,37 @@ class Multiplier {
   }
 
  private:
+  __device__ void step_alone(const uint4* column, int index) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      multiply(column + ((4 * half + lane() / 8) ^ (lane() % 8)), half);
+      __syncwarp();  // These two keep the compiler from moving the loads.
+      load_weights(index + 1, half);
+      __syncwarp();
+    }
+  }
+
+  __device__ void step_together(const uint4* columns, int index) {
+    const uint64_t first_pack = warpgroup::describe(columns);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      warpgroup::open();
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        const int pack = 4 * half + 2 * k;
+#pragma unroll
+        for (int m = 0; m < 2; ++m)
+          warpgroup::multiply_add<T>(sums_[m], weights_[half][m][k], first_pack + pack);
+      }
+      warpgroup::commit();
+    }
+    warpgroup::wait_for_all_but<1>();
+    load_weights(index + 1, 0);
+    warpgroup::wait_for_all_but<0>();
+    load_weights(index + 1, 1);
+    for (auto& sums : sums_) warpgroup::pin(sums);
+  }
+
   // Tiles that a step lacks repeat its last, and meet columns of zeros.
   __device__ void load_weights(int step, int half) {
     const int tiles = ::min(step, plan_.steps - 1) < plan_.whole_steps

@@ -8,6 +8,9 @@
 
 namespace opgraft::deform {
 
+extern __shared__ __align__(warpgroup::kSwizzleBytes) uint4 swizzled_memory[];
+inline constexpr size_t kStaticSharedBytes = size_t{2} * warpgroup::kSwizzleBytes;  // At most.
+
 // Padded, so that a warp's stores meet in no bank.
 template <class Tile>
 inline constexpr int kResultPitch = Tile::kSites + 8;
@@ -43,12 +46,11 @@ __device__ void copy_out(const Problem<T>& p, const T* results, const Site* site
 
 // `p.x` is channels-last.
 template <class T, class Tile, bool kExact>
-__global__ void __launch_bounds__(Tile::kWarps* kWarp, Tile::kResident)
-    multiply_tiles(const __grid_constant__ Problem<T> p, const __grid_constant__ Plan plan) {
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+__device__ void multiply_tile(const Problem<T>& p, const Plan& plan) {
   __shared__ Site sites[Tile::kSites];
-  auto* columns = dynamic_shared<typename Tile::Columns>();
-  T* results = dynamic_shared<T>();
+  static_assert(sizeof(sites) <= kStaticSharedBytes);
+  auto* columns = reinterpret_cast<typename Tile::Columns*>(swizzled_memory);
+  T* results = reinterpret_cast<T*>(swizzled_memory);
   int block = blockIdx.x;
   const int within_group = plan.output_blocks.pop(block) * Tile::kOutputs;
   const int group = plan.groups.pop(block);
@@ -63,6 +65,7 @@ __global__ void __launch_bounds__(Tile::kWarps* kWarp, Tile::kResident)
   // The shuffle tells the compiler that a warp takes one branch.
   const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
   if (warp < Tile::kMultipliers) {
+    if constexpr (Tile::kByWarpgroups) warpgroup::grow_to<Tile::kMultiplierRegisters>();
     const int output = warp % (Tile::kOutputs / 32) * 32;
     const int site = warp / (Tile::kOutputs / 32) * Tile::kMultipliedSites;
     Multiplier<T, Tile, kExact> multiplier(plan, group, within_group + output);
@@ -71,6 +74,7 @@ __global__ void __launch_bounds__(Tile::kWarps* kWarp, Tile::kResident)
     multiplier.store(results + output * kResultPitch<Tile> + site, kResultPitch<Tile>,
                      p.bias ? p.bias + first_output + output : nullptr, outputs - output);
   } else {
+    if constexpr (Tile::kByWarpgroups) warpgroup::shrink_to<Tile::kSamplerRegisters>();
     const int site = (warp - Tile::kMultipliers) * Tile::kSampledSites;
     auto* taps = reinterpret_cast<BilinearTaps*>(columns + 1) + 2 * plan.slots * site;
     Sampler<T, Tile>(p, plan, group, sites + site, taps).run(*columns, site);
@@ -78,7 +82,25 @@ __global__ void __launch_bounds__(Tile::kWarps* kWarp, Tile::kResident)
   }
   __syncthreads();
   copy_out<Tile>(p, results, sites, count, first_output, outputs);
+}
+
+template <class Tile>
+inline constexpr bool kTargetRuns = warpgroup::kIsAvailable || !Tile::kByWarpgroups;
+
+// Where the target lacks the instructions, the bound of one thread tells the host so.
+template <class T, class Tile, bool kExact>
+__global__ void __launch_bounds__(kTargetRuns<Tile> ? Tile::kWarps * kWarp : 1, Tile::kResident)
+    multiply_tiles(const __grid_constant__ Problem<T> p, const __grid_constant__ Plan plan) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+  if constexpr (kTargetRuns<Tile>) multiply_tile<T, Tile, kExact>(p, plan);
 #endif
+}
+
+template <class T>
+bool has_warpgroups() {
+  cudaFuncAttributes code{};
+  check_cuda(cudaFuncGetAttributes(&code, multiply_tiles<T, WarpgroupTile, false>));
+  return code.maxThreadsPerBlock >= WarpgroupTile::kWarps * kWarp;
 }
 
 }  // namespace opgraft::deform

@@ -53,6 +53,7 @@ class Sampler {
         load_pixels(source, turn, own_at);
       }
       __syncwarp();
+      if constexpr (Tile::kByWarpgroups) warpgroup::publish();
       meet();
       write_taps(index + 2);
     }
@@ -62,8 +63,8 @@ class Sampler {
   static constexpr int kSitesPerTurn = kWarp / kStepPacks;
   static constexpr int kTurns = kSites / kSitesPerTurn;
 
-  // With many sites there are registers for the offsets of only a few groups.
-  static constexpr int kEarlyTurns = kTurns > 4 ? 1 : kTurns;
+  // With many sites or few registers, there is room for the offsets of only a few groups.
+  static constexpr int kEarlyTurns = kSites > 16 || Tile::kByWarpgroups ? 1 : kTurns;
 
   // Where this lane finds its pack of a step.
   struct Source {

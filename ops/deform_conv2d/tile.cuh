@@ -5,6 +5,7 @@
 #pragma once
 
 #include "prepare.cuh"
+#include "wgmma.cuh"
 
 namespace opgraft::deform {
 
@@ -20,9 +21,18 @@ struct Tile {
   static constexpr int kResident = Resident;  // Blocks on a multiprocessor.
   static constexpr int kMultipliedSites = Sites / (Multipliers / (Outputs / 32));
   static constexpr int kSampledSites = Sites / Samplers;
+  static constexpr bool kByWarpgroups = false;
 
   // For two steps. A site's packs are permuted, so that stores and matrix loads spread over banks.
   using Columns = uint4[2][Sites][kStepPacks];
+};
+
+// Sampling is bound by latency, so it gains from more warps. They fit beside so many sums only
+// where warps can hand each other registers.
+struct WarpgroupTile : Tile<256, warpgroup::kSites, 8, 8, 1> {
+  static constexpr bool kByWarpgroups = true;
+  static constexpr int kMultiplierRegisters = 160;
+  static constexpr int kSamplerRegisters = 96;
 };
 
 struct Plan {

@@ -91,6 +91,7 @@ LARGE = {
     "128_outputs": ((2, 128, 89, 93), 120, {"offset_groups": 2}),
     "256_outputs": ((2, 136, 61, 101), 250, {}),
     "256_outputs_in_offset_groups": ((2, 64, 61, 101), 256, {"offset_groups": 8}),
+    "200_outputs_a_group": ((1, 96, 61, 101), 400, {"groups": 2}),
     "grouped": ((2, 256, 45, 47), 256, {"groups": 2, "offset_groups": 4}),
     "depthwise": ((1, 40, 45, 47), 40, {"groups": 40, "offset_groups": 5}),
 }
@@ -105,6 +106,31 @@ def test_large_problems(launch, dtype, name):
     y = launch(ops.deform_conv2d, **call)
     check(y, call)
     assert torch.equal(y, ops.deform_conv2d(**call | {"input": channels_last(call["input"])}))
+
+
+@pytest.mark.gpu
+def test_hopper_has_its_own_tile_and_a_build_without_it_agrees(cli, tmp_path):
+    installed = opgraft.library_path()
+    architectures = opgraft.load(installed).table.cuda_architectures
+    if torch.cuda.get_device_capability() != (9, 0) or 90 not in architectures:
+        pytest.skip("needs Hopper, and a build for it")
+    call = problem(*LARGE["256_outputs"][:2], to=("cuda", torch.float16))
+
+    def run():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            y = ops.deform_conv2d(**call).cpu()
+        return y, next(x.name for x in profile.events() if "multiply_tiles" in x.name)
+
+    ours, kernel = run()
+    assert "WarpgroupTile" in kernel
+    assert cli("build", "--ops", "deform_conv2d", "--arch", 80, "-o", tmp_path / "lib80.so")[0] == 0
+    try:
+        opgraft.load(tmp_path / "lib80.so")
+        theirs, kernel = run()
+    finally:
+        opgraft.load(installed)
+    assert "Tile<256" in kernel.replace("(int)", "")
+    assert torch.equal(ours, theirs)
 
 
 @pytest.mark.gpu

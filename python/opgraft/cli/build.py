@@ -6,7 +6,7 @@ from pathlib import Path
 from opgraft._core import Error
 from opgraft.cli.common import Result
 from opgraft.jit.cache import build
-from opgraft.jit.recipe import is_source
+from opgraft.jit.recipe import is_source, resolve_architectures
 from opgraft.library import Library
 from opgraft.paths import OPS_DIR, existing_file, written_whole
 
@@ -51,12 +51,17 @@ def run(args: argparse.Namespace) -> Result:
         raise Error(f"a source must be a .cu or .cpp file, got {wrong[0]}")
     if is_source(args.output):
         raise Error(f"the output must be a library, got the source name {args.output}")
+    architectures = [each for group in args.arch for each in group.split(",")]
+    if "deform_conv2d" in args.ops:  # It has a faster tile for Hopper's own instructions.
+        architectures = [
+            "90a" if each == "90" else each for each in resolve_architectures(architectures)
+        ]
     library = Library(
         build(
             sources,
             name=args.output.name.removeprefix("lib").partition(".")[0],
             cuda=False if args.cpu_only else True if args.arch else None,
-            architectures=[each for group in args.arch for each in group.split(",")],
+            architectures=architectures,
             include_dirs=args.include_dirs,
             flags=[f"-D{define}" for define in args.defines],
         )

@@ -58,8 +58,8 @@ def c_string(text: StrPath) -> str:
     return '"' + "".join(c.decode() if plain.match(c) else f"\\{c[0]:03o}" for c in pieces) + '"'
 
 
-def _architectures(options: Options) -> list[str]:
-    given = options.architectures or os.environ.get("OPGRAFT_CUDA_ARCHS", "")
+def resolve_architectures(given: Sequence[int | str]) -> list[str]:
+    given = given or os.environ.get("OPGRAFT_CUDA_ARCHS", "")
     if isinstance(given, str):
         given = re.findall(r"[^\s,;]+", given)
     chosen = given or [architecture for _, architecture in _core.gpus()] or [OLDEST_ARCHITECTURE]
@@ -74,7 +74,8 @@ class Recipe:
         self.options = options
         self.cxx = find_cxx()
         self.nvcc = None if options.cuda is False else find_nvcc()
-        self.architectures = _architectures(options) if self.nvcc and options.device_code else []
+        has_targets = self.nvcc and options.device_code
+        self.architectures = resolve_architectures(options.architectures) if has_targets else []
         self.name = re.sub(r"[^A-Za-z0-9_]", "_", options.name or sources[0].stem)
         self.output = f"lib{self.name}.so"
         self.sources = {path: read_source(path) for path in sources}
