@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -210,6 +211,13 @@ def test_bench_prints_ours_beside_the_peers_and_the_copy(cli):
     [case] = result["cases"]
     assert (status, list(case["peers"])) == (0, ["PyTorch", "ONNX Runtime"])
     assert min(case["ours"], case["copy"], *case["peers"].values()) > 0
+
+
+def test_bench_tells_a_terminal_which_case_it_is_at(cli, monkeypatch):
+    words = "bench", "silu", "--device", "cpu", "--dtype", "bf16"
+    assert "silu" not in cli(*words)[2]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "silu 1x64" in cli(*words)[2]
 
 
 def test_bench_fails_on_a_wrong_result(cli, monkeypatch):

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import logging
+import sys
 import warnings
 
 import onnx
@@ -289,3 +291,13 @@ def test_the_node_survives_other_tools_folding(tmp_path, tool):
     assert "grid_sample" in op_types(path)
     args = (torch.randn(3, 2, 4, 4), torch.rand(3, 5, 3, 2))
     torch.testing.assert_close(run_session(opgraft.session(path), *args), function(*args))
+
+
+def test_export_does_not_miss_torchvision(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    monkeypatch.setattr(logging.getLogger("torch.onnx"), "handlers", [caplog.handler])
+    model, x = Lambda(ops.silu).eval(), torch.rand(3)
+    opgraft.export(model, x, tmp_path / "m.onnx")
+    assert "torchvision" not in caplog.text
+    torch.onnx.export(model, (x,), verbose=False)
+    assert "torchvision" in caplog.text

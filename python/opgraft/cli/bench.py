@@ -4,6 +4,8 @@ import math
 import statistics
 from pathlib import Path
 
+from tqdm import tqdm
+
 from opgraft._core import Error
 from opgraft.bench.model import compare_grafting
 from opgraft.cli.common import (
@@ -80,7 +82,7 @@ def _bench_model(args: argparse.Namespace, path: Path) -> Result:
 def _bench_ops(args: argparse.Namespace) -> Result:
     import torch
 
-    from opgraft.bench.compare import Setting, describe_device, measure, select_cases
+    from opgraft.bench.compare import Setting, describe_device, measure, select_cases, title
     from opgraft.bench.toolkit import measure_toolkit
 
     if args.toolkit:
@@ -100,7 +102,12 @@ def _bench_ops(args: argparse.Namespace) -> Result:
         int(args.off_by_one),
         not args.no_compile,
     )
-    rows = [measure(case, setting) for case in select_cases(args.only, device)]
+    rows = []
+    # A peer may compile for minutes, so a terminal is told which case it waits for.
+    with tqdm(select_cases(args.only, device), leave=False, disable=None) as progress:
+        for case in progress:
+            progress.set_description(title(case))
+            rows.append(measure(case, setting))
 
     columns = [
         {

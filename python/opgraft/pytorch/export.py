@@ -1,6 +1,7 @@
 """opgraft.export: torch.onnx.export, and then a body for each custom node."""
 
 import collections
+import logging
 import re
 import warnings
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ from opgraft.pytorch.reference import call_reference
 from opgraft.text import gist
 
 OPSET = 20  # The first with 5-D GridSample.
+_REGISTRY_LOG = logging.getLogger("torch.onnx._internal.exporter._registration")
 
 
 def export(
@@ -53,6 +55,7 @@ def export_program(
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
+    _REGISTRY_LOG.addFilter(_is_news)
     try:
         program: Any = torch.onnx.export(
             model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
@@ -61,6 +64,8 @@ def export_program(
         if isinstance(error.__cause__, Error):  # It would be buried in the exporter's advice.
             raise error.__cause__ from None
         raise
+    finally:
+        _REGISTRY_LOG.removeFilter(_is_news)
 
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
@@ -74,6 +79,11 @@ def export_program(
             )
     record_needs(program.model)
     return program
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Without torchvision, the exporter says so four times for the model and for each body."""
+    return not record.getMessage().startswith("torchvision is not installed")
 
 
 class _BodyMaker:
