@@ -41,10 +41,15 @@ class Task {
         const int64_t row = group * tiles_of(p_) * tile_size(p_) +
                             (int64_t{first} * p_.taps() + tap) * kTileOutputs;
         for (int output = 0; output < outputs; output += kOutputs) {
-          stage(p_.weight + row, depth, first_output + output,
-                std::min(kOutputs, outputs - output));
+          const Panel panel{p_.weight + row, first_output + output,
+                            std::min(kOutputs, outputs - output)};
+          stage(panel, depth);
           float* sums = &sums_[size_t{kSites} * output];
-          for (int i = 0; i < count; i += kRows) multiply(i, depth, sums + i * kOutputs);
+          const int share = divide_up(depth, divide_up(count, kRows));
+          for (int i = 0, c = 0; i < count; i += kRows, c += share) {
+            prefetch_next_tap(panel, c, std::min(c + share, depth));
+            multiply(i, depth, sums + i * kOutputs);
+          }
         }
       }
     }
@@ -87,16 +92,38 @@ class Task {
     return c;
   }
 
-  void stage(const T* weights, int depth, int first_output, int outputs) {
-    for (int v = 0; v < outputs; v += Lanes) {
-      const int output = first_output + v;
-      const T* from = weights + output / kTileOutputs * tile_size(p_) + output % kTileOutputs;
-      for (int c = 0; c < depth; ++c, from += p_.taps() * kTileOutputs) {
-        Vector<Lanes> values;
-        values.load(from);
-        values.store(panel_[c] + v);
-      }
+  // The weights of one tap, for some channels and outputs.
+  struct Panel {
+    const T* weights;
+    int first_output;
+    int outputs;
+  };
+
+  // Calls `visit(channel, output, weights)` for each vector of the channels [begin, end).
+  template <class Visit>
+  void for_each_vector(const Panel& panel, int begin, int end, const Visit& visit) const {
+    const int64_t stride = int64_t{p_.taps()} * kTileOutputs;
+    for (int v = 0; v < panel.outputs; v += Lanes) {
+      const int output = panel.first_output + v;
+      const T* from = panel.weights + output / kTileOutputs * tile_size(p_) + output % kTileOutputs;
+      for (int c = begin; c < end; ++c) visit(c, v, from + c * stride);
     }
+  }
+
+  void stage(const Panel& panel, int depth) {
+    for_each_vector(panel, 0, depth, [&](int c, int v, const T* from) {
+      Vector<Lanes> values;
+      values.load(from);
+      values.store(panel_[c] + v);
+    });
+  }
+
+  // In shares between the products, since the CPU can await only a few cache lines at once.
+  void prefetch_next_tap(const Panel& panel, int begin, int end) const {
+    for_each_vector(panel, begin, end, [](int, int, const T* from) {
+      __builtin_prefetch(from + kTileOutputs, 0, 2);
+      asm volatile("");  // GCC drops a loop that only prefetches.
+    });
   }
 
   void multiply(int first_row, int depth, float* totals) const {

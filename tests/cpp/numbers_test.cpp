@@ -1,4 +1,4 @@
-// The host's 16-bit conversions, the exponential, and interval arithmetic.
+// The host's 16-bit conversions, the exponential, the sigmoid, and interval arithmetic.
 #include <opgraft/math.h>
 
 #include <random>
@@ -36,6 +36,16 @@ void test_exponential() {
         std::isnan(exponential(NAN)));
 }
 
+void test_sigmoid() {
+  for (int step = -87000; step < 100000; ++step) {
+    const float x = float(step) / 1000;
+    const double exact = 1 / (1 + std::exp(-double{x}));
+    CHECK(std::abs(sigmoid(x) - exact) <= 3 * (std::nextafter(float(exact), 2.0F) - float(exact)));
+  }
+  for (const float far : {89.0F, 1e30F, INFINITY}) CHECK(sigmoid(far) == 1 && sigmoid(-far) == 0);
+  CHECK(std::isnan(sigmoid(NAN)));
+}
+
 void test_ranges_hold_every_result() {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable on purpose.
   const auto draw = [&] {
@@ -69,6 +79,7 @@ int main() {
     test_rounding<half>(0x7c00);
     test_rounding<bfloat16>(0x7f80);
     test_exponential();
+    test_sigmoid();
     test_ranges_hold_every_result();
   });
 }
