@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 import onnx.parser
+import onnx_ir as ir
 import pytest
 import torch
 from onnx import helper
@@ -129,7 +130,7 @@ def graft_and_run(cli, path, op_type, domain, tensors, types=None, **attributes)
 
     `types` are the outputs', as ONNX numbers them. By default there is one, like the first input.
     """
-    kinds = [helper.np_dtype_to_tensor_dtype(to_numpy(each).dtype) for each in tensors]
+    kinds = [ir.DataType.from_numpy(to_numpy(each).dtype) for each in tensors]
     inputs = {
         f"x{i}": (kinds[i], [None] * (x.dim() - 1) + [x.shape[-1]]) for i, x in enumerate(tensors)
     }

@@ -16,8 +16,6 @@ from support import op_types, plain_session, run_session, text_model
 import opgraft
 from opgraft import ops
 
-for module in ("deformconv", "gridsample", "nonmaxsuppression", "resize", "roialign", "swish"):
-    importlib.import_module(f"{backend.__name__}.{module}")  # That makes the cases.
 OPS = {
     "DeformConv": "deform_conv2d",
     "NonMaxSuppression": "detection_nms",
@@ -26,18 +24,23 @@ OPS = {
     "Resize": "interpolate",
     "Swish": "silu",
 }
+HAS_CASES = Version(onnx.__version__) >= Version("1.24")
+needs_cases = pytest.mark.skipif(not HAS_CASES, reason="needs onnx 1.24")
+for op_type in OPS if HAS_CASES else ():
+    importlib.import_module(f"{backend.__name__}.{op_type.lower()}")  # That makes the cases.
 CASES = [x for x in backend._NodeTestCases if x.model.graph.node[0].op_type in OPS]
 CASES = [x for x in CASES if len(x.model.graph.node) == 1]
 LEFT_ALONE = ("tf_crop_and_resize", "not_larger", "not_smaller")
 
 
+@needs_cases
 def test_the_backend_cases_are_found():
     kinds = [case.model.graph.node[0].op_type for case in CASES]
     least = {"GridSample": 18, "Resize": 39, "DeformConv": 4, "RoiAlign": 3, "NonMaxSuppression": 9}
     assert all(kinds.count(op_type) >= least.get(op_type, 1) for op_type in OPS)
 
 
-@pytest.mark.skipif(Version(onnx.__version__) < Version("1.24"), reason="needs onnx 1.24")
+@needs_cases
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_backend_case(cli, tmp_path, case):
     model, path = onnx.ModelProto(), tmp_path / "model.onnx"
