@@ -15,6 +15,7 @@ import opgraft
 from opgraft.graph.files import load_model
 from opgraft.graph.fold import fold
 from opgraft.graph.graft import graft_model
+from opgraft.graph.inference import Fact, Inference
 from opgraft.graph.lower import lower
 
 NESTED = """
@@ -125,6 +126,26 @@ def test_fold_infers_shapes_by_an_ops_rule(cli, tmp_path, masked_pool):
     assert shapes["count"] == ("INT32", "[n,3,2]")
     assert shapes["z"] == ("FLOAT", "[n,3,3,2]")
     assert model.graph[-1].attributes["value"].value.numpy().tolist() == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "dtype", "dims"),
+    [
+        (16, "GreaterOrEqual(x, gain)", "BOOL", ["n", 4, 1, 4]),
+        (16, "LessOrEqual(gain, x)", "BOOL", ["n", 4, 1, 4]),
+        (21, "GroupNormalization<num_groups = 2>(x, gain, gain)", "FLOAT", ["n", 4, 1, 1]),
+        (13, "MeanVarianceNormalization(x)", "FLOAT", ["n", 4, 1, 1]),
+        (9, "Compress(x, mask)", "FLOAT", None),
+    ],
+)
+def test_inference_passes_nodes_that_onnx_has_no_rule_for(tmp_path, opset, node, dtype, dims):
+    graph = f"""g (float[n, 4, 1, 1] x, float[4] gain, bool[4] mask) => (float[] z) {{
+        y = {node}
+        z = Cast<to = 1>(y) }}"""
+    model = ir.load(text_model(tmp_path / "m.onnx", graph, opset))
+    inference = Inference(model)
+    first, _ = inference.walk(model.graph)
+    assert inference[first.outputs[0]] == Fact(ir.DataType[dtype], dims)
 
 
 def test_fold_runs_the_cpu_kernels(cli, tmp_path, samples):

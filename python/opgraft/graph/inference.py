@@ -27,6 +27,9 @@ _REFUSALS = (
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,
 )
+# ONNX defines these by a function body, and some of its releases give them no rule of their own.
+_SAME_RULE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
+_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 
 @dataclasses.dataclass
@@ -155,6 +158,8 @@ class Inference:
         if node.op_type == "Shape" and inputs[0].dims is not None:
             dims = inputs[0].dims[node.attributes.get_int("start") : node.attributes.get_int("end")]
             return [Fact(ir.DataType.INT64, [len(dims)], dims)]
+        if node.op_type in _LIKE_INPUT:
+            return [Fact(fact.dtype, fact.dims) for fact in inputs[:1]]
         found = self._by_onnx(node, inputs)
         if found:
             found[0].contents = contents.follow(node, [fact.contents for fact in inputs])
@@ -183,12 +188,14 @@ class Inference:
             if fact.dtype and fact.dims is not None and contents.is_known(fact.contents):
                 shape = [len(fact.contents or ())] * len(fact.dims)
                 data[name] = onnx.helper.make_tensor(name, fact.dtype, shape, fact.contents or [])
-        domain = domain_of(node)
-        proto = onnx.helper.make_node(node.op_type, names, outputs, domain=domain)
+        domain, op_type = domain_of(node), _SAME_RULE.get(node.op_type, node.op_type)
+        proto = onnx.helper.make_node(op_type, names, outputs, domain=domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
         opset = self.model.opset_imports.get(node.domain, 1)
         try:
-            schema = onnx.defs.get_schema(node.op_type, opset, domain)
+            schema = onnx.defs.get_schema(op_type, opset, domain)
+            if not schema.has_type_and_shape_inference_function:
+                return _by_constraints(schema, inputs)
             imports = [onnx.helper.make_opsetid(domain, opset)]
             found = onnx.shape_inference.infer_node_outputs(
                 schema, proto, types, data, opset_imports=imports
@@ -236,6 +243,16 @@ class Inference:
         list(self.walk(function))
         self._open_calls.pop()
         return [self[value] for value in function.outputs]
+
+
+def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[Fact]) -> list[Fact]:
+    """For a node without a rule: each output has the type of the inputs that share its letter."""
+    dtypes = {
+        formal.type_str: fact.dtype
+        for formal, fact in zip(schema.inputs, inputs, strict=False)
+        if fact.dtype
+    }
+    return [Fact(dtypes.get(formal.type_str)) for formal in schema.outputs]
 
 
 def _better(first: Any, second: Any) -> Any:
