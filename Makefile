@@ -3,7 +3,7 @@
 PYTHON ?= python3
 override PYTHON := $(shell command -v $(PYTHON))
 VENV ?= .venv
-TRITON_VENV := .venv-triton
+TRITON_VENV := $(VENV)-triton
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
@@ -43,7 +43,7 @@ dist: $(VENV)/.created
 	CUDAARCHS='$(RELEASE_ARCHS)' CUDAFLAGS=-Xfatbin=-compress-all $(BIN)/python -m build
 
 clean:
-	rm -rf build dist $(VENV) $(VENV)-oldest $(TRITON_VENV)
+	rm -rf build dist $(VENV) $(VENV)-oldest $(TRITON_VENV) $(VENV)-oldest-triton
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -55,7 +55,7 @@ else
 endif
 	touch $@
 
-# A real Triton server for the tests. Its Python backend needs numpy below 2.
+# A real Triton server for the tests. Its Python backend needs numpy below 2, and the tests' Python.
 $(TRITON_VENV)/.installed:
 	$(PYTHON) -m venv $(TRITON_VENV)
 	$(TRITON_VENV)/bin/python -m pip install --quiet onnxruntime 'numpy<2' \

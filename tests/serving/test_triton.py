@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from google.protobuf import text_format
-from support import EXAMPLES, ROOT, Lambda, node_model, plain_session, run_session
+from support import EXAMPLES, Lambda, node_model, plain_session, run_session
 
 import opgraft
 from opgraft import ops
@@ -95,9 +95,9 @@ def test_refusals_leave_nothing(cli, tmp_path, model):
 @pytest.fixture
 def server_command(tmp_path):
     """nvidia-pytriton's server, which `make test` puts into an environment of its own."""
-    environment = Path(os.environ.get("OPGRAFT_TRITON_VENV", ROOT / ".venv-triton"))
+    environment = Path(os.environ.get("OPGRAFT_TRITON_VENV", f"{sys.prefix}-triton"))
     if not (found := list(environment.glob("lib/*/site-packages/pytriton/tritonserver"))):
-        pytest.skip("needs nvidia-pytriton in .venv-triton")
+        pytest.skip(f"needs nvidia-pytriton in {environment}")
     packages = found[0].parent.parent
     backends = shutil.copytree(found[0] / "backends", tmp_path / "backends")
     stubs = found[0] / "python_backend_stubs/{}.{}".format(*sys.version_info)
