@@ -83,6 +83,12 @@ def test_narrower_instruction_sets(isa):
     run_under_isa(isa, check_random_problems, "cpu", 25)
 
 
+@pytest.mark.parametrize("kernel", [(7, 7), (32, 32), (33, 32)])
+def test_large_filters(device, dtype, kernel):
+    call = problem((1, 80, 33, 34), 16, kernel, to=(device, dtype))
+    check(ops.deform_conv2d(**call), call)
+
+
 # Between them they take every tile of the CUDA kernel.
 LARGE = {
     "few_sites": ((1, 512, 15, 17), 520, {}),
