@@ -46,6 +46,10 @@ def _random(n: int, extents: Sequence[int], device: str) -> Tensor:
     return 2 * torch.rand(n, *extents, len(extents), device=device) - 1
 
 
+def _random_lookup(n: int, extents: Sequence[int], device: str) -> Tensor:
+    return _random(n, (9, 9), device)
+
+
 def _case(label: str, shape: Sequence[int], make_grid: MakeGrid, **arguments: Any) -> Case:
     def make_inputs(dtype: torch.dtype, device: str, extra: int) -> tuple[Tensor, Tensor]:
         n, channels = shape[:2]
@@ -69,6 +73,7 @@ CASES = [
     _case("random grid", (1, 3, 1088, 1920), _random),
     _case("random grid", (1, 64, 544, 960), _random),
     _case("random grid", (4, 256, 64, 64), _random),
+    _case("random grid", (7040, 1, 55, 128), _random_lookup, align_corners=True),
     _case("bicubic, random grid", (1, 32, 512, 512), _random, mode="bicubic"),
     _case("random grid", (1, 32, 16, 64, 64), _random),
     _case("random grid", (22, 4, 16, 64, 64), _random),
