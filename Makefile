@@ -37,7 +37,7 @@ format: $(VENV)/.installed-lint
 	ruff format
 
 # The wheel is built from the sdist. The last architecture also leaves PTX, for later GPUs.
-RELEASE_ARCHS ?= 75-real;80-real;86-real;89-real;90-real;100-real;120
+RELEASE_ARCHS ?= 75-real;80-real;86-real;87-real;89-real;90-real;100-real;120
 dist: $(VENV)/.created
 	$(BIN)/python -m pip install --quiet build
 	CUDAARCHS='$(RELEASE_ARCHS)' CUDAFLAGS=-Xfatbin=-compress-all $(BIN)/python -m build

@@ -6,8 +6,9 @@ add_library(opgraft::headers ALIAS opgraft_headers)
 target_include_directories(opgraft_headers INTERFACE "${PROJECT_SOURCE_DIR}/include")
 target_compile_features(opgraft_headers INTERFACE cxx_std_17)
 
-# The core and both adapters: all that an op library links beside its ops.
-file(GLOB adapter_sources CONFIGURE_DEPENDS core/*.cpp onnxruntime/*.cpp tensorrt/*.cpp)
+# The core and the adapters: all that an op library links beside its ops.
+file(GLOB adapter_sources CONFIGURE_DEPENDS core/*.cpp onnxruntime/*.cpp tensorrt/*.cpp
+  tensorrt/v2/*.cpp)
 add_library(opgraft_adapters STATIC ${adapter_sources})
 add_library(opgraft::adapters ALIAS opgraft_adapters)
 target_include_directories(opgraft_adapters PRIVATE .)
@@ -17,9 +18,15 @@ target_link_libraries(opgraft_adapters PUBLIC opgraft_headers ${CMAKE_DL_LIBS})
 install(TARGETS opgraft_adapters ARCHIVE DESTINATION opgraft/lib)
 
 if(OPGRAFT_TENSORRT_SDK)
-  target_link_libraries(opgraft_adapters PRIVATE tensorrt_headers)
-  target_compile_definitions(opgraft_adapters PRIVATE OPGRAFT_TENSORRT_SDK)
-  add_executable(compare_layouts tensorrt/sdk/compare_layouts.cpp)
+  # The headers of TensorRT 8 lack IPluginV3, so the adapter cannot be compiled against them.
+  file(STRINGS "${TENSORRT_INCLUDE_DIR}/NvInferVersion.h" is_tensorrt8 REGEX "NV_TENSORRT_MAJOR 8")
+  if(is_tensorrt8)
+    add_executable(compare_layouts tensorrt/sdk/compare_layouts8.cpp)
+  else()
+    target_link_libraries(opgraft_adapters PRIVATE tensorrt_headers)
+    target_compile_definitions(opgraft_adapters PRIVATE OPGRAFT_TENSORRT_SDK)
+    add_executable(compare_layouts tensorrt/sdk/compare_layouts.cpp)
+  endif()
   target_include_directories(compare_layouts PRIVATE . "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(compare_layouts PRIVATE tensorrt_headers)
   add_custom_command(TARGET compare_layouts POST_BUILD COMMAND compare_layouts)

@@ -67,6 +67,7 @@ def test_library_stands_alone(samples, which):
     assert exported == {
         "RegisterCustomOps",
         "getCreators",
+        "getPluginCreators",
         "setLoggerFinder",
         "opgraft_library",
         "opgraft_register_plugins",

@@ -1,6 +1,7 @@
 """The C++ core. Types are numbered as in ONNX; addresses and streams are integers."""
 
-from collections.abc import Sequence
+import enum
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 VERSION: str
@@ -113,8 +114,12 @@ class Creator:
     def create(self, fields: Sequence[Field]) -> Plugin: ...
     def reload(self, fields: Sequence[Field]) -> Plugin: ...
 
-def load_creators(path: str) -> list[Creator]: ...
-def find_creator(path: str, name: str, version: str) -> Creator: ...
+class Interface(enum.Enum):
+    v3 = 0
+    v2 = 1
+
+def load_creators(path: str, interface: Interface = ...) -> list[Creator]: ...
+def find_creator(path: str, name: str, version: str, interface: Interface = ...) -> Creator: ...
 
 class HostInput:
     def __init__(
@@ -167,6 +172,11 @@ class TensorRT:
 class GpuBuffer:
     address: int
     def __init__(self, size: int) -> None: ...
+
+class CudaGraph:
+    def __init__(self, stream: int, work: Callable[[], object]) -> None:
+        """Captures what `work` enqueues. If that fails it raises, and the stream stays usable."""
+    def launch(self, stream: int) -> None: ...
 
 def gpu_copy(to: int, source: int, size: int) -> None: ...
 def gpu_is_sound() -> bool: ...

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <exception>
 
 #include "core/error.h"
 
@@ -90,6 +91,39 @@ Stream::Stream() {
 }
 
 Stream::~Stream() { try_call("cuStreamDestroy_v2", stream_); }
+
+bool is_capturing(void* stream) {
+  int status = 0;
+  call("cuStreamIsCapturing", stream, &status);
+  return status != 0;
+}
+
+Graph::Graph(void* stream, const std::function<void()>& work) {
+  constexpr int kThreadLocal = 1;  // What other threads do meanwhile does not spoil the capture.
+  current_context();
+  call("cuStreamBeginCapture_v2", stream, kThreadLocal);
+  std::exception_ptr refusal;
+  try {
+    work();
+  } catch (...) {
+    refusal = std::current_exception();
+  }
+  void* graph = nullptr;
+  int status = try_call("cuStreamEndCapture", stream, &graph);
+  if (status == 0 && !refusal) {
+    status = try_call("cuGraphInstantiateWithFlags", &executable_, graph, 0ULL);
+  }
+  if (graph) try_call("cuGraphDestroy", graph);
+  if (refusal) std::rethrow_exception(refusal);
+  check(status, "cuStreamEndCapture");
+}
+
+Graph::~Graph() {
+  const OutsideCapture scope;
+  try_call("cuGraphExecDestroy", executable_);
+}
+
+void Graph::launch(void* stream) const { call("cuGraphLaunch", executable_, stream); }
 
 // Delegating makes the destructor free the memory if the copy fails.
 Buffer::Buffer(size_t bytes, const void* contents) : Buffer() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -48,6 +49,23 @@ class Stream {
 
  private:
   void* stream_ = nullptr;
+};
+
+bool is_capturing(void* stream);
+
+// What `work` enqueues on a stream, captured as a CUDA graph.
+class Graph {
+ public:
+  // Throws if the work does what no capture allows. The stream stays usable.
+  Graph(void* stream, const std::function<void()>& work);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void launch(void* stream) const;
+
+ private:
+  void* executable_ = nullptr;
 };
 
 // Device memory. It may be made and freed while a stream is being captured.

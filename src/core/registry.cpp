@@ -1,4 +1,6 @@
 // The table of this library's ops, filled while the library loads.
+#include "core/registry.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -85,4 +87,6 @@ void register_cuda_architectures(std::initializer_list<int> versions) noexcept {
 
 }  // namespace opgraft::detail
 
-const OpgraftLibrary* opgraft_library() { return &opgraft::detail::registry().table; }
+const OpgraftLibrary& opgraft::own_library() { return detail::registry().table; }
+
+const OpgraftLibrary* opgraft_library() { return &opgraft::own_library(); }

@@ -4,7 +4,7 @@ namespace opgraft::host {
 
 Expression::Expression(OpgraftStep step, const Expression* a, const Expression* b)
     : step_(step), a_(a), b_(b) {
-  backing_ = this;
+  mImpl = this;
 }
 
 int64_t Expression::evaluate(const std::vector<Extents>& inputs, Estimate estimate) const {

@@ -34,7 +34,7 @@ class Expression final : public nv::IDimensionExpr, nv::apiv::VDimensionExpr {
 
 class ExpressionBuilder final : public nv::IExprBuilder, nv::apiv::VExprBuilder {
  public:
-  ExpressionBuilder() { backing_ = this; }
+  ExpressionBuilder() { mImpl = this; }
   ExpressionBuilder(const ExpressionBuilder&) = delete;
   ExpressionBuilder& operator=(const ExpressionBuilder&) = delete;
 

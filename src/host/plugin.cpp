@@ -7,20 +7,13 @@
 #include <tuple>
 
 #include "core/library.h"
-#include "tensorrt/slots.h"
+#include "host/v2_plugin.h"
 
 namespace opgraft::host {
 namespace {
 
-constexpr std::string_view kCreatorV3 = "PLUGIN CREATOR_V3ONE";
-
-std::string text_or_empty(const char* text) { return text ? text : ""; }
-
-template <class Named>
-Identity identity_of(const Named& named) {
-  return {text_or_empty(named.getPluginName()), text_or_empty(named.getPluginVersion()),
-          text_or_empty(named.getPluginNamespace())};
-}
+using tensorrt::identity_of;
+using tensorrt::text_or_empty;
 
 size_t byte_size(const nv::PluginField& field) {
   // By PluginFieldType; the last two are 4-bit types.
@@ -57,20 +50,6 @@ Field Field::integer(const std::string& name, int32_t value) {
 
 bool operator==(const Field& a, const Field& b) {
   return std::tie(a.name, a.type, a.length, a.bytes) == std::tie(b.name, b.type, b.length, b.bytes);
-}
-
-bool operator==(const Identity& a, const Identity& b) {
-  return std::tie(a.name, a.version, a.name_space) == std::tie(b.name, b.version, b.name_space);
-}
-
-std::optional<Identity> identify(nv::IPluginCreatorInterface& creator) {
-  const std::string kind = text_or_empty(creator.getInterfaceInfo().kind);
-  if (kind == kCreatorV3) return identity_of(static_cast<nv::IPluginCreatorV3One&>(creator));
-  if (kind != "PLUGIN CREATOR_V1") return std::nullopt;
-  const auto text = [&](int slot) {
-    return text_or_empty(tensorrt::call_slot<const char*>(&creator, slot));
-  };
-  return Identity{text(4), text(5), text(10)};
 }
 
 void expect(bool succeeded, const char* method) {
@@ -142,13 +121,12 @@ Plugin Creator::create(Fields fields, nv::TensorRTPhase phase) const {
   return plugin;
 }
 
-std::vector<Creator> load_creators(const std::string& path) {
+std::vector<Creator> load_creators(const std::string& path, Interface interface) {
+  if (interface == Interface::v2) return load_v2_creators(path);
   void* library = open_shared_library(path);
   void* set_finder = dlsym(library, "setLoggerFinder");
   void* get_creators = dlsym(library, "getCreators");
-  if (!set_finder || !get_creators) {
-    fail(path, " is no V3 plugin library: it must export setLoggerFinder and getCreators");
-  }
+  if (!set_finder || !get_creators) return {};
   reinterpret_cast<void (*)(void*)>(set_finder)(logger_finder());
   int32_t count = 0;
   auto* const* all =
@@ -156,17 +134,18 @@ std::vector<Creator> load_creators(const std::string& path) {
   expect(all != nullptr && count > 0, "getCreators");
   std::vector<Creator> creators;
   for (int i = 0; i < count; ++i) {
-    if (text_or_empty(all[i]->getInterfaceInfo().kind) == kCreatorV3) {
+    if (text_or_empty(all[i]->getInterfaceInfo().kind) == tensorrt::kCreatorV3) {
       creators.emplace_back(*static_cast<nv::IPluginCreatorV3One*>(all[i]));
     }
   }
   return creators;
 }
 
-Creator find_creator(const std::string& path, const std::string& name, const std::string& version) {
+Creator find_creator(const std::string& path, const std::string& name, const std::string& version,
+                     Interface interface) {
   std::vector<Creator> matches;
   std::vector<std::string> known;
-  for (const Creator& creator : load_creators(path)) {
+  for (const Creator& creator : load_creators(path, interface)) {
     const Identity id = creator.identity();
     const std::string full_name = id.name_space.empty() ? id.name : id.name_space + "::" + id.name;
     known.push_back(concat(full_name, " version ", id.version));
@@ -174,7 +153,7 @@ Creator find_creator(const std::string& path, const std::string& name, const std
   }
   if (matches.size() != 1) {
     fail(path, " has ", matches.size(), " plugins that fit ", quote(name), "; it holds ",
-         join(known));
+         known.empty() ? "none of that interface" : join(known));
   }
   return matches.front();
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "host/services.h"
+#include "tensorrt/runtime.h"
 
 namespace opgraft::host {
 
@@ -21,15 +22,7 @@ struct Field {
 using Fields = std::vector<Field>;
 bool operator==(const Field& a, const Field& b);
 
-struct Identity {
-  std::string name;
-  std::string version;
-  std::string name_space;
-};
-bool operator==(const Identity& a, const Identity& b);
-
-// Of a creator of V3 plugins or of the older ones; nothing for any other kind.
-std::optional<Identity> identify(nv::IPluginCreatorInterface& creator);
+using tensorrt::Identity;
 
 // Throws an error that holds what the plugin has logged, unless `succeeded`.
 void expect(bool succeeded, const char* method);
@@ -71,10 +64,15 @@ class Creator {
   nv::IPluginCreatorV3One* creator_;
 };
 
-// Loads a library as TensorRT's loadLibrary does. Creators of older interfaces are left out.
-std::vector<Creator> load_creators(const std::string& path);
+enum class Interface : uint8_t {
+  v3,
+  v2,  // IPluginV2DynamicExt as TensorRT 8 lays it out. The host drives it through a V3 wrapper.
+};
+
+// Loads a library as TensorRT does, and gives its creators that have this interface.
+std::vector<Creator> load_creators(const std::string& path, Interface interface = Interface::v3);
 // `name` is "namespace::name" or a bare one. Without a version, the name must have just one.
 Creator find_creator(const std::string& path, const std::string& name,
-                     const std::string& version = "");
+                     const std::string& version = "", Interface interface = Interface::v3);
 
 }  // namespace opgraft::host

@@ -7,7 +7,7 @@ namespace {
 
 thread_local std::string logged_errors;
 
-// An object with one method, which stands both in TensorRT 10's slot and in TensorRT 11's.
+// An object with one method, which stands both in the slot of TensorRT 8 and 10 and in that of 11.
 class BothMajors {
  public:
   BothMajors(void* method, int slot_10, int slot_11) { table_[slot_10] = table_[slot_11] = method; }
@@ -19,8 +19,7 @@ class BothMajors {
 
 void log(void* /*self*/, int32_t severity, const char* message) noexcept {
   constexpr int32_t kError = 1;
-  if (severity <= kError && message)
-    logged_errors += concat(logged_errors.empty() ? "" : "; ", message);
+  if (severity <= kError && message) log_error(message);
 }
 
 void* find_logger(void* /*self*/) noexcept {
@@ -35,6 +34,10 @@ void* logger_finder() {
   static BothMajors finder(reinterpret_cast<void*>(find_logger), tensorrt::kSlots10.find_logger,
                            tensorrt::kSlots11.find_logger);
   return &finder;
+}
+
+void log_error(const std::string& message) {
+  logged_errors += concat(logged_errors.empty() ? "" : "; ", message);
 }
 
 std::string take_log() { return std::exchange(logged_errors, {}); }

@@ -13,9 +13,11 @@ namespace opgraft::host {
 
 namespace nv = nvinfer1;
 
-// Serves plugins built for TensorRT 10 and for 11.
+// Serves plugins built for any version of TensorRT.
 void* logger_finder();
 
+// Adds to the errors that take_log gives.
+void log_error(const std::string& message);
 // The errors that plugins have logged on this thread since the last call.
 std::string take_log();
 

@@ -12,26 +12,16 @@ namespace opgraft::host {
 namespace {
 
 void run_captured(const std::function<void()>& enqueue, void* stream) {
-  constexpr int kGlobalMode = 0;
-  void* graph = nullptr;
-  cuda::call("cuStreamBeginCapture_v2", stream, kGlobalMode);
-  std::string refusal;
+  std::optional<cuda::Graph> graph;
   try {
-    enqueue();
+    graph.emplace(stream, enqueue);
   } catch (const Error& error) {
-    refusal = error.what();
+    fail("enqueue breaks a graph capture: it synchronises, allocates or uses the default stream; ",
+         error.what());
   }
-  if (cuda::try_call("cuStreamEndCapture", stream, &graph) != 0 || !refusal.empty()) {
-    fail("enqueue breaks a graph capture: it synchronises, allocates or uses the default stream",
-         refusal.empty() ? "" : "; ", refusal);
-  }
-  void* executable = nullptr;
-  cuda::call("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
-  cuda::call("cuGraphDestroy", graph);
   cuda::synchronize(stream);
-  cuda::call("cuGraphLaunch", executable, stream);
+  graph->launch(stream);
   cuda::synchronize(stream);
-  cuda::call("cuGraphExecDestroy", executable);
 }
 
 size_t valid_bytes(const Blueprint& blueprint, const Outcome& outcome, size_t index) {

@@ -14,7 +14,10 @@ namespace opgraft::ort {
 
 class Api {
  public:
-  explicit Api(void* const* functions) : functions_(functions) {}
+  Api(void* const* functions, bool has_scratch_buffer)
+      : functions_(functions), has_scratch_buffer_(has_scratch_buffer) {}
+
+  bool has_scratch_buffer() const { return has_scratch_buffer_; }
 
   template <class Function>
   Function* operator[](Slot<Function> slot) const {
@@ -69,6 +72,7 @@ class Api {
 
  private:
   void* const* functions_;
+  bool has_scratch_buffer_;
 };
 
 }  // namespace opgraft::ort

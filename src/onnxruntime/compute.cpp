@@ -15,6 +15,10 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
+    // Memory that is not tied to the stream could go to another run while the kernel is queued.
+    if (stream_ && !api_.has_scratch_buffer() && !temporaries_.empty()) {
+      cuda::try_call("cuStreamSynchronize", stream_);
+    }
     for (void* memory : temporaries_) api_[kReleaseStatus](api_[kFree](allocator_.get(), memory));
   }
 
@@ -25,13 +29,17 @@ class Call {
       fail_in(op, "has ", op.num_outputs, " outputs, got ", count);
     }
     Plan plan = make_plan(kernel_.node(), inputs(), kernel_.device());
+    if (on_gpu()) stream_ = api_.get<void*>(kGetStream, context_);
     for (int i = 0; i < op.num_outputs; ++i) {
+      if (counter_of(*plan.tape, i) >= 0 && stream_ && cuda::is_capturing(stream_)) {
+        fail_in(op, "the size of ", op.outputs[i]->name, " depends on the data, so the host must ",
+                "wait for it, which a CUDA graph cannot do: turn enable_cuda_graph off");
+      }
       // A counted output can be asked for only once its extent is known.
       OpgraftTensor& output = plan.outputs[i];
       if (counter_of(*plan.tape, i) < 0) output.data = output_data(i, output);
       if (!output.data) output.data = temporary(byte_size(output));
     }
-    if (on_gpu()) stream_ = api_.get<void*>(kGetStream, context_);
     kernel_.run(plan, {temporary(plan.workspace_size), stream_, this, parallel_for});
     for (int i = 0; i < op.num_outputs; ++i) {
       if (counter_of(*plan.tape, i) >= 0) deliver_counted(plan, i);
@@ -73,11 +81,12 @@ class Call {
 
   void* temporary(size_t bytes) {
     if (bytes == 0) return nullptr;
-    if (!allocator_) {
-      const auto* place = api_.get<const MemoryInfo*>(kGetMemoryInfo, first_input_);
-      allocator_.reset(api_.get<Allocator*>(kGetAllocator, context_, place));
-    }
-    void* memory = api_.get<void*>(kAllocate, allocator_.get(), bytes);
+    const auto* place = api_.get<const MemoryInfo*>(kGetMemoryInfo, first_input_);
+    if (!allocator_) allocator_.reset(api_.get<Allocator*>(kGetAllocator, context_, place));
+    // Once it is freed, a scratch buffer is reused only in the order of this stream.
+    void* memory = stream_ && api_.has_scratch_buffer()
+                       ? api_.get<void*>(kGetScratchBuffer, context_, place, bytes)
+                       : api_.get<void*>(kAllocate, allocator_.get(), bytes);
     return temporaries_.emplace_back(memory);
   }
 

@@ -77,6 +77,8 @@ inline constexpr Slot<Status*(const InferContext*, size_t, const TypeAndShape*)>
 inline constexpr Slot<Status*(TypeAndShape*, const char**, size_t)>                     kSetDimensionNames{271};
 inline constexpr Slot<Status*(const Attribute*, AttributeType, void*, size_t, size_t*)> kReadAttribute{272};
 inline constexpr Slot<Status*(const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*)> kParallelFor{274};
+// From version 18.
+inline constexpr Slot<Status*(const KernelContext*, const MemoryInfo*, size_t, void**)> kGetScratchBuffer{277};
 // clang-format on
 
 struct ApiBase {

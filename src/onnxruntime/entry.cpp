@@ -1,13 +1,14 @@
 // What ONNX Runtime calls when it is given an op library.
 #include <dlfcn.h>
 
+#include "core/registry.h"
 #include "onnxruntime/registration.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): named by ONNX Runtime.
 extern "C" __attribute__((visibility("default"))) opgraft::ort::Status* RegisterCustomOps(
     opgraft::ort::SessionOptions* options, const opgraft::ort::ApiBase* base) {
   // The options unload the library when they go, although a session may still be using it.
-  const OpgraftLibrary* library = opgraft_library();
+  const OpgraftLibrary* library = &opgraft::own_library();
   if (Dl_info self{}; dladdr(reinterpret_cast<void*>(&opgraft::ort::register_ops), &self)) {
     dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   }

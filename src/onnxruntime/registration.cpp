@@ -16,9 +16,9 @@ struct Registration {
   std::vector<Domain*> domains;
 };
 
-bool survives_gaps(const ApiBase& base) {
+bool is_at_least(const ApiBase& base, int minor) {
   const std::string version = base.get_version();
-  return version.rfind("1.", 0) != 0 || std::strtol(version.c_str() + 2, nullptr, 10) >= 32;
+  return version.rfind("1.", 0) != 0 || std::strtol(version.c_str() + 2, nullptr, 10) >= minor;
 }
 
 void fill(Registration& registration, Api api, const ApiBase& base, const Ops& ops) {
@@ -29,7 +29,8 @@ void fill(Registration& registration, Api api, const ApiBase& base, const Ops& o
     registration.domains.push_back(domain);
     std::deque<OpRow>& rows = registration.rows;
     const size_t first = rows.size();
-    for (const auto& [name, versions] : by_name) add_rows(api, versions, survives_gaps(base), rows);
+    const bool survives_gaps = is_at_least(base, 32);
+    for (const auto& [name, versions] : by_name) add_rows(api, versions, survives_gaps, rows);
     for (size_t i = first; i < rows.size(); ++i) api.call(kAddOp, domain, &rows[i]);
   }
 }
@@ -55,7 +56,7 @@ Status* register_ops(SessionOptions* options, const ApiBase* base, const Opgraft
                      size_t count, const char* error) noexcept {
   void* const* functions = base->get_api(kApiVersion);
   // Every version of the API can make a status.
-  const Api api(functions ? functions : base->get_api(1));
+  const Api api(functions ? functions : base->get_api(1), is_at_least(*base, 18));
   return api.status_of([&] {
     if (!functions) fail("opgraft needs ONNX Runtime 1.17 or newer, got ", base->get_version());
     if (error) fail(error);

@@ -49,8 +49,8 @@ void bind_registry(nb::module_& module) {
       .def("load_library", &Runtime::load_library)
       .def_prop_ro("creators", [](const Runtime& self) {
         std::vector<std::tuple<std::string, std::string, std::string>> names;
-        for (nv::IPluginCreatorInterface* creator : self.creators()) {
-          if (const auto id = identify(*creator))
+        for (void* creator : self.creators()) {
+          if (const auto id = self.identify(creator))
             names.emplace_back(id->name_space, id->name, id->version);
         }
         return names;
@@ -63,6 +63,13 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("address", [](const cuda::Buffer& self) {
         return reinterpret_cast<uintptr_t>(self.get());
       });
+  nb::class_<cuda::Graph>(module, "CudaGraph")
+      .def("__init__",
+           [](cuda::Graph* self, uintptr_t stream, const nb::callable& work) {
+             new (self) cuda::Graph(to_pointer(stream), [&] { work(); });
+           })
+      .def("launch",
+           [](const cuda::Graph& self, uintptr_t stream) { self.launch(to_pointer(stream)); });
   module.def("gpu_copy", [](uintptr_t to, uintptr_t from, size_t bytes) {
     cuda::current_context();
     cuda::copy(to_pointer(to), to_pointer(from), bytes, nullptr);

@@ -39,8 +39,10 @@ void bind_plugins(nb::module_& module) {
       .def("reload", [](const Creator& self, const Fields& fields) {
         return self.create(fields, nv::TensorRTPhase::kRUNTIME);
       });
-  module.def("load_creators", load_creators);
-  module.def("find_creator", find_creator);
+  nb::enum_<Interface>(module, "Interface").value("v3", Interface::v3).value("v2", Interface::v2);
+  module.def("load_creators", load_creators, nb::arg("path"), nb::arg("interface") = Interface::v3);
+  module.def("find_creator", find_creator, nb::arg("path"), nb::arg("name"), nb::arg("version"),
+             nb::arg("interface") = Interface::v3);
 }
 
 void enqueue(Context& context, const std::vector<uintptr_t>& inputs,

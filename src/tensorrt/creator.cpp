@@ -9,7 +9,6 @@ namespace {
 
 SavedState state_from(const OpgraftOp& op, const nv::PluginFieldCollection& fields,
                       nv::TensorRTPhase phase) {
-  if (fields.nbFields > 0 && !fields.fields) fail_in(op, "the field collection has no fields");
   const nv::PluginField* first = fields.nbFields > 0 ? fields.fields : nullptr;
   if (first && first->name && first->name == std::string_view(kSavedField)) {
     if (fields.nbFields != 1 || first->type != nv::PluginFieldType::kUNKNOWN || first->length < 0 ||
@@ -38,10 +37,8 @@ Creator::Creator(const OpgraftOp& op) : op_(&op), version_(std::to_string(op.ver
 nv::IPluginV3* Creator::createPlugin(const char* /*name*/, const nv::PluginFieldCollection* fields,
                                      nv::TensorRTPhase phase) noexcept {
   return logged<nv::IPluginV3*>(nullptr, [&] {
-    const SavedState state =
-        state_from(*op_, fields ? *fields : nv::PluginFieldCollection{}, phase);
-    auto node = std::make_shared<Node>(*op_, state.values);
-    return std::make_unique<Plugin>(std::move(node), state.size_lengths).release();
+    const nv::PluginFieldCollection given = fields ? *fields : nv::PluginFieldCollection{};
+    return make_plugin(*op_, state_from(*op_, given, phase)).release();
   });
 }
 

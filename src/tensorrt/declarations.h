@@ -127,27 +127,27 @@ class INoCopy {
 
 class IDimensionExpr : public INoCopy {
  public:
-  bool isConstant() const { return backing_->isConstant(); }
-  int64_t getConstantValue() const { return backing_->getConstantValue(); }
+  bool isConstant() const { return mImpl->isConstant(); }
+  int64_t getConstantValue() const { return mImpl->getConstantValue(); }
 
  protected:
-  apiv::VDimensionExpr* backing_ = nullptr;
+  apiv::VDimensionExpr* mImpl = nullptr;
 };
 
 class IExprBuilder : public INoCopy {
  public:
-  const IDimensionExpr* constant(int64_t value) { return backing_->constant(value); }
+  const IDimensionExpr* constant(int64_t value) { return mImpl->constant(value); }
   const IDimensionExpr* operation(DimensionOperation code, const IDimensionExpr& a,
                                   const IDimensionExpr& b) {
-    return backing_->operation(code, a, b);
+    return mImpl->operation(code, a, b);
   }
   const IDimensionExpr* declareSizeTensor(int32_t output, const IDimensionExpr& typical,
                                           const IDimensionExpr& bound) {
-    return backing_->declareSizeTensor(output, typical, bound);
+    return mImpl->declareSizeTensor(output, typical, bound);
   }
 
  protected:
-  apiv::VExprBuilder* backing_ = nullptr;
+  apiv::VExprBuilder* mImpl = nullptr;
 };
 
 class IVersionedInterface {

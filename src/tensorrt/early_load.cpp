@@ -20,7 +20,7 @@ bool load_from_site_packages() {
   const std::string program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   std::string pattern;
   for (const char c : program.substr(0, program.rfind('/') + 1)) pattern += {'\\', c};
-  pattern += "../lib/python3*/site-packages/tensorrt*_libs/libnvinfer*.so.*";
+  pattern += "../lib/python3*/site-packages/tensorrt*/libnvinfer*.so.*";
   glob_t found{};
   bool any = false;
   if (glob(pattern.c_str(), 0, nullptr, &found) == 0) {
@@ -61,7 +61,7 @@ void load_tensorrt_early() {
     if (!load(chosen)) fail("OPGRAFT_TENSORRT_LIBRARY: ", dlerror());
   } else if (!load_from_site_packages()) {
     for (const char* name : {"libnvinfer.so.11", "libnvinfer.so.10", "libnvinfer_lean.so.11",
-                             "libnvinfer_lean.so.10"}) {
+                             "libnvinfer_lean.so.10", "libnvinfer.so.8"}) {
       load(name);
     }
   }

@@ -3,27 +3,32 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 
-#include <cstring>
-
+#include "core/registry.h"
 #include "tensorrt/creator.h"
 #include "tensorrt/early_load.h"
-#include "tensorrt/plugin.h"
+#include "tensorrt/v2/creator.h"
 
 namespace opgraft::tensorrt {
 namespace {
 
-using Creators = std::vector<nv::IPluginCreatorInterface*>;
-
 // Never destroyed: a registry may outlive this library's destructors.
-const Creators& creators() {
-  static const Creators* const all = [] {
-    const OpgraftLibrary& library = *opgraft_library();
+template <class AnyCreator>
+const std::vector<void*>& creators() {
+  static const std::vector<void*>* const all = [] {
+    const OpgraftLibrary& library = own_library();
     if (library.error) fail(library.error);
-    auto list = std::make_unique<Creators>();
-    for (int i = 0; i < library.num_ops; ++i) list->push_back(new Creator(*library.ops[i]));
+    auto list = std::make_unique<std::vector<void*>>();
+    for (int i = 0; i < library.num_ops; ++i) list->push_back(new AnyCreator(*library.ops[i]));
     return list.release();
   }();
   return *all;
+}
+
+template <class AnyCreator>
+void* const* export_creators(int32_t& count) {
+  const auto* all = logged<const std::vector<void*>*>(nullptr, [] { return &creators<AnyCreator>(); });
+  count = all ? int32_t(all->size()) : 0;
+  return all ? all->data() : nullptr;
 }
 
 const char* own_path() { return library_of(reinterpret_cast<const void*>(&library_of)); }
@@ -35,16 +40,8 @@ std::vector<const char*> calling_libraries() {
   return libraries;
 }
 
-bool has_same_name(const Creator& ours, nv::IPluginCreatorInterface& other) {
-  if (std::strcmp(other.getInterfaceInfo().kind, ours.getInterfaceInfo().kind) != 0) return false;
-  const auto& theirs = static_cast<nv::IPluginCreatorV3One&>(other);
-  return std::strcmp(theirs.getPluginName(), ours.getPluginName()) == 0 &&
-         std::strcmp(theirs.getPluginVersion(), ours.getPluginVersion()) == 0 &&
-         std::strcmp(theirs.getPluginNamespace(), ours.getPluginNamespace()) == 0;
-}
-
-bool is_from_opgraft(const nv::IPluginCreatorInterface& creator) {
-  const void* table = *reinterpret_cast<const void* const*>(&creator);
+bool is_from_opgraft(const void* creator) {
+  const void* table = *static_cast<const void* const*>(creator);
   void* library = dlopen(library_of(table), RTLD_LAZY | RTLD_NOLOAD);
   if (!library) return false;
   const bool exports_ops = dlsym(library, "opgraft_library") != nullptr;
@@ -53,13 +50,14 @@ bool is_from_opgraft(const nv::IPluginCreatorInterface& creator) {
 }
 
 // The newest build of an op takes the name, as it does in PyTorch. A stranger's plugin keeps it.
-void enter(const Runtime& runtime, Creator& creator) {
-  for (nv::IPluginCreatorInterface* other : runtime.creators()) {
-    if (other == &creator) return;
-    if (has_same_name(creator, *other) && is_from_opgraft(*other)) runtime.remove(*other);
+void enter(const Runtime& runtime, void* creator) {
+  const Identity ours = runtime.identify(creator).value_or(Identity{});
+  for (void* other : runtime.creators()) {
+    if (other == creator) return;
+    if (runtime.identify(other) == ours && is_from_opgraft(other)) runtime.remove(other);
   }
-  if (!runtime.add(creator, creator.getPluginNamespace())) {
-    log_error(concat(creator.getPluginName(), ": another plugin has this name already").c_str());
+  if (!runtime.add(creator, ours.name_space.c_str())) {
+    log_error(concat(ours.name, ": another plugin has this name already").c_str());
   }
 }
 
@@ -68,8 +66,9 @@ int32_t enter_all() {
   // The registry will point into this library, so it must never be unloaded.
   if (!runtimes.empty()) dlopen(own_path(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   for (const Runtime& runtime : runtimes) {
-    for (nv::IPluginCreatorInterface* creator : creators())
-      enter(runtime, static_cast<Creator&>(*creator));
+    for (void* creator : runtime.takes_v2() ? creators<v2::Creator>() : creators<Creator>()) {
+      enter(runtime, creator);
+    }
   }
   return int32_t(runtimes.size());
 }
@@ -93,15 +92,27 @@ extern "C" {
 // NOLINTBEGIN(readability-identifier-naming): named by TensorRT.
 void setLoggerFinder(void* finder) { opgraft::tensorrt::set_logger_finder(finder); }
 
-nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
+void* const* getCreators(int32_t& count) {
+  return opgraft::tensorrt::export_creators<opgraft::tensorrt::Creator>(count);
+}
+
+// TensorRT 8.6 calls this. An early 10 may too, and would take these creators for its own kind.
+void* const* getPluginCreators(int32_t& count) {
   using namespace opgraft::tensorrt;
-  const auto* all = logged<const Creators*>(nullptr, [] { return &creators(); });
-  count = all ? int32_t(all->size()) : 0;
-  return all ? all->data() : nullptr;
+  count = 0;
+  const bool is_for_8 = logged(false, [] {
+    const std::optional<Runtime> host = finder_host();
+    return !host || host->takes_v2();
+  });
+  return is_for_8 ? export_creators<v2::Creator>(count) : nullptr;
 }
 // NOLINTEND(readability-identifier-naming)
 
+// A program that is linked to several op libraries reaches only the first by this name.
 int32_t opgraft_register_plugins() {
+  if (void* next = dlsym(RTLD_NEXT, "opgraft_register_plugins")) {
+    reinterpret_cast<decltype(&opgraft_register_plugins)>(next)();
+  }
   return opgraft::tensorrt::logged(0, opgraft::tensorrt::enter_all);
 }
 }

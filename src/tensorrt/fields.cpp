@@ -86,8 +86,11 @@ nv::PluginFieldType field_type(const OpgraftAttribute& attribute) {
   }
 }
 
-Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields) {
-  const std::vector<const OpgraftAttribute*> known = fields_of(op);
+Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields,
+                   const OpgraftAttribute* extra) {
+  if (fields.nbFields > 0 && !fields.fields) fail_in(op, "the field collection has no fields");
+  std::vector<const OpgraftAttribute*> known = fields_of(op);
+  if (extra) known.push_back(extra);
   Values values;
   for (int i = 0; i < fields.nbFields; ++i) {
     const nv::PluginField& field = fields.fields[i];

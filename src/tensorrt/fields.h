@@ -10,6 +10,8 @@ namespace opgraft::tensorrt {
 nv::PluginFieldType field_type(const OpgraftAttribute& attribute);
 
 // Copies all that the fields point to, since the parser frees it at once. Fields may be unaligned.
-Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields);
+// `extra` describes a field that the caller takes beside the op's own.
+Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields,
+                   const OpgraftAttribute* extra = nullptr);
 
 }  // namespace opgraft::tensorrt

@@ -1,7 +1,41 @@
 #include "tensorrt/formats.h"
 
+#include <algorithm>
+
 namespace opgraft::tensorrt {
 namespace {
+
+bool is_narrow(int32_t dtype) {
+  return dtype == OPGRAFT_FLOAT16 || dtype == OPGRAFT_BFLOAT16 || dtype == OPGRAFT_INT8;
+}
+
+// The signatures among which a weakly typed builder may choose. It never gets a wider type than the
+// network declares. Where the network is all fp32, it may also have the signatures that narrow as
+// few inputs as possible. That is the data: an op takes its coordinates in fp32 beside 16-bit data.
+std::vector<int> permitted_signatures(const Node& node, const std::vector<int32_t>& declared) {
+  const bool may_narrow = std::none_of(declared.begin(), declared.end(), [](int32_t dtype) {
+    return dtype == OPGRAFT_FLOAT16 || dtype == OPGRAFT_BFLOAT16;
+  });
+  std::vector<std::pair<int, int>> reachable;  // A signature, and how many inputs it narrows.
+  int fewest = INT32_MAX;
+  for (int signature = 0; signature < node.op().num_signatures; ++signature) {
+    int narrowed = 0;
+    bool fits = true;
+    for (size_t i = 0; i < declared.size() && fits; ++i) {
+      const int32_t wanted = input_dtype(node.op(), signature, i);
+      if (wanted == declared[i] || node.is_placeholder(i)) continue;
+      fits = may_narrow && declared[i] == OPGRAFT_FLOAT32 && is_narrow(wanted);
+      ++narrowed;
+    }
+    if (fits) reachable.emplace_back(signature, narrowed);
+    if (fits && narrowed > 0) fewest = std::min(fewest, narrowed);
+  }
+  std::vector<int> permitted;
+  for (const auto& [signature, narrowed] : reachable) {
+    if (narrowed <= fewest) permitted.push_back(signature);
+  }
+  return permitted;
+}
 
 struct Combination {
   const Node& node;
@@ -18,18 +52,14 @@ struct Combination {
     return !is_placeholder(i) && (argument.layouts & OPGRAFT_CHANNELS_LAST);
   }
 
-  // Whether a signature has `dtype` at `position`, and the given types before it.
-  bool allows(int position, int32_t dtype) const {
-    for (int signature = 0; signature < node.op().num_signatures; ++signature) {
-      bool fits = true;
-      for (int i = 0; i <= position && fits; ++i) {
-        const int32_t wanted = i < num_inputs ? input_dtype(node.op(), signature, i)
-                                              : output_dtype(node.op(), signature, i - num_inputs);
-        fits = is_placeholder(i) || wanted == (i == position ? dtype : to_dtype(all[i].desc.type));
-      }
-      if (fits) return true;
+  // Whether the types up to `position` are those of the signature.
+  bool has_types_of(int signature, int position) const {
+    for (int i = 0; i <= position; ++i) {
+      const int32_t wanted = i < num_inputs ? input_dtype(node.op(), signature, i)
+                                            : output_dtype(node.op(), signature, i - num_inputs);
+      if (!is_placeholder(i) && wanted != to_dtype(all[i].desc.type)) return false;
     }
-    return false;
+    return true;
   }
 };
 
@@ -38,14 +68,9 @@ struct Combination {
 bool supports_format(const Node& node, const std::vector<int32_t>& declared, int position,
                      const nv::DynamicPluginTensorDesc* all, int num_inputs) {
   const Combination combination{node, all, num_inputs};
-  const nv::PluginTensorDesc& desc = all[position].desc;
-  if (!combination.allows(position, to_dtype(desc.type))) return false;
-
-  // A weakly typed build may narrow the data, but not coordinates that the op can keep in fp32.
-  const bool was_fp32 =
-      position > 0 && position < int(declared.size()) && declared[position] == OPGRAFT_FLOAT32;
-  if (was_fp32 && desc.type != nv::DataType::kFLOAT &&
-      combination.allows(position, OPGRAFT_FLOAT32)) {
+  const std::vector<int> permitted = permitted_signatures(node, declared);
+  if (std::none_of(permitted.begin(), permitted.end(),
+                   [&](int signature) { return combination.has_types_of(signature, position); })) {
     return false;
   }
 
@@ -56,6 +81,7 @@ bool supports_format(const Node& node, const std::vector<int32_t>& declared, int
       return false;
     }
   }
+  const nv::PluginTensorDesc& desc = all[position].desc;
   return combination.is_linear(position) ||
          desc.format == channels_last_format(desc.type, desc.dims);
 }

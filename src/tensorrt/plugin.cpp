@@ -1,14 +1,32 @@
 // A plugin's identity, its copies and its run. plugin_build.cpp has what the builder asks.
 #include "tensorrt/plugin.h"
 
-#include "tensorrt/saved_state.h"
+#include "tensorrt/size_inputs.h"
 
 namespace opgraft::tensorrt {
 namespace {
 
 float scale_of(const nv::PluginTensorDesc& desc) { return desc.scale > 0 ? desc.scale : 1.0F; }
 
+Operands operands_of(const nv::PluginTensorDesc* descs, int count) {
+  Operands operands;
+  operands.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    operands.push_back(operand_of(descs[i].type, descs[i].dims, descs[i].dims));
+  }
+  return operands;
+}
+
+bool has_unknown_extent(const nv::PluginTensorDesc& desc) {
+  const nv::Dims& dims = desc.dims;
+  return std::any_of(dims.d, dims.d + dims.nbDims, [](int64_t extent) { return extent < 0; });
+}
+
 }  // namespace
+
+std::unique_ptr<Plugin> make_plugin(const OpgraftOp& op, const SavedState& state) {
+  return std::make_unique<Plugin>(std::make_shared<Node>(op, state.values), state.size_lengths);
+}
 
 Plugin::Plugin(std::shared_ptr<const Node> node, Integers size_lengths)
     : node_(std::move(node)),
@@ -50,7 +68,7 @@ void Plugin::prepare() {
 
 const nv::PluginFieldCollection* Plugin::getFieldsToSerialize() noexcept {
   return logged<const nv::PluginFieldCollection*>(nullptr, [&] {
-    saved_bytes_ = save_state(*node_, size_lengths_);
+    saved_bytes_ = saved_state();
     saved_field_ = {kSavedField, saved_bytes_.data(), nv::PluginFieldType::kUNKNOWN,
                     int32_t(saved_bytes_.size())};
     saved_fields_.nbFields = 1;
@@ -81,8 +99,7 @@ void Plugin::check_counts(int32_t num_in, int32_t num_out) const {
   if (num_out != op().num_outputs)
     fail_in(op(), "has ", op().num_outputs, " outputs, got ", num_out);
   check_input_count(op(), num_in);
-  if (first_size_input() < op().num_inputs && num_in > first_size_input() &&
-      size_lengths_.empty()) {
+  if (first_size_input() < op().num_inputs && num_in > first_size_input()) {
     fail_in(op(), op().inputs[first_size_input()]->name,
             " must be a shape input, got a device input: ",
             "list it in tensorrt_plugin_shape_input_indices, which needs TensorRT 10.1");
@@ -102,9 +119,7 @@ Plan Plugin::plan(const Desc* in, const Desc* out, const void* const* in_data) c
   for (const int64_t& length : size_lengths_) {
     inputs.push_back(make_tensor(nullptr, OPGRAFT_INT64, &length, 1));
   }
-  Operands given(op().num_outputs);
-  for (size_t i = 0; i < given.size(); ++i)
-    given[i] = operand_of(out[i].type, out[i].dims, out[i].dims);
+  const Operands given = operands_of(out, op().num_outputs);
 
   Plan plan = make_plan(*node_, std::move(inputs), OPGRAFT_DEVICE_CUDA, given);
   for (int i = 0; i < op().num_outputs; ++i) {
@@ -127,7 +142,13 @@ int32_t Plugin::onShapeChange(const Desc* in, int32_t num_in, const Desc* out,
   return logged(1, [&] {
     check_counts(num_in, num_out);
     num_inputs_ = num_in;
-    plan(in, out, nullptr);
+    if (size_lengths_.empty()) {
+      size_lengths_ = find_size_lengths(*node_, operands_of(in, num_in), operands_of(out, num_out));
+    }
+    // Behind an extent that depends on data, only enqueue is sure to get the real shapes.
+    const bool is_known = std::none_of(in, in + num_in, has_unknown_extent) &&
+                          (size_lengths_.empty() || std::none_of(out, out + num_out, has_unknown_extent));
+    if (is_known) tape_ = plan(in, out, nullptr).tape;
     return 0;
   });
 }

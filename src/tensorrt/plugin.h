@@ -5,6 +5,7 @@
 
 #include "core/kernel.h"
 #include "tensorrt/runtime.h"
+#include "tensorrt/saved_state.h"
 
 namespace opgraft::tensorrt {
 
@@ -57,15 +58,21 @@ class Plugin final : public nv::IPluginV3,
   nv::IPluginV3* attachToContext(nv::IPluginResourceContext* context) noexcept override;
   const nv::PluginFieldCollection* getFieldsToSerialize() noexcept override;
 
- private:
+  // For the V2 plugin that wraps this one. These may throw.
   const OpgraftOp& op() const { return node_->op(); }
-  int first_size_input() const { return op().num_inputs - count_size_inputs(op()); }
   std::unique_ptr<Plugin> copy() const;
+  std::string saved_state() const { return save_state(*node_, size_lengths_); }
+  // Uploads what the kernel keeps on the GPU.
+  void prepare();
+  // Whether the output's first extent depends on data. Known once onShapeChange has had real shapes.
+  bool is_counted(int output) const { return tape_ && counter_of(*tape_, output) >= 0; }
+
+ private:
+  int first_size_input() const { return op().num_inputs - count_size_inputs(op()); }
   void check_counts(int32_t num_in, int32_t num_out) const;
   Inference infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out,
                   bool over_profile) const;
   Plan plan(const Desc* in, const Desc* out, const void* const* in_data) const;
-  void prepare();
 
   std::shared_ptr<const Node> node_;
   std::string version_;
@@ -73,6 +80,7 @@ class Plugin final : public nv::IPluginV3,
   mutable std::vector<int32_t> declared_types_;
   int32_t num_inputs_ = 0;  // enqueue is not told.
   int32_t tactic_ = 0;
+  Tape tape_;
   std::optional<Kernel> kernel_;
 
   std::string timing_cache_id_;
@@ -80,5 +88,7 @@ class Plugin final : public nv::IPluginV3,
   nv::PluginField saved_field_{};
   nv::PluginFieldCollection saved_fields_{};
 };
+
+std::unique_ptr<Plugin> make_plugin(const OpgraftOp& op, const SavedState& state);
 
 }  // namespace opgraft::tensorrt

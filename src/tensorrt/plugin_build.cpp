@@ -4,6 +4,7 @@
 #include "tensorrt/expressions.h"
 #include "tensorrt/formats.h"
 #include "tensorrt/plugin.h"
+#include "tensorrt/size_inputs.h"
 
 namespace opgraft::tensorrt {
 namespace {
@@ -79,12 +80,13 @@ Inference Plugin::infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc
     }
     return result;
   };
-  Operands inputs = operands(in, num_in);
-  if (!size_lengths_.empty()) inputs.resize(first_size_input());
-  for (const int64_t length : size_lengths_) inputs.push_back({OPGRAFT_INT64, int32_t(length)});
+  const Operands inputs = operands(in, num_in);
+  const Operands outputs = operands(out, op().num_outputs);
+  const Integers lengths =
+      size_lengths_.empty() ? find_size_lengths(*node_, inputs, outputs) : size_lengths_;
   // Only where size inputs are withheld do the outputs tell more than the inputs.
-  const Operands outputs = operands(out, size_lengths_.empty() ? 0 : op().num_outputs);
-  return node_->infer(node_->complete(inputs), OPGRAFT_DEVICE_CUDA, outputs);
+  return node_->infer(with_size_inputs(*node_, inputs, lengths), OPGRAFT_DEVICE_CUDA,
+                      lengths.empty() ? Operands{} : outputs);
 }
 
 int32_t Plugin::configurePlugin(const DynamicDesc* in, int32_t num_in, const DynamicDesc* out,

@@ -5,11 +5,15 @@
 
 #include <atomic>
 #include <cstdio>
+#include <tuple>
+
+#include "core/library.h"
+#include "tensorrt/v2/declarations.h"
 
 namespace opgraft::tensorrt {
 namespace {
 
-// Versions read 101600 for TensorRT 10.16, and 10701 for TensorRT-RTX 1.7.
+constexpr int32_t kVersion9 = 9000;
 constexpr int32_t kVersion10 = 100000;
 constexpr int32_t kVersion11 = 110000;
 constexpr int32_t kVersion12 = 120000;
@@ -32,9 +36,8 @@ bool log_to_application(const char* message) {
     if (logger) call_slot<void>(logger, runtime.slots().log, kError, message);
     return logger != nullptr;
   };
-  if (void* finder = logger_finder) {
-    const Runtime runtime = Runtime::containing(*static_cast<void**>(finder));
-    if (log(runtime, call_slot<void*>(finder, runtime.slots().find_logger))) return true;
+  if (const std::optional<Runtime> host = finder_host()) {
+    if (log(*host, call_slot<void*>(logger_finder, host->slots().find_logger))) return true;
   }
   for (const Runtime& runtime : Runtime::all_loaded()) {
     if (log(runtime, runtime.logger())) return true;
@@ -43,6 +46,10 @@ bool log_to_application(const char* message) {
 }
 
 }  // namespace
+
+bool operator==(const Identity& a, const Identity& b) {
+  return std::tie(a.name, a.version, a.name_space) == std::tie(b.name, b.version, b.name_space);
+}
 
 const char* library_of(const void* address) {
   Dl_info info{};
@@ -77,8 +84,8 @@ std::vector<Runtime> Runtime::all_loaded() {
   std::vector<Runtime> runtimes;
   for (const std::string& path : paths) {
     const Runtime runtime(path.c_str());
-    if (runtime.version_ >= kVersion10 && runtime.version_ < kVersion12)
-      runtimes.push_back(runtime);
+    const bool takes_v3 = runtime.version_ >= kVersion10 && runtime.version_ < kVersion12;
+    if (takes_v3 || runtime.takes_v2()) runtimes.push_back(runtime);
   }
   return runtimes;
 }
@@ -88,7 +95,10 @@ Runtime Runtime::containing(const void* address) {
   return Runtime(*path ? path : "?");  // An empty name would open the program itself.
 }
 
+bool Runtime::takes_v2() const { return version_ >= kVersion85 && version_ < kVersion9; }
+
 const Slots& Runtime::slots() const {
+  if (takes_v2()) return version_ == kVersion86 ? kSlots860 : kSlots8;
   const bool is_new_rtx = version_ >= kRtxWithSlots11 && version_ < kVersion10;
   return version_ >= kVersion11 || is_new_rtx ? kSlots11 : kSlots10;
 }
@@ -101,26 +111,52 @@ void* Runtime::call(const char* function) const {
 
 void* Runtime::logger() const { return call("getLogger"); }
 
-std::vector<nv::IPluginCreatorInterface*> Runtime::creators() const {
+std::vector<void*> Runtime::creators() const {
   int32_t count = 0;
-  auto* const* first = call_slot<nv::IPluginCreatorInterface* const*>(
-      call("getPluginRegistry"), slots().get_all_creators, &count);
+  void* const* first =
+      call_slot<void* const*>(call("getPluginRegistry"), slots().get_all_creators, &count);
   return {first, first + count};
 }
 
+std::optional<Identity> Runtime::identify(void* creator) const {
+  if (takes_v2()) return identity_of(*static_cast<nvinfer8::IPluginCreator*>(creator));
+  auto& versioned = *static_cast<nv::IPluginCreatorInterface*>(creator);
+  const std::string kind = text_or_empty(versioned.getInterfaceInfo().kind);
+  if (kind == kCreatorV3) return identity_of(static_cast<nv::IPluginCreatorV3One&>(versioned));
+  if (kind != "PLUGIN CREATOR_V1") return std::nullopt;
+  const auto text = [&](int slot) { return text_or_empty(call_slot<const char*>(creator, slot)); };
+  return Identity{text(4), text(5), text(10)};
+}
+
 bool Runtime::load_library(const std::string& path) const {
-  return call_slot<void*>(call("getPluginRegistry"), slots().load_library, path.c_str()) != nullptr;
+  if (version_ >= kVersion86 &&
+      call_slot<void*>(call("getPluginRegistry"), slots().load_library, path.c_str())) {
+    return true;
+  }
+  if (!takes_v2()) return false;
+  // Most libraries for TensorRT 8 register their plugins as they are opened. An op library may be
+  // open already.
+  const std::vector<void*> before = creators();
+  if (void* enter = dlsym(open_shared_library(path), "opgraft_register_plugins")) {
+    reinterpret_cast<decltype(&opgraft_register_plugins)>(enter)();
+  }
+  return creators() != before;
 }
 
-bool Runtime::add(nv::IPluginCreatorInterface& creator, const char* name_space) const {
-  return call_slot<bool>(call("getPluginRegistry"), slots().register_creator, &creator, name_space);
+bool Runtime::add(void* creator, const char* name_space) const {
+  return call_slot<bool>(call("getPluginRegistry"), slots().register_creator, creator, name_space);
 }
 
-void Runtime::remove(nv::IPluginCreatorInterface& creator) const {
-  call_slot<bool>(call("getPluginRegistry"), slots().deregister_creator, &creator);
+void Runtime::remove(void* creator) const {
+  call_slot<bool>(call("getPluginRegistry"), slots().deregister_creator, creator);
 }
 
 void set_logger_finder(void* finder) { logger_finder = finder; }
+
+std::optional<Runtime> finder_host() {
+  void* finder = logger_finder;
+  return finder ? std::optional(Runtime::containing(*static_cast<void**>(finder))) : std::nullopt;
+}
 
 void log_error(const char* message) noexcept {
   bool is_logged = false;

@@ -8,6 +8,7 @@ namespace {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "saved numbers are little-endian");
 
 constexpr std::string_view kMagic = "opgraft:";
+constexpr std::string_view kV2Magic = "opgraft2";
 constexpr int64_t kFormatVersion = 1;
 enum Tag : uint8_t { kIntegers, kReals, kTexts, kBlob };  // The order of Value's alternatives.
 
@@ -68,14 +69,26 @@ struct Reader {
   }
 };
 
-SavedState parse(const OpgraftOp& op, std::string_view bytes) {
+std::string with_header(std::string_view magic, const std::string& body) {
+  Writer whole{std::string(magic)};
+  whole.write(kFormatVersion);
+  whole.write(checksum(body));
+  return whole.bytes + body;
+}
+
+Reader after_header(std::string_view magic, std::string_view bytes) {
   Reader reader{bytes};
-  if (reader.take(kMagic.size()) != kMagic) fail("are not opgraft's");
+  if (reader.take(magic.size()) != magic) fail("are not opgraft's");
   if (const auto version = reader.read<int64_t>(); version != kFormatVersion) {
     fail("have format version ", version, ", but this library reads version ", kFormatVersion);
   }
   const auto expected = reader.read<uint64_t>();
   if (checksum(reader.rest) != expected) fail("are truncated or altered");
+  return reader;
+}
+
+SavedState parse(const OpgraftOp& op, std::string_view bytes) {
+  Reader reader = after_header(kMagic, bytes);
   const auto name = reader.read<std::string>();
   const auto version = reader.read<int64_t>();
   if (name != qualified_name(op) || version != op.version) {
@@ -113,18 +126,35 @@ std::string save_state(const Node& node, const Integers& size_lengths) {
     body.write(node.values()[i].index());
     std::visit([&](const auto& value) { body.write(value); }, node.values()[i]);
   }
-  Writer whole{std::string(kMagic)};
-  whole.write(kFormatVersion);
-  whole.write(checksum(body.bytes));
-  if (body.bytes.size() > INT32_MAX - whole.bytes.size()) {
+  std::string whole = with_header(kMagic, body.bytes);
+  if (whole.size() > INT32_MAX) {
     fail_in(node.op(), "a plugin can save at most 2 GiB: pass such weights as an input");
   }
-  return whole.bytes + body.bytes;
+  return whole;
 }
 
 SavedState restore_state(const OpgraftOp& op, std::string_view bytes) {
   try {
     return parse(op, bytes);
+  } catch (const Error& error) {
+    fail_in(op, "the saved fields ", error.what());
+  }
+}
+
+std::string save_v2_state(const V2Tensors& tensors, const std::string& state) {
+  Writer body;
+  body.write(int64_t{tensors.num_inputs});
+  body.write(tensors.types);
+  return with_header(kV2Magic, body.bytes + state);
+}
+
+std::pair<V2Tensors, SavedState> restore_v2_state(const OpgraftOp& op, std::string_view bytes) {
+  try {
+    Reader reader = after_header(kV2Magic, bytes);
+    const auto num_inputs = reader.read<int64_t>();
+    if (num_inputs < 0 || num_inputs > INT32_MAX) fail("are damaged");
+    V2Tensors tensors{int32_t(num_inputs), reader.read<Integers>()};
+    return {std::move(tensors), parse(op, reader.rest)};
   } catch (const Error& error) {
     fail_in(op, "the saved fields ", error.what());
   }

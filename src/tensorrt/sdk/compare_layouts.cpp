@@ -1,41 +1,11 @@
 // Compares opgraft's declarations with an SDK's headers: sizes, offsets, values and slots.
-#include <NvInferRuntime.h>
-
-#include <cstdio>
-#include <cstring>
-
-#include "tensorrt/slots.h"
+#include "tensorrt/sdk/compare.h"
 
 #define nvinfer1 own
 #include "tensorrt/declarations.h"
 #undef nvinfer1
 
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-
 namespace {
-
-int compared = 0;
-int differences = 0;
-
-void compare(const char* what, int64_t ours, int64_t theirs) {
-  ++compared;
-  if (ours == theirs) return;
-  ++differences;
-  std::fprintf(stderr, "%s: opgraft has %ld, the SDK %ld\n", what, long{ours}, long{theirs});
-}
-
-// A pointer to a virtual method holds its slot's offset in bytes; on x86-64, plus one.
-template <class Method>
-int64_t slot_of(Method method) {
-  int64_t offset = 0;
-  std::memcpy(&offset, &method, sizeof offset);
-  return offset / int64_t{sizeof(void*)};
-}
-
-#define SIZE(T) compare("size of " #T, sizeof(own::T), sizeof(nvinfer1::T))
-#define OFFSET(T, m) compare(#T "::" #m, offsetof(own::T, m), offsetof(nvinfer1::T, m))
-#define VALUE(v) compare(#v, int64_t(own::v), int64_t(nvinfer1::v))
-#define SLOT(m) compare(#m, slot_of(&own::m), slot_of(&nvinfer1::m))
 
 // clang-format off
 void compare_data() {
@@ -122,7 +92,5 @@ int main() {
   compare_data();
   compare_slots();
   compare_moved_slots();
-  std::printf("TensorRT %d.%d: %d of %d sizes, offsets, values and slots differ\n",
-              NV_TENSORRT_MAJOR, NV_TENSORRT_MINOR, differences, compared);
-  return differences == 0 ? 0 : 1;
+  return report();
 }

@@ -1,0 +1,53 @@
+#include "tensorrt/size_inputs.h"
+
+#include "core/error.h"
+
+namespace opgraft::tensorrt {
+namespace {
+
+bool may_be_equal(const Operand& a, const Operand& b) {
+  const auto overlap = [](Range x, Range y) { return x.low <= y.high && y.low <= x.high; };
+  return a.rank == b.rank &&
+         std::equal(a.dims.begin(), a.dims.begin() + a.rank, b.dims.begin(), overlap);
+}
+
+bool explains(const Node& node, const Operands& inputs, const Operands& outputs) try {
+  Inference found = node.infer(inputs, OPGRAFT_DEVICE_CUDA, outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (counter_of(*found.tape, int(i)) >= 0) found.outputs[i].dims[0].low = 0;
+  }
+  return found.workspace().high != INT64_MAX &&
+         std::equal(outputs.begin(), outputs.end(), found.outputs.begin(), may_be_equal);
+} catch (const Error&) {
+  return false;
+}
+
+// Counts in base 9. False once all lists of this size have been seen.
+bool advance(Integers& lengths) {
+  for (int64_t& length : lengths) {
+    if (++length <= OPGRAFT_MAX_RANK) return true;
+    length = 0;
+  }
+  return false;
+}
+
+}  // namespace
+
+Operands with_size_inputs(const Node& node, Operands inputs, const Integers& lengths) {
+  if (!lengths.empty()) inputs.resize(node.op().num_inputs - count_size_inputs(node.op()));
+  for (const int64_t length : lengths) inputs.push_back({OPGRAFT_INT64, int32_t(length)});
+  return node.complete(std::move(inputs));
+}
+
+Integers find_size_lengths(const Node& node, const Operands& inputs, const Operands& outputs) {
+  if (count_size_inputs(node.op()) == 0) return {};
+  for (int count = 0; count <= count_size_inputs(node.op()); ++count) {
+    Integers lengths(count);
+    do {
+      if (explains(node, with_size_inputs(node, inputs, lengths), outputs)) return lengths;
+    } while (advance(lengths));
+  }
+  return {};
+}
+
+}  // namespace opgraft::tensorrt
