@@ -4,6 +4,7 @@ PYTHON ?= python3
 override PYTHON := $(shell command -v $(PYTHON))
 VENV ?= .venv
 TRITON_VENV := $(VENV)-triton
+TENSORRT8 := $(VENV)-tensorrt8
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
@@ -18,7 +19,7 @@ CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/demo.py $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
-test: $(VENV)/.installed-test $(if $(OFFLINE),,$(TRITON_VENV)/.installed)
+test: $(VENV)/.installed-test $(if $(OFFLINE),,$(TRITON_VENV)/.installed $(TENSORRT8)/.installed)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
 
 test-oldest:
@@ -43,7 +44,7 @@ dist: $(VENV)/.created
 	CUDAARCHS='$(RELEASE_ARCHS)' CUDAFLAGS=-Xfatbin=-compress-all $(BIN)/python -m build
 
 clean:
-	rm -rf build dist $(VENV) $(VENV)-oldest $(TRITON_VENV) $(VENV)-oldest-triton
+	rm -rf build dist $(VENV) $(VENV)-oldest $(VENV)-oldest-* $(TRITON_VENV) $(TENSORRT8)
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -61,6 +62,12 @@ $(TRITON_VENV)/.installed:
 	$(TRITON_VENV)/bin/python -m pip install --quiet onnxruntime 'numpy<2' \
 	  'nvidia-pytriton; platform_machine == "x86_64" and python_version < "3.14"'
 	touch $@
+
+# The real plugin registry of TensorRT 8.6. The tests use its library, and not its Python bindings.
+$(TENSORRT8)/.installed: | $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --target $(TENSORRT8) --no-deps --python-version 3.10 \
+	  --only-binary :all: 'tensorrt==8.6.0; platform_machine == "x86_64"'
+	mkdir -p $(TENSORRT8) && touch $@
 
 $(VENV)/.installed-%: pyproject.toml $(NATIVE_FILES) | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --no-build-isolation $(if $(OFFLINE),--no-index --no-deps) -e '.[$*]'

@@ -2,12 +2,14 @@
 
 import argparse
 import math
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import skimage.data
 import timm
 import torch
@@ -24,6 +26,7 @@ Function = Callable[..., torch.Tensor]
 MODEL = "resnet18.a1_in1k"
 SIZES = [(224, 336), (300, 451)]
 TOLERANCE = 1e-4
+SAVED_ENGINE = "TensorRT, new process"
 
 
 def gamma_reference(x: torch.Tensor, *, exponent: float) -> torch.Tensor:
@@ -85,7 +88,9 @@ def runtimes(
             "CUDAExecutionProvider" in onnxruntime.get_available_providers()
             and torch.cuda.is_available()
         ):
-            sessions["ONNX Runtime, CUDA"] = opgraft.session(path)
+            sessions["ONNX Runtime, CUDA"] = opgraft.session(
+                path, providers=[("CUDAExecutionProvider", {"use_tf32": 0})]
+            )
         else:
             yield "ONNX Runtime, CUDA", "needs a GPU and onnxruntime-gpu"
     for name, session in sessions.items():
@@ -98,13 +103,37 @@ def runtimes(
     obstacle = (
         "needs a GPU" if not torch.cuda.is_available() else None if has_kernels else "needs nvcc"
     )
-    absent = why_not_tensorrt() or obstacle
-    yield (
-        "TensorRT",
-        absent or on_gpu(opgraft.compile(model, images[0], "tensorrt", dynamic_shapes=shapes)),
-    )
+    if absent := why_not_tensorrt() or obstacle:
+        yield "TensorRT", absent
+    else:
+        # Level 0 builds in seconds. Leave it out for the fastest engine.
+        engine = opgraft.compile(
+            model, images[0], "tensorrt", dynamic_shapes=shapes, optimization_level=0
+        )
+        yield "TensorRT", engine
+        with tempfile.TemporaryDirectory() as folder:
+            engine.save(path := Path(folder, "classifier.engine"))
+            yield SAVED_ENGINE, lambda image: run_in_new_process(path, gamma, image)
     yield "PyTorch, CUDA", obstacle or on_gpu(model)
     yield "Plugin host, CUDA", obstacle or on_gpu(with_plugins(model, gamma, images))
+
+
+def run_in_new_process(engine: Path, gamma: opgraft.Op, image: torch.Tensor) -> torch.Tensor:
+    """That process imports no PyTorch. Only TensorRT 8.5, which cannot embed, needs the library."""
+    given, result = engine.with_name("image.npy"), engine.with_name("logits.npy")
+    np.save(given, image.numpy())
+    words = ["run", engine, given, "-o", result, "--trusted", "--library", gamma.library_path]
+    subprocess.run(
+        [sys.executable, "-m", "opgraft", *map(str, words)], check=True, stdout=subprocess.DEVNULL
+    )
+    return torch.from_numpy(np.load(result))
+
+
+def milliseconds(run: Function, image: torch.Tensor) -> float:
+    start = time.perf_counter()
+    for _ in range(5):
+        run(image)
+    return (time.perf_counter() - start) * 200
 
 
 def with_plugins(model: Classifier, gamma: opgraft.Op, images: list[torch.Tensor]) -> Classifier:
@@ -149,16 +178,11 @@ def main() -> int:
             continue
         for (height, width), image, wanted in zip(SIZES, images, expected, strict=True):
             logits = run(image)
-            start = time.perf_counter()
-            for _ in range(5):
-                run(image)
-            milliseconds = (time.perf_counter() - start) * 200
+            timing = "" if name == SAVED_ENGINE else f"  {milliseconds(run, image):6.1f} ms"
             label = ImageNetInfo().index_to_description(int(logits.argmax())).split(",")[0]
             error = relative_error(logits, wanted)
-            all_agree &= error < (1e-2 if name == "TensorRT" else TOLERANCE)
-            print(
-                f"{name:26}{height}x{width}  {label:14} error {error:.1e}  {milliseconds:6.1f} ms"
-            )
+            all_agree &= error < (1e-2 if name.startswith("TensorRT") else TOLERANCE)
+            print(f"{name:26}{height}x{width}  {label:14} error {error:.1e}{timing}")
     return 0 if all_agree else 1
 
 

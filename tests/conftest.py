@@ -11,6 +11,8 @@ from support import EXAMPLES, Launcher
 from opgraft.cli import main
 from opgraft.jit.toolchain import find_nvcc
 from opgraft.op import define, loaded_ops
+from opgraft.runtimes import ort
+from opgraft.runtimes.trt.flavour import load_flavour
 
 
 def pytest_configure(config):
@@ -27,6 +29,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
     if item.get_closest_marker("nvcc") and not find_nvcc():
         pytest.skip("needs nvcc")
+    if item.get_closest_marker("ort_cuda") and not (ort.has_cuda() and torch.cuda.is_available()):
+        pytest.skip("needs a GPU and onnxruntime-gpu")
+    if item.get_closest_marker("tensorrt"):
+        if not load_flavour("tensorrt"):
+            pytest.skip("needs the full TensorRT")
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,7 @@ from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
 from opgraft.runtimes import ort
+from opgraft.runtimes.trt.flavour import load_flavour
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -156,10 +157,26 @@ def op_types(path):
 
 def tensorrt_file(name):
     """A file of the installed TensorRT wheels, or one from PYTHONPATH on a machine without them."""
-    for folder in map(Path, sys.path):
-        for file in (*folder.glob(f"tensorrt*_libs/{name}"), *folder.glob(name)):
+    for folder in map(Path, [*sys.path, f"{sys.prefix}-tensorrt8"]):
+        for file in (*folder.glob(f"tensorrt*/{name}"), *folder.glob(name)):
             return file
     pytest.skip(f"needs {name}")
+
+
+def engine_of(function, args, dynamic=None, **options):
+    """A TensorRT engine, built quickly. `dynamic` has the dynamic axes of each argument."""
+    model = function if isinstance(function, torch.nn.Module) else Lambda(function)
+    shapes = (dynamic,) if dynamic and isinstance(model, Lambda) else dynamic
+    options = {"optimization_level": 0, **options}
+    return opgraft.compile(model, args, "tensorrt", dynamic_shapes=shapes, **options)
+
+
+def tensorrt_version():
+    return load_flavour("tensorrt").version
+
+
+def tensorrt_target():
+    return "tensorrt:{}.{}".format(*tensorrt_version())
 
 
 def run_python(code, *args, check=True, **environment):

@@ -10,7 +10,15 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper
-from support import EXAMPLES, Lambda, assert_matches_oracle, node_model, plain_session, run_session
+from support import (
+    EXAMPLES,
+    Lambda,
+    assert_matches_oracle,
+    node_model,
+    plain_session,
+    run_python,
+    run_session,
+)
 
 import opgraft
 from opgraft import ops
@@ -245,3 +253,23 @@ def test_compile_says_which_runtime_it_took(caplog, dtype):
     assert_matches_oracle(
         ops.silu, compiled(x.cuda() if compiled.backend == "tensorrt" else x).cpu(), x
     )
+
+
+def test_a_library_registers_its_own_ops_behind_another_in_the_global_scope(tmp_path):
+    path = node_model(
+        tmp_path / "m.onnx",
+        "gamma",
+        "demo",
+        {"x": (FLOAT, [1])},
+        {"y": (FLOAT, None)},
+        exponent=2.0,
+    )
+    code = """
+        import ctypes, sys, numpy, onnxruntime
+        ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+        options = onnxruntime.SessionOptions()
+        options.register_custom_ops_library(sys.argv[2])
+        session = onnxruntime.InferenceSession(sys.argv[3], options, ["CPUExecutionProvider"])
+        assert session.run(None, {"x": numpy.float32([3])})[0] == 9
+    """
+    run_python(code, opgraft.library_path(), opgraft.load(EXAMPLES / "gamma.cu").path, path)

@@ -1,19 +1,26 @@
-// Builds an engine from an ONNX file with opgraft nodes, embeds their library, reloads the engine
-// and runs it on zeros. It needs the full TensorRT. Dynamic extents all get the value EXTENT.
+// Builds an engine from an ONNX file with opgraft nodes, reloads it and runs it. It needs the full
+// TensorRT 8.5, 8.6, 10 or 11, and a file that `opgraft prepare` has written for that version.
 //
-//   engine_from_onnx model.onnx path/to/libopgraft_ops.so [EXTENT]
+//   engine_from_onnx model.onnx path/to/libopgraft_ops.so [EXTENT [FOLDER]]
+//
+// Dynamic extents all get the value EXTENT. The inputs are zeros, unless a FOLDER holds their bytes
+// as 0.bin, 1.bin and so on. The outputs are then written there too, as out0.bin and so on.
 #include <NvInfer.h>
 #include <NvOnnxParser.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <fstream>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 using namespace nvinfer1;
+
+#define HAS_LIBRARY_REGISTRY (NV_TENSORRT_MAJOR > 8 || NV_TENSORRT_MINOR >= 6)
 
 namespace {
 
@@ -33,21 +40,80 @@ std::unique_ptr<T> own(T* object, const char* step) {
   return std::unique_ptr<T>(object);
 }
 
+// GPU memory that starts as zeros.
+struct Buffer {
+  explicit Buffer(size_t bytes) : size(bytes) {
+    void* address = nullptr;
+    require(cudaMalloc(&address, size) == cudaSuccess, "allocating");
+    memory.reset(address, cudaFree);
+    require(cudaMemset(address, 0, size) == cudaSuccess, "clearing");
+  }
+
+  void read(const std::string& path) const {
+    std::string bytes(size, '\0');
+    require(std::ifstream(path, std::ios::binary).read(bytes.data(), size).gcount() > 0,
+            "reading " + path);
+    require(cudaMemcpy(memory.get(), bytes.data(), size, cudaMemcpyDefault) == cudaSuccess, "copying");
+  }
+
+  void write(const std::string& path) const {
+    std::string bytes(size, '\0');
+    require(cudaMemcpy(bytes.data(), memory.get(), size, cudaMemcpyDefault) == cudaSuccess, "copying");
+    require(std::ofstream(path, std::ios::binary).write(bytes.data(), size).good(), "writing " + path);
+  }
+
+  size_t size;
+  std::shared_ptr<void> memory;
+};
+
 Dims with_extent(Dims dims, int64_t extent) {
-  std::replace(dims.d, dims.d + dims.nbDims, int64_t{-1}, extent);
+  for (int axis = 0; axis < dims.nbDims; ++axis) {
+    if (dims.d[axis] == -1) dims.d[axis] = extent;
+  }
   return dims;
 }
 
+#if NV_TENSORRT_MAJOR > 8
+constexpr auto kNetworkFlag = NetworkDefinitionCreationFlag::kSTRONGLY_TYPED;
+void keep_types(INetworkDefinition&, IBuilderConfig&) {}
+#else
+constexpr auto kNetworkFlag = NetworkDefinitionCreationFlag::kEXPLICIT_BATCH;
+
+// TensorRT 8 needs a flag for fp16, and may then narrow every layer that is not pinned to fp32.
+void keep_types(INetworkDefinition& network, IBuilderConfig& config) {
+  config.setFlag(BuilderFlag::kFP16);
+  config.setFlag(BuilderFlag::kOBEY_PRECISION_CONSTRAINTS);
+  for (int i = 0; i < network.getNbLayers(); ++i) {
+    ILayer& layer = *network.getLayer(i);
+    const bool gives_fp32 =
+        layer.getNbOutputs() > 0 && layer.getOutput(0)->getType() == DataType::kFLOAT;
+    if (!gives_fp32) continue;
+    layer.setOutputType(0, DataType::kFLOAT);
+    if (layer.getNbInputs() > 0 && layer.getInput(0)->getType() == DataType::kFLOAT) {
+      layer.setPrecision(DataType::kFLOAT);
+    }
+  }
+}
+#endif
+
 std::string build(ILogger& logger, const char* model, const char* library, int64_t extent) {
   const auto builder = own(createInferBuilder(logger), "making a builder");
+  const auto config = own(builder->createBuilderConfig(), "making a config");
+#if HAS_LIBRARY_REGISTRY
   require(builder->getPluginRegistry().loadLibrary(library) != nullptr, "loading the op library");
-  const auto flags = 1U << uint32_t(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
-  const auto network = own(builder->createNetworkV2(flags), "making a network");
+  config->setPluginsToSerialize(&library, 1);
+#if NV_TENSORRT_MAJOR == 8
+  config->setTacticSources(0);  // Some of NVIDIA's plugins need cuBLAS or cuDNN. opgraft's do not.
+#endif
+#else
+  // The library enters its plugins in the global registry, where the runtime finds them too.
+  require(dlopen(library, RTLD_NOW) != nullptr, "loading the op library");
+#endif
+  const auto network = own(builder->createNetworkV2(1U << uint32_t(kNetworkFlag)), "making a network");
   const auto parser = own(nvonnxparser::createParser(*network, logger), "making a parser");
   require(parser->parseFromFile(model, int(ILogger::Severity::kWARNING)), "parsing");
+  keep_types(*network, *config);
 
-  const auto config = own(builder->createBuilderConfig(), "making a config");
-  config->setPluginsToSerialize(&library, 1);
   IOptimizationProfile* profile = builder->createOptimizationProfile();
   for (int i = 0; i < network->getNbInputs(); ++i) {
     const ITensor* input = network->getInput(i);
@@ -61,36 +127,43 @@ std::string build(ILogger& logger, const char* model, const char* library, int64
   return {static_cast<const char*>(plan->data()), plan->size()};
 }
 
-void run(ILogger& logger, const std::string& plan, int64_t extent) {
+void run(ILogger& logger, const std::string& plan, int64_t extent, const std::string& folder) {
   const auto runtime = own(createInferRuntime(logger), "making a runtime");
+#if HAS_LIBRARY_REGISTRY
   runtime->setEngineHostCodeAllowed(true);  // Only for engines that you trust.
+#endif
   const auto engine =
       own(runtime->deserializeCudaEngine(plan.data(), plan.size()), "loading the engine");
   const auto context = own(engine->createExecutionContext(), "making a context");
 
-  std::vector<std::shared_ptr<void>> buffers;
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
   for (const TensorIOMode mode : {TensorIOMode::kINPUT, TensorIOMode::kOUTPUT}) {
     for (int i = 0; i < engine->getNbIOTensors(); ++i) {
       const char* name = engine->getIOTensorName(i);
       if (engine->getTensorIOMode(name) != mode) continue;
-      size_t bytes = sizeof(int64_t);  // No element is wider.
       if (mode == TensorIOMode::kINPUT) {
         const Dims dims = with_extent(engine->getTensorShape(name), extent);
         require(context->setInputShape(name, dims), std::string("shaping ") + name);
+        size_t bytes = sizeof(int64_t);  // No element is wider.
         for (int axis = 0; axis < dims.nbDims; ++axis) bytes *= std::max<int64_t>(dims.d[axis], 1);
+        inputs.emplace_back(bytes);
       } else {
-        bytes += context->getMaxOutputSize(name);
+        outputs.emplace_back(context->getMaxOutputSize(name) + 1);
       }
-      void* memory = nullptr;
-      require(cudaMalloc(&memory, bytes) == cudaSuccess, "allocating");
-      buffers.emplace_back(memory, cudaFree);
-      require(
-          cudaMemset(memory, 0, bytes) == cudaSuccess && context->setTensorAddress(name, memory),
-          "binding");
+      const Buffer& buffer = (mode == TensorIOMode::kINPUT ? inputs : outputs).back();
+      require(context->setTensorAddress(name, buffer.memory.get()), "binding");
     }
   }
-  require(context->enqueueV3(cudaStreamPerThread) && cudaDeviceSynchronize() == cudaSuccess,
+  for (size_t i = 0; i < inputs.size() && !folder.empty(); ++i) {
+    inputs[i].read(folder + "/" + std::to_string(i) + ".bin");
+  }
+  require(cudaDeviceSynchronize() == cudaSuccess && context->enqueueV3(cudaStreamPerThread) &&
+              cudaDeviceSynchronize() == cudaSuccess,
           "running");
+  for (size_t i = 0; i < outputs.size() && !folder.empty(); ++i) {
+    outputs[i].write(folder + "/out" + std::to_string(i) + ".bin");
+  }
   std::printf("Ran an engine of %zu bytes with %d tensors\n", plan.size(),
               engine->getNbIOTensors());
 }
@@ -98,10 +171,10 @@ void run(ILogger& logger, const std::string& plan, int64_t extent) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 3) throw std::runtime_error("usage: engine_from_onnx MODEL LIBRARY [EXTENT]");
+  if (argc < 3) throw std::runtime_error("usage: engine_from_onnx MODEL LIBRARY [EXTENT [FOLDER]]");
   const int64_t extent = argc > 3 ? std::stoll(argv[3]) : 64;
   static Logger logger;
-  run(logger, build(logger, argv[1], argv[2], extent), extent);
+  run(logger, build(logger, argv[1], argv[2], extent), extent, argc > 4 ? argv[4] : "");
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -75,6 +75,10 @@ void bind_memory(nb::module_& module) {
     cuda::copy(to_pointer(to), to_pointer(from), bytes, nullptr);
     cuda::synchronize(nullptr);
   });
+  module.def("gpu_copy_async", [](uintptr_t to, uintptr_t from, size_t bytes, uintptr_t stream) {
+    cuda::current_context();
+    cuda::copy(to_pointer(to), to_pointer(from), bytes, to_pointer(stream));
+  });
   module.def("gpu_is_sound", [] {
     cuda::current_context();
     return cuda::try_call("cuCtxSynchronize") == 0;

@@ -13,6 +13,13 @@ def own_converters():
         yield
 
 
+@pytest.fixture(autouse=True)
+def on_onnx_runtime(request, monkeypatch):
+    """Most of these tests look into the converted ONNX file, which an engine does not keep."""
+    if not request.node.get_closest_marker("tensorrt"):
+        monkeypatch.setattr("opgraft.pytorch.compile.why_not_tensorrt", lambda: "it is turned off")
+
+
 @pytest.fixture
 def resize(own_converters):
     """The example's plugin, with its converter in force."""

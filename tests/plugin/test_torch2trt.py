@@ -11,6 +11,8 @@ from support import EXAMPLES, ROOT, Lambda, run_python
 from torch.nn import functional
 
 import opgraft
+from opgraft.pytorch.engine_module import EngineModule
+from opgraft.runtimes.trt.flavour import load_flavour
 from opgraft.torch2trt import TRTModule, tensorrt_converter, torch2trt
 
 IMAGE = torch.randn(1, 3, 11, 14)
@@ -210,3 +212,40 @@ def test_a_state_of_format_version_1_still_loads():
     with pytest.raises(opgraft.Error, match="it lacks opgraft"):
         module.load_state_dict({key: state[key] for key in state if key != "opgraft"})
     torch.testing.assert_close(module(x), {"y": functional.silu(x)})
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("fp16_mode", [False, True])
+def test_the_example_in_an_engine(resize, tmp_path, fp16_mode):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), resizer("bicubic")).eval().cuda()
+    converted = torch2trt(model, [x := IMAGE.cuda()], fp16_mode=fp16_mode)
+    assert (converted.backend, list(map(str, converted.needs))) == (
+        "tensorrt",
+        ["torch2trt::resize"],
+    )
+    torch.testing.assert_close(converted(x), model(x), atol=1e-2, rtol=0)
+
+    torch.save((converted.state_dict(), x, converted(x)), tmp_path / "m.pt")
+    script = """
+        import sys, torch
+        from opgraft.torch2trt import TRTModule
+        state, x, expected = torch.load(sys.argv[1])
+        (module := TRTModule(libraries=[sys.argv[2]])).load_state_dict(state)
+        assert module.backend == "tensorrt" and torch.equal(module(x), expected)
+    """
+    run_python(script, tmp_path / "m.pt", resize.build().path)
+
+
+@pytest.mark.tensorrt
+def test_add_to_network_on_a_real_network(resize):
+    flavour = load_flavour("tensorrt")
+    trt, builder = flavour.trt, flavour.trt.Builder(flavour.logger)
+    network, config = flavour.api.create_network(builder), builder.create_builder_config()
+    x, y = IMAGE.cuda(), functional.interpolate(IMAGE, (20, 9), mode="area").cuda()
+    x._trt = network.add_input("x", trt.float32, tuple(x.shape))
+    resize.add_to_network(network, [x], [y], size=[20, 9], mode="area")
+    network.mark_output(network.add_activation(y._trt, trt.ActivationType.RELU).get_output(0))
+    flavour.api.configure(config, network, list(resize.build()))
+    plan = builder.build_serialized_network(network, config)
+    assert plan is not None, flavour.take_errors()
+    torch.testing.assert_close(EngineModule(bytes(plan))(x), y.relu())

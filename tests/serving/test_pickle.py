@@ -52,7 +52,7 @@ numpy.testing.assert_array_equal(pickle.loads(pickle.dumps(it)).run(None, {"x": 
 
 
 def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model, path):
-    session, expected = opgraft.session(path), model(X).numpy()
+    session, expected = opgraft.session(path, providers=["CPUExecutionProvider"]), model(X).numpy()
     edited = shutil.copy(EXAMPLES / "gamma.cu", tmp_path / "gamma.cu")
     edited.write_text(edited.read_text().replace("return ", "return 1 + "))
     opgraft.load(edited, cuda=False)
@@ -64,7 +64,8 @@ def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model, path)
 @pytest.mark.filterwarnings("ignore:.*no function body")
 def test_a_compiled_module(tmp_path, model):
     compiled = opgraft.compile(model, X, "onnxruntime")
-    elsewhere(tmp_path, "assert it(x).equal(y)", compiled, X, model(X))
+    elsewhere(tmp_path, "assert it(x).equal(y)", compiled, X, compiled(X))
+    torch.testing.assert_close(compiled(X), model(X))
 
 
 def test_pickles_of_format_1_still_open():

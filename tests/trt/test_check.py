@@ -123,3 +123,35 @@ def test_nvidias_roi_align(cli, major):
     assert status == 0, result
     assert list(with_status(result, "passed")) == (list(CHECKS) if HAS_GPU else [])
     assert HAS_GPU or "may need a GPU" in with_status(result, "not run")["build"]
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    "name", ["lookup", "reverse", "affine", "join", "tile", "positives", "opgraft::nms"]
+)
+def test_every_feature_passes_as_a_v2_plugin(cli, samples, name):
+    library = opgraft.library_path() if "::" in name else samples.path
+    words = ["--plugin", name, "--field", "table=[1.5,2.5]", "--interface", "v2"]
+    status, result, _ = cli("check", library, *words)
+    assert (status, list(with_status(result, "passed"))) == (0, RUNNABLE), result
+
+
+def test_plugins_that_register_themselves_in_tensorrt_8(cli, tmp_path):
+    runtime, library = tensorrt_file("libnvinfer.so.8"), tmp_path / "libv2.so"
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{ROOT / 'src'}", f"-Wl,-rpath,{runtime.parent}"]
+    source = ROOT / "tests/trt/broken_v2_plugins.cpp"
+    subprocess.run([find_cxx(), *flags, source, runtime, "-o", library], check=True)
+    status, result, _ = cli("check", library)
+    first = {}
+    for each in result["findings"]:
+        if each["status"] != "passed" and each["detail"] != "needs a GPU":
+            first.setdefault(each["subject"], f"{each['status']} {each['check']}: {each['detail']}")
+    expected = {
+        "lossy_clone": "failed clone: a clone that outlives its original saves",
+        "lossy_reload": "failed serialization: the plugin made from the saved fields saves",
+        "short_size": "serialize writes more than the 2 bytes of getSerializationSize",
+        "never_freed": "failed leaks",
+        "implicit_batch": "not run build: createPlugin failed: it is no IPluginV2DynamicExt",
+    }
+    assert (status, first.keys()) == (1, expected.keys()), first
+    assert [first[name] for name in first if expected[name] not in first[name]] == []

@@ -1,7 +1,7 @@
 """Engines through TensorRT-RTX's real builder, which needs no GPU.
 
 It shares the parsing, profile and building code with the full TensorRT. It takes no plugin layers,
-so those, embedding, and running an engine are not tested here: `opgraft selftest` does that.
+so those, embedding, and running an engine are tested in the folder `engines`.
 """
 
 import numpy as np

@@ -12,6 +12,7 @@ from support import Lambda, run_python, text_model
 
 import opgraft
 from opgraft import ops
+from opgraft.runtimes import ort
 
 FAULTY = Path(__file__).with_name("faulty_ops.py")
 MARKUP = '</title></svg><script>alert("x")</script>&amp;$plot\x1b[2J'
@@ -38,8 +39,13 @@ def test_it_names_a_wrong_kernel(cli, planted):
         "opgraft::silu": "passed",
         "faulty::slight": "failed",
     }
-    assert "opgraft::silu: the kernel of libopgraft_ops.so ran, 2 x on CPU" in report["kernels"]
-    assert "faulty::slight: the kernel of libfaulty_ops.so ran, 1 x on CPU" in report["kernels"]
+    device = "CUDA" if ort.has_cuda() else "CPU"
+    assert (
+        f"opgraft::silu: the kernel of libopgraft_ops.so ran, 2 x on {device}" in report["kernels"]
+    )
+    assert (
+        f"faulty::slight: the kernel of libfaulty_ops.so ran, 1 x on {device}" in report["kernels"]
+    )
 
 
 def test_it_says_when_a_body_ran_in_place_of_a_kernel(planted):

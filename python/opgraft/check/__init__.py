@@ -1,4 +1,4 @@
-"""Drives any V3 plugin library through its life, in child processes, and reports its defects."""
+"""Drives any TensorRT plugin through its life, in child processes, and reports its defects."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,18 +16,26 @@ def check_library(
     inputs: Sequence[str] = (),
     fields: Mapping[str, Any] | None = None,
     timeout: float = 120,
+    interface: str | None = None,
 ) -> list[Finding]:
-    """`plugins` chooses by name. `inputs` read "float32:2x3x8x8", or name .npy files."""
+    """`plugins` chooses by name. `inputs` read "float32:2x3x8x8", or name .npy files.
+
+    `interface` is "v3", or "v2" for that of TensorRT 8. By default the library decides.
+    """
     library = str(existing_file(path).resolve())
-    listing = run_in_child(list_plugins, library, timeout=timeout)
-    if listing.death:
-        return [Finding(str(path), "load", "failed", f"the process {listing.death}")]
+    interfaces = [interface] if interface else ["v3", "v2"]
+    for interface in interfaces:
+        listing = run_in_child(list_plugins, library, interface, timeout=timeout)
+        if listing.death:
+            return [Finding(str(path), "load", "failed", f"the process {listing.death}")]
+        if listing.items:
+            break
     names = {
         (f"{space}::{name}" if space else name, version): name
         for space, name, version in listing.items
     }
     if not names:
-        raise Error(f"{path} has no V3 plugins")
+        raise Error(f"{path} has no {' or '.join(interfaces).upper()} plugins")
     if unknown := set(plugins) - {full for full, _ in names} - set(names.values()):
         raise Error(
             f"{path} has no plugin {unknown.pop()!r}, but {', '.join(full for full, _ in names)}"
@@ -36,7 +44,7 @@ def check_library(
     findings = []
     for (full, version), short in names.items():
         if not plugins or full in plugins or short in plugins:
-            request = (library, full, version, list(inputs), dict(fields or {}))
+            request = (library, interface, full, version, list(inputs), dict(fields or {}))
             findings += _check_plugin(
                 full if version == "1" else f"{full} version {version}", request, timeout
             )

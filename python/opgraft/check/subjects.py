@@ -11,8 +11,10 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.array_files import load_array
 from opgraft.examples import DTYPE_NUMBERS, find_example, random_array
-from opgraft.graph.nodes import node_form
+from opgraft.graph.nodes import TENSORRT8_TYPES, node_form
+from opgraft.graph.tensorrt.plugins8 import plugin_signature
 from opgraft.library import Library, load
+from opgraft.op import Op
 from opgraft.runtimes.fields import FIELD_TYPES, make_field, make_fields
 
 Call = list[np.ndarray]
@@ -32,9 +34,14 @@ class NotCheckable(Exception):
 
 
 def make_subject(
-    library: str, name: str, version: str, inputs: Sequence[str], fields: Mapping[str, Any]
+    library: str,
+    interface: _core.Interface,
+    name: str,
+    version: str,
+    inputs: Sequence[str],
+    fields: Mapping[str, Any],
 ) -> _core.Subject:
-    creator = _core.find_creator(library, name, version)
+    creator = _core.find_creator(library, name, version, interface)
     declared = {field.name: field.type for field in creator.declared_fields}
     fields = {key: value for key, value in fields.items() if key in declared}
     try:
@@ -42,7 +49,7 @@ def make_subject(
     except Error:
         pass
     else:
-        return _own_subject(creator, ours, name, int(version), inputs, fields)
+        return _own_subject(creator, interface, ours, name, int(version), inputs, fields)
 
     known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
     dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
@@ -61,6 +68,8 @@ def make_subject(
         try:
             subject.try_building()
         except Error as error:
+            if "is no IPluginV2DynamicExt" in str(error):
+                raise NotCheckable(str(error)) from error
             hints = [] if inputs or name in _RECIPES else ["give its --input and --field"]
             hints += [] if _core.cuda_available() else ["it may need a GPU"]
             raise NotCheckable(f"{error}; {', or '.join(hints)}") from error
@@ -69,6 +78,7 @@ def make_subject(
 
 def _own_subject(
     creator: _core.Creator,
+    interface: _core.Interface,
     library: Library,
     name: str,
     version: int,
@@ -83,11 +93,30 @@ def _own_subject(
         if not inputs:
             example = find_example(op, fields)
             calls = [example.arrays(example.small), example.arrays(example.large)]
-        form = node_form(op, [int(ir.DataType.from_numpy(x.dtype)) for x in calls[0]], fields)
+        dtypes = [int(ir.DataType.from_numpy(x.dtype)) for x in calls[0]]
+        form = node_form(op, dtypes, fields)
+        if interface == _core.Interface.v2:
+            types = plugin_signature(op, _core.Node(op.schema, dict(fields)), dtypes)
+            attributes = {**form.attributes, TENSORRT8_TYPES: types}
+            calls = [_for_tensorrt8(op, call, types) for call in calls]
+            return _subject(creator, make_fields(creator, attributes), calls)
     except Error as error:
         raise NotCheckable(f"{error}; give its --input and --field") from error
     sizes = [index for index, argument in enumerate(op.schema.inputs) if argument.is_size]
     return _subject(creator, make_fields(creator, form.attributes), calls, sizes)
+
+
+def _for_tensorrt8(op: Op, call: Call, types: Sequence[int]) -> Call:
+    """The arrays as opgraft.graph.tensorrt.plugins8 hands them to a plugin."""
+    arrays = []
+    for index, (array, dtype) in enumerate(zip(call, types, strict=False)):
+        if op.is_size_input(index):
+            arrays.append(np.empty([0, *array.tolist()], np.float32))
+        elif dtype == ir.DataType.INT64:
+            arrays.append(np.ascontiguousarray(array[..., None]).view(np.int32))
+        else:
+            arrays.append(array.astype(ir.DataType(dtype).numpy()))
+    return arrays
 
 
 def _calls(inputs: Sequence[str]) -> list[Call]:

@@ -22,12 +22,13 @@ CHECKS = {
 }
 
 
-def list_plugins(library: str) -> Iterator[tuple[str, str, str]]:
-    yield from (creator.identity for creator in _core.load_creators(library))
+def list_plugins(library: str, interface: str) -> Iterator[tuple[str, str, str]]:
+    yield from (each.identity for each in _core.load_creators(library, _core.Interface[interface]))
 
 
 def run_checks(
     library: str,
+    interface: str,
     name: str,
     version: str,
     inputs: Sequence[str],
@@ -38,7 +39,7 @@ def run_checks(
     from opgraft.check.subjects import NotCheckable, make_subject
 
     try:
-        subject = make_subject(library, name, version, inputs, fields)
+        subject = make_subject(library, _core.Interface[interface], name, version, inputs, fields)
     except NotCheckable as reason:
         yield checks[0], "not run", str(reason)
         return

@@ -21,6 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--field", action="append", default=[], metavar="NAME=VALUE", help="such as size=[2,3]"
     )
     parser.add_argument(
+        "--interface", choices=("v3", "v2"),
+        help="v2 is that of TensorRT 8; by default v3, unless the library has only v2",
+    )  # fmt: skip
+    parser.add_argument(
         "--timeout", type=float, default=120, metavar="SECONDS", help="for each plugin"
     )
 
@@ -30,6 +34,11 @@ def run(args: argparse.Namespace) -> Result:
     library = build([path]) if is_source(path) else path
     return report(
         check_library(
-            library, args.plugin, args.input, dict(map(name_and_value, args.field)), args.timeout
+            library,
+            args.plugin,
+            args.input,
+            dict(map(name_and_value, args.field)),
+            args.timeout,
+            args.interface,
         )
     )

@@ -46,6 +46,24 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_library_option(parser)
 
 
+def refuse_overwriting(args: argparse.Namespace, what: str) -> None:
+    """For a command whose result cannot stand in for the model."""
+    if args.output.exists() and args.output.samefile(args.model):
+        raise Error(f"{what} would overwrite the model, {args.model}")
+
+
+def add_precision_options(parser: argparse.ArgumentParser) -> None:
+    precision = parser.add_mutually_exclusive_group()
+    for name in ("fp16", "bf16"):
+        precision.add_argument(
+            f"--{name}",
+            dest="precision",
+            action="store_const",
+            const=name,
+            help=f"narrow an fp32 model to {name}",
+        )
+
+
 def add_ops_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ops", action="extend", type=lambda text: text.split(","), metavar="OP,...",

@@ -1,17 +1,29 @@
 import argparse
-import dataclasses
 from pathlib import Path
 
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.cli.common import Result, add_model_arguments, load_libraries, report
+from opgraft.cli.common import (
+    Result,
+    add_model_arguments,
+    add_precision_options,
+    load_libraries,
+    refuse_overwriting,
+    report,
+)
 from opgraft.graph.files import load_model
 from opgraft.paths import written_whole
 from opgraft.report import Finding
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.compare import CHECK, compare_outputs, default_tolerance, usual_inputs
+from opgraft.runtimes.trt.compare import (
+    CHECK,
+    compare_outputs,
+    default_tolerance,
+    output_choices,
+    usual_inputs,
+)
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.flavour import require_builder
 from opgraft.runtimes.trt.profile import Profile, make_profile, parse_shapes
@@ -21,15 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     for flags in (["--minShapes"], ["--optShapes", "--shapes"], ["--maxShapes"]):
         parser.add_argument(*flags, default="", metavar="NAME:1x3x224x224,...")
-    precision = parser.add_mutually_exclusive_group()
-    for name in ("fp16", "bf16"):
-        precision.add_argument(
-            f"--{name}",
-            dest="precision",
-            action="store_const",
-            const=name,
-            help=f"narrow an fp32 model to {name}",
-        )
+    add_precision_options(parser)
+    parser.add_argument(
+        "--builderOptimizationLevel", type=int, metavar="N", help="0 builds fastest; up to 5"
+    )
     parser.add_argument("--timingCacheFile", "--timing-cache", type=Path, metavar="FILE")
     parser.add_argument(
         "--workspace", type=int, metavar="MIB", help="the most that a layer may use"
@@ -40,19 +47,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=float, help="of the relative error against the source model"
     )
+    parser.add_argument(
+        "--no-check", "--skipInference", action="store_true", help="do not compare with the source"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
     profile = make_profile(*map(parse_shapes, (args.minShapes, args.optShapes, args.maxShapes)))
     model = load_model(args.model)
-    if args.output.exists() and args.output.samefile(args.model):
-        raise Error(f"the engine would overwrite the model, {args.model}")
+    refuse_overwriting(args, "the engine")
     load_libraries(args)
     options = BuildOptions(
         precision=args.precision,
         embed=not args.no_embed,
         timing_cache=args.timingCacheFile,
         workspace_bytes=None if args.workspace is None else args.workspace << 20,
+        optimization_level=args.builderOptimizationLevel,
     )
     built = build_engine(args.model, profile, options)
 
@@ -69,13 +79,13 @@ def run(args: argparse.Namespace) -> Result:
     details = {
         "builder": str(require_builder()),
         "notes": built.notes,
-        **dataclasses.asdict(built.label),
+        **built.label.summary(),
     }
     return report([finding], "\n".join(lines), output=str(args.output), **details)
 
 
 def _compare(args: argparse.Namespace, model: ir.Model, profile: Profile, plan: bytes) -> Finding:
-    if obstacle := require_builder().why_it_cannot_run():
+    if obstacle := "it was turned off" if args.no_check else require_builder().why_it_cannot_run():
         return Finding("engine", CHECK, "not run", obstacle)
     try:
         inputs = usual_inputs(model, profile)
@@ -96,5 +106,8 @@ def _compare(args: argparse.Namespace, model: ir.Model, profile: Profile, plan: 
         default_tolerance(model, args.precision) if args.tolerance is None else args.tolerance
     )
     return compare_outputs(
-        {each.name: found[each.name] for each in session.get_outputs()}, expected, tolerance
+        {each.name: found[each.name] for each in session.get_outputs()},
+        expected,
+        tolerance,
+        output_choices(model),
     )

@@ -12,18 +12,23 @@ from opgraft.doctor.machine import Registry
 from opgraft.graph.needs import recorded_libraries
 from opgraft.graph.nodes import (
     SIZE_INPUTS,
+    TENSORRT8_TYPES,
+    TENSORRT_DOMAINS,
     all_nodes,
     given_inputs,
     is_custom,
     label,
     name_of,
+    plugin_name_of,
     read_node,
 )
 from opgraft.op import Op, OpName, find, loaded_ops
 
-# Domains of nodes that only TensorRT reads, which goes by plugin_namespace.
-_TENSORRT_DOMAINS = ("trt.plugins", "trt", "TRT")
 _RUNTIME_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
+_BODY_HIDES_PLUGIN = (
+    "for trtexec or Polygraphy before TensorRT 10.7, write the file with `opgraft prepare`: "
+    "from 9 to 10.6 they silently build the function body in place of the plugin"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +50,13 @@ def diagnose(
     """`architectures` are those of the GPUs that the model is to run on."""
     recorded = recorded_libraries(model)
     for node in filter(is_custom, all_nodes(model)):
-        name = name_of(node)
-        stated = node.attributes.get("plugin_namespace")
-        namespace = name.domain if stated is None else str(stated.value)
-        as_plugin = name._replace(domain=namespace)
-        if name.domain in _TENSORRT_DOMAINS:
-            name = as_plugin = as_plugin if stated else name._replace(domain="")
+        as_plugin = plugin_name_of(node)
+        name = as_plugin if node.domain in TENSORRT_DOMAINS else name_of(node)
         has_body = node.op_identifier() in model.functions
         if op := find(name):
             verdict = _check_known(node, op, as_plugin, registries, architectures)
+            if has_body and verdict[0] is None:
+                verdict = None, verdict[1], _BODY_HIDES_PLUGIN
         elif hosts := [registry.runtime for registry in registries if registry.has(as_plugin)]:
             verdict = None, f"a plugin in {', '.join(hosts)}; no opgraft op", ""
         elif has_body or name.domain in _RUNTIME_DOMAINS:
@@ -127,7 +130,13 @@ def _check_known(
         )
     allowed = [field.name for field in op.schema.fields]
     for attribute in node.attributes:
-        if attribute not in (*allowed, "plugin_namespace", "plugin_version", SIZE_INPUTS):
+        if attribute not in (
+            *allowed,
+            "plugin_namespace",
+            "plugin_version",
+            SIZE_INPUTS,
+            TENSORRT8_TYPES,
+        ):
             return (
                 "attribute",
                 f"runtimes would ignore {attribute!r}",
@@ -139,7 +148,8 @@ def _check_known(
         read = read_node(op, node)
     except Error as error:
         return "attribute", str(error), "correct the attribute"
-    if problem := _check_inputs(node, op, read):
+    # `opgraft prepare` has checked the inputs before it changed their form.
+    if TENSORRT8_TYPES not in node.attributes and (problem := _check_inputs(node, op, read)):
         return problem
 
     has_cuda = "cuda" in op.schema.devices
@@ -157,7 +167,7 @@ def _check_known(
         return (
             "no library",
             f"{', '.join(absent)} does not list the plugin after loading {op.library_path}",
-            "remove any other library with a plugin of the same name",
+            "remove any other library with a plugin of the same name, or build this one again",
         )
     return None, f"from {op.library_path.name}", ""
 

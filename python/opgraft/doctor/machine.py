@@ -51,9 +51,7 @@ def _compiler(path: Path | None) -> str:
 
 def tensorrt_libraries() -> list[str]:
     """The runtimes that pip installed, and those on the loader's path."""
-    folders = [
-        folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*_libs")
-    ]
+    folders = [folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*")]
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     files = {
         file.name: str(file) for folder in reversed(folders) for file in folder.glob("lib*.so.*")
@@ -85,8 +83,10 @@ def ask_registry(runtime: str, libraries: Sequence[Path]) -> Registry:
         Path(runtime).name.split(".")[0], "TensorRT"
     )
     problems = [f"loadLibrary refuses {library}" for library in refused]
+    # TensorRT 8.6.1 calls itself 8601, and 10.16.1 101601.
+    major, minor = divmod(version // 100, 10 if version < 10000 else 100)
     return Registry(
-        f"{kind} {version // 10000}.{version // 100 % 100}",
+        f"{kind} {major}.{minor}",
         frozenset(map(tuple, creators)),
         problems,
     )

@@ -1,7 +1,7 @@
 """Writes standard ONNX nodes in few words: `graph.Mul(x, graph.Sigmoid(x))`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ class Builder:
         return functools.partial(self._add, op_type)
 
     def _add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        return self.node(op_type, inputs, attributes)[0]
+
+    def node(
+        self, op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int = 1
+    ) -> Sequence[ir.Value]:
         values = [
             each if each is None or isinstance(each, ir.Value) else self.constant(each)
             for each in inputs
@@ -37,8 +42,8 @@ class Builder:
             name: int(value) if isinstance(value, bool) else value
             for name, value in attributes.items()
         }
-        self.nodes.append(ir.node(op_type, values, plain))
-        return self.nodes[-1].outputs[0]
+        self.nodes.append(ir.node(op_type, values, plain, num_outputs=outputs))
+        return self.nodes[-1].outputs
 
     def call(
         self, op: Op, inputs: Sequence[ir.Value | None], /, **attributes: Any
@@ -67,8 +72,7 @@ class Builder:
         return self.Squeeze(value, axes) if self.opset >= 13 else self.Squeeze(value, axes=axes)
 
     def top_k(self, value: ir.Value, count: ir.Value, axis: int) -> Sequence[ir.Value]:
-        self.nodes.append(ir.node("TopK", [value, count], {"axis": axis}, num_outputs=2))
-        return self.nodes[-1].outputs
+        return self.node("TopK", [value, count], {"axis": axis}, outputs=2)
 
     def require_opset(self, opset: int) -> None:
         if self.opset < opset:

@@ -56,9 +56,15 @@ def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
         raise Error(f"{file}, the external data of {model_path}, is truncated")
 
 
+def is_too_large(model: ir.Model) -> bool:
+    """Whether the weights that are not external data would overfill one protobuf message."""
+    inline = (x for x in _initializers(model) if not isinstance(x, ir.ExternalTensor))
+    return sum(tensor.nbytes for tensor in inline) > _LARGEST_INLINE_BYTES
+
+
 def save_model(model: ir.Model, path: StrPath) -> None:
     """Large weights, and those that were external, go to <path>.data."""
-    is_large = sum(tensor.nbytes for tensor in _initializers(model)) > _LARGEST_INLINE_BYTES
+    is_large = is_too_large(model)
     with written_whole(path) as draft:
         external = f"{draft.name}.data" if is_large or _external_tensors(model) else None
         ir.save(model, draft, format="protobuf", external_data=external)

@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from opgraft import _core
 from opgraft._core import Error
 from opgraft.graph import contents
 from opgraft.graph.contents import Contents
@@ -20,7 +21,9 @@ from opgraft.graph.products import Products
 from opgraft.op import Op, find
 
 _UNNAMED = "opgraft.unnamed."
-_EXTENT, _SIZE_VALUE = 17, 18  # The codes of abi.h.
+_EXTENT, _SIZE_VALUE, _COUNTED = 17, 18, 22  # The codes of abi.h.
+# An op's input: its type or 0, and its extents if its rank is known. None if it is omitted.
+_Operand = tuple[int, list[Any] | None] | None
 _WITH_CONTENTS = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT)
 _REFUSALS = (
     onnx.shape_inference.InferenceError,
@@ -204,21 +207,30 @@ class Inference:
             return []
         return [_from_type(found.get(name)) for name in outputs]
 
+    def _operands(self, op: Op, node: ir.Node, read: _core.Node) -> list[_Operand]:
+        operands: list[_Operand] = []
+        for index, value in enumerate(given_inputs(node, read)):
+            fact, argument = self[value], op.schema.inputs[op.argument_index(index)]
+            extents = fact.contents if argument.is_size else fact.dims
+            if extents is None and not argument.is_size and argument.rank is not None:
+                extents = [None] * argument.rank
+            operands.append(None if value is None else (int(fact.dtype or 0), extents))
+        return operands
+
+    def shape_rule(self, op: Op, node: ir.Node) -> _core.Inference | None:
+        """What the op's shape rule makes of the node, or None if an input's rank is unknown."""
+        read = read_node(op, node)
+        return _apply_rule(read, self._operands(op, node, read))
+
     def _of_op(self, op: Op, node: ir.Node) -> list[Fact]:
         read = read_node(op, node)
-        operands: list[tuple[int, list[Any] | None] | None] = []
-        for index, value in enumerate(given_inputs(node, read)):
-            fact, is_size = self[value], op.is_size_input(index)
-            described = (int(fact.dtype or 0), fact.contents if is_size else fact.dims)
-            operands.append(None if value is None else described)
+        operands = self._operands(op, node, read)
         is_typed = all(each[0] for each in operands if each)
-        if any(each and each[1] is None for each in operands):
+        if (result := _apply_rule(read, operands)) is None:
             signature = read.match_signature([each and (each[0], []) for each in operands])
             dtypes = op.schema.signatures[signature][len(op.schema.inputs) :]
             return [Fact(ir.DataType(dtype)) for dtype in dtypes] if is_typed else []
         extents = [(each and each[1]) or [] for each in operands]
-        numbers = [[n if isinstance(n, int) else None for n in each] for each in extents]
-        result = read.infer([x and (x[0], n) for x, n in zip(operands, numbers, strict=True)])
         tape = result.steps
 
         def name(step: int) -> Any:
@@ -243,6 +255,21 @@ class Inference:
         list(self.walk(function))
         self._open_calls.pop()
         return [self[value] for value in function.outputs]
+
+
+def _apply_rule(read: _core.Node, operands: list[_Operand]) -> _core.Inference | None:
+    if any(each and each[1] is None for each in operands):
+        return None
+    return read.infer(
+        [x and (x[0], [n if isinstance(n, int) else None for n in x[1] or ()]) for x in operands]
+    )
+
+
+def counters_of(shapes: _core.Inference) -> dict[int, int]:
+    """Each output whose first extent depends on data, and the output that holds that extent."""
+    tape = shapes.steps
+    firsts = {index: tape[steps[0]] for index, (_, steps, _) in enumerate(shapes.outputs) if steps}
+    return {index: step[2] for index, step in firsts.items() if step[0] == _COUNTED}
 
 
 def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[Fact]) -> list[Fact]:

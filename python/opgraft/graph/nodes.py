@@ -13,6 +13,10 @@ from opgraft.op import Op, OpName
 
 SIZE_INPUTS = "tensorrt_plugin_shape_input_indices"
 OMITTED_INPUTS = "omitted_inputs"
+TENSORRT8_TYPES = "tensorrt8_types"
+PLUGIN_DOMAIN = "trt.plugins"
+# Domains of nodes that only TensorRT reads, which goes by plugin_namespace.
+TENSORRT_DOMAINS = (PLUGIN_DOMAIN, "trt", "TRT")
 STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
 
 
@@ -87,6 +91,14 @@ def name_of(node: ir.Node) -> OpName:
     version = "1" if stated is None else stated.value
     is_number = isinstance(version, str) and version.isascii() and version.isdigit()
     return OpName(node.domain, node.op_type, int(version) if is_number else 0)
+
+
+def plugin_name_of(node: ir.Node) -> OpName:
+    """The plugin that TensorRT would look for."""
+    name, stated = name_of(node), node.attributes.get("plugin_namespace")
+    if stated is not None:
+        return name._replace(domain=str(stated.value))
+    return name._replace(domain="") if name.domain in TENSORRT_DOMAINS else name
 
 
 def read_node(op: Op, node: ir.Node) -> _core.Node:

@@ -19,6 +19,7 @@ _FOLLOWERS = {
     "Mul", "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose",
     "Unsqueeze",
 }  # fmt: skip
+_WITHOUT_BF16 = {"HardSwish"}  # TensorRT's parser refuses these in bf16.
 
 
 def reduce_precision(model: ir.Model, precision: str) -> None:
@@ -77,9 +78,9 @@ def _to_narrow(
     if not inputs or any(value.dtype is None for value in (*present.values(), *node.outputs)):
         return [], []
     if not is_custom(node):
-        follows = node.op_type in _FOLLOWERS and all(
-            present[index] in born_narrow for index in inputs
-        )
+        is_allowed = narrow == ir.DataType.FLOAT16 or node.op_type not in _WITHOUT_BF16
+        is_follower = is_allowed and node.op_type in _FOLLOWERS
+        follows = is_follower and all(present[index] in born_narrow for index in inputs)
         return (inputs, outputs) if follows or node.op_type in _PRODUCTS else ([], [])
 
     op = find(name_of(node))

@@ -3,10 +3,9 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedFunctionsPass
 
-from opgraft.graph.nodes import all_nodes, is_custom, name_of
+from opgraft.graph.nodes import PLUGIN_DOMAIN, all_nodes, is_custom, name_of
+from opgraft.graph.tensorrt.misread import spell_out_portably
 from opgraft.op import Op, find
-
-DOMAIN = "trt.plugins"
 
 
 def move_to_plugin_domain(model: ir.Model) -> list[Op]:
@@ -17,8 +16,9 @@ def move_to_plugin_domain(model: ir.Model) -> list[Op]:
         if op is not None and "cuda" in op.schema.devices and node.graph is not None:
             node.attributes.add(ir.AttrString("plugin_namespace", op.name.domain))
             node.attributes.add(ir.AttrString("plugin_version", str(op.name.version)))
-            node.domain = DOMAIN
-            node.graph.opset_imports[DOMAIN] = model.opset_imports[DOMAIN] = 1
+            node.domain = PLUGIN_DOMAIN
+            node.graph.opset_imports[PLUGIN_DOMAIN] = model.opset_imports[PLUGIN_DOMAIN] = 1
             moved[op.name] = op
     RemoveUnusedFunctionsPass()(model)
+    spell_out_portably(model)
     return list(moved.values())

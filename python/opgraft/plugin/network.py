@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.op import Op
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.runtimes.fields import CHAR, FIELD_TYPES, make_field
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 
 _ARRAY_TYPES = {CHAR: "int8", **{number: name for name, number in FIELD_TYPES.items()}}
 
@@ -24,8 +24,7 @@ def add_layer(
     outputs: Sequence[Any],
 ) -> Any:
     flavour = load_flavour("tensorrt")
-    trt = flavour and flavour.trt
-    if not trt or not isinstance(network, trt.INetworkDefinition):
+    if not flavour or not isinstance(network, flavour.trt.INetworkDefinition):
         raise Error(
             f"{op.name}: network must be a converter's ctx.network or a network of the full "
             f"TensorRT, got {type(network).__module__}.{type(network).__name__}"
@@ -33,7 +32,7 @@ def add_layer(
     if "cuda" not in op.schema.devices:
         raise Error(f"{op.name} was built for the CPU only: it takes nvcc, and a PyTorch with CUDA")
     sources = [x._trt if hasattr(x, "_trt") else _constant(network, x) for x in inputs]
-    layer = network.add_plugin_v3(sources, [], create_plugin(trt, op, attributes))
+    layer = flavour.api.add_plugin(network, sources, create_plugin(flavour, op, attributes))
     if layer is None:
         raise Error(f"{op.name}: TensorRT refuses the layer; its logger has the cause")
     for index, output in enumerate(outputs):
@@ -41,12 +40,9 @@ def add_layer(
     return layer
 
 
-def create_plugin(trt: Any, op: Op, attributes: Mapping[str, Any]) -> Any:
-    registry = trt.get_plugin_registry()
-    registry.load_library(str(op.library_path))
-    creator = registry.get_creator(op.name.name, str(op.name.version), op.name.domain)
-    if creator is None:
-        raise Error(f"{op.name}: TensorRT cannot load {op.library_path}")
+def create_plugin(flavour: Flavour, op: Op, attributes: Mapping[str, Any]) -> Any:
+    trt = flavour.trt
+    flavour.api.load_library(trt, str(op.library_path))  # It fails if it has the library already.
     values = _core.Node(op.schema, dict(attributes)).portable_values
     made = [make_field(name, value) for name, value in values.items()]
     # A PluginField only points at its name and its array, so these stay until the plugin is made.
@@ -55,10 +51,9 @@ def create_plugin(trt: Any, op: Op, attributes: Mapping[str, Any]) -> Any:
         trt.PluginField(name, array, trt.PluginFieldType(each.type))
         for each, (name, array) in zip(made, held, strict=True)
     ]
-    collection = trt.PluginFieldCollection(fields)
-    plugin = creator.create_plugin(op.name.name, collection, trt.TensorRTPhase.BUILD)
+    plugin = flavour.api.create_plugin(op.name, trt.PluginFieldCollection(fields))
     if plugin is None:
-        raise Error(f"{op.name}: the plugin refuses its fields; TensorRT's logger has the cause")
+        raise Error(f"{op.name}: {flavour} cannot make the plugin; its logger has the cause")
     return plugin
 
 

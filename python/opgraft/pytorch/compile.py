@@ -13,7 +13,7 @@ from opgraft._core import Error
 from opgraft.graph.files import save_model
 from opgraft.graph.needs import recorded_libraries
 from opgraft.paths import StrPath
-from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.engine_module import EngineModule
 from opgraft.pytorch.export import export_program
@@ -23,7 +23,7 @@ from opgraft.pytorch.session_module import SessionModule
 from opgraft.runtimes import ort
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance
+from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
 from opgraft.runtimes.trt.flavour import find_builder, require_builder
 from opgraft.runtimes.trt.profile import Profile
 
@@ -87,14 +87,15 @@ def compile(
     profile: Profile | None = None,
     tolerance: float | None = None,
     cuda_graphs: bool = False,
+    check: bool = True,
     **build_options: Any,
 ) -> CompiledModule:
-    """`backend="auto"` takes TensorRT if there is one that runs here, else ONNX Runtime.
+    """`backend="auto"` takes TensorRT if one runs here and takes the model, else ONNX Runtime.
 
     `graft` applies `opgraft.graft` for that backend first, and may hold its keyword arguments.
     From `profile` on, the arguments are for TensorRT: `profile` overrides the ranges in
-    `dynamic_shapes`, `tolerance` bounds the engine's relative error on `args`, and `build_options`
-    are the fields of `BuildOptions`.
+    `dynamic_shapes`, `tolerance` bounds the engine's relative error on `args`, `check=False`
+    skips that comparison, and `build_options` are the fields of `BuildOptions`.
     """
     if backend not in BACKENDS:
         raise Error(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}")
@@ -102,37 +103,36 @@ def compile(
     if backend == "tensorrt":
         require_builder()
     args = as_tuple(args)
+
+    def exported(target: str) -> Any:
+        return export_program(
+            maybe_grafted(model, args, graft, target=target),
+            args,
+            dynamic_shapes,
+            warn=False,
+            input_names=input_names,
+            output_names=output_names,
+        )
+
+    runner: EngineModule | SessionModule
     obstacle = why_not_tensorrt() if backend == "auto" else None
-    target = "onnxruntime" if backend == "onnxruntime" or obstacle else "tensorrt"
-    program = export_program(
-        maybe_grafted(model, args, graft, target=target),
-        args,
-        dynamic_shapes,
-        warn=False,
-        input_names=input_names,
-        output_names=output_names,
-    )
-    with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-        path = Path(folder, MODEL_FILE)
-        save_model(program.model, path)
-        runner: EngineModule | SessionModule
-        if target == "onnxruntime":
-            runner = SessionModule(
-                {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-            )
-            notes = [ort.describe(runner.session), *filter(None, [obstacle])]
-            notes += (
-                [f"{options.precision} takes effect on TensorRT only"] if options.precision else []
-            )
-        else:
-            built = build_engine(path, profile_of(program, profile or {}), options)
-            runner = EngineModule(built.plan, trusted=True, cuda_graphs=cuda_graphs)
-            bound = (
-                default_tolerance(program.model, options.precision)
-                if tolerance is None
-                else tolerance
-            )
-            notes = [str(require_builder()), *built.notes, _compare(runner, model, args, bound)]
+    if backend != "onnxruntime" and not obstacle:
+        program = exported("tensorrt")
+        try:
+            runner, notes = _on_tensorrt(program, profile or {}, options, cuda_graphs)
+            if check:
+                usual = default_tolerance(program.model, options.precision)
+                bound = usual if tolerance is None else tolerance
+                notes.append(_compare(runner, model, args, bound, output_choices(program.model)))
+        except Error as refusal:
+            if backend == "tensorrt":
+                raise
+            obstacle = str(refusal)
+    if backend == "onnxruntime" or obstacle:
+        program = exported("onnxruntime")
+        runner = _on_onnx_runtime(program, args)
+        notes = [ort.describe(runner.session), *filter(None, [obstacle])]
+        notes += [f"{options.precision} takes effect on TensorRT only"] if options.precision else []
 
     description = "; ".join(notes)
     logger.log(
@@ -141,6 +141,25 @@ def compile(
         description,
     )
     return CompiledModule(runner, description, args, program)
+
+
+def _on_onnx_runtime(program: Any, args: tuple[Any, ...]) -> SessionModule:
+    with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+        save_model(program.model, Path(folder, MODEL_FILE))
+        files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+    return SessionModule(files, next((tensor.device for tensor in tensors_in(args)), None))
+
+
+def _on_tensorrt(
+    program: Any, profile: Profile, options: BuildOptions, cuda_graphs: bool
+) -> tuple[EngineModule, list[str]]:
+    with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+        save_model(program.model, path := Path(folder, MODEL_FILE))
+        built = build_engine(path, profile_of(program, profile), options)
+    graph = program.model.graph
+    names = [value.name for value in (*graph.inputs, *graph.outputs)]
+    runner = EngineModule(built.plan, trusted=True, cuda_graphs=cuda_graphs, port_names=names)
+    return runner, [str(require_builder()), *built.notes]
 
 
 def why_not_tensorrt() -> str | None:
@@ -153,17 +172,21 @@ def why_not_tensorrt() -> str | None:
 
 
 def _compare(
-    runner: EngineModule, model: torch.nn.Module, args: tuple[Any, ...], tolerance: float
+    runner: EngineModule,
+    model: torch.nn.Module,
+    args: tuple[Any, ...],
+    tolerance: float,
+    choices: set[str],
 ) -> str:
     if obstacle := why_not_tensorrt():
         return f"not compared with the model: {obstacle}"
     with torch.no_grad():
-        expected = [to_numpy(tensor) for tensor in tensors_in(model(*args))]
+        expected = [to_numpy(tensor) for tensor in tensors_in(model(*cloned(args)))]
     found = as_tuple(runner(*(tensor.cuda() for tensor in tensors_in(args))))
     names = [port.name for port in runner.engine().outputs]
     finding = compare_outputs(
-        dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance
+        dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance, choices
     )
     if finding.status == "failed":
-        raise Error(f"the engine differs from the model: {finding.detail}")
+        raise Error(f"the engine differs from the model: {finding.detail}; check=False accepts it")
     return finding.detail

@@ -16,7 +16,10 @@ from opgraft.graph.bodies import attach_bodies, built_in_body, normalised, stand
 from opgraft.graph.files import save_model
 from opgraft.graph.lower import lower
 from opgraft.graph.needs import record_needs
-from opgraft.graph.nodes import all_nodes, is_custom, name_of
+from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
+from opgraft.graph.tensorrt import prepare
+from opgraft.graph.tensorrt.misread import spell_out_portably
+from opgraft.graph.tensorrt.version import parse_target
 from opgraft.op import Op, find
 from opgraft.paths import StrPath
 from opgraft.pytorch.arguments import Arguments, as_tuple
@@ -36,16 +39,28 @@ def export(
     dynamic_shapes: Any = None,
     *,
     graft: bool | Mapping[str, Any] = False,
+    target: str | None = None,
     **options: Any,
 ) -> None:
     """Writes an ONNX file that runs the ops' kernels where their library is loaded, and their
     references where it is not.
 
-    `graft` applies `opgraft.graft` first, and may hold its keyword arguments. `options` go to
-    `torch.onnx.export`.
+    `graft` applies `opgraft.graft` first, and may hold its keyword arguments. `target`, such as
+    "tensorrt:10.3", writes the file for that version's parser alone, as `opgraft prepare` does.
+    `options` go to `torch.onnx.export`.
     """
+    version = None if target is None else parse_target(target)
     model = maybe_grafted(model, args, graft, kwargs=options.get("kwargs"))
-    save_model(export_program(model, args, dynamic_shapes, **options).model, path)
+    exported = export_program(model, args, dynamic_shapes, version is None, **options).model
+    if version is not None:
+        prepare(exported, version)
+    for node in spell_out_portably(exported):
+        warnings.warn(
+            f"{label(node)} is a cubic GridSample, which the parser of TensorRT up to 11.1 "
+            "silently reads as nearest: before trtexec, export with target= or graft=True",
+            stacklevel=2,
+        )
+    save_model(exported, path)
 
 
 def export_program(
@@ -155,6 +170,7 @@ class _Example:
             AsModule(self._call), arguments, shapes, warn=False, opset_version=opset
         ).model
         lower(model)
+        spell_out_portably(model)
         return normalised(model.graph)
 
     def _call(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -20,10 +20,10 @@ from opgraft._core import Error
 from opgraft.doctor.diagnosis import faults_of
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
-from opgraft.graph.tensorrt_provider import move_to_plugin_domain
 from opgraft.library import load
 from opgraft.op import loaded_ops
 from opgraft.paths import StrPath, existing_file
+from opgraft.runtimes import ort_tensorrt
 from opgraft.serving import shipping
 
 MODEL_FILE = "model.onnx"
@@ -34,7 +34,9 @@ _SHIPPED_OPTIONS = (
     "execution_mode",
     "log_severity_level",
 )
-TENSORRT_PROVIDER = "TensorrtExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+TENSORRT_PROVIDER = ort_tensorrt.PROVIDER
+STREAM_OPTION = "user_compute_stream"
 _ORT_ERRORS = tuple(
     kind
     for kind in vars(ort_state).values()
@@ -49,7 +51,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._source, self._stamp, self._asked_for = (
             file.absolute(),
             file.stat().st_mtime_ns,
-            providers,
+            providers and list(map(_without_stream, providers)),
         )
         self._libraries = {op.name: op.library_path for op in loaded_ops()}
 
@@ -113,13 +115,11 @@ def session(
     for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
         load(library)
     if providers is None:
-        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-        providers = ["CUDAExecutionProvider"] * (has_cuda and _core.cuda_available())
-        providers = [*providers, "CPUExecutionProvider"]
+        providers = [*[CUDA_PROVIDER] * has_cuda(), "CPUExecutionProvider"]
     options = options or onnxruntime.SessionOptions()
     with explained_errors(file), tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-        if TENSORRT_PROVIDER in map(_provider_name, providers):
-            file, providers = _for_tensorrt_provider(file, providers, Path(folder))
+        if any(map(ort_tensorrt.is_chosen, providers)):
+            file, providers = ort_tensorrt.set_up(file, providers, Path(folder))
         made = Session(file, _with_ops(options), providers=providers)
     made.remember(Path(path), asked_for)
     return made
@@ -152,34 +152,16 @@ def quiet_options() -> onnxruntime.SessionOptions:
     return options
 
 
-def _provider_name(provider: Any) -> Any:
-    return provider if isinstance(provider, str) else provider[0]
+def has_cuda() -> bool:
+    return CUDA_PROVIDER in onnxruntime.get_available_providers() and _core.cuda_available()
 
 
-def _for_tensorrt_provider(
-    file: Path, providers: Sequence[Any], folder: Path
-) -> tuple[Path, list[Any]]:
-    if TENSORRT_PROVIDER not in onnxruntime.get_available_providers():
-        raise Error(f"this ONNX Runtime has no {TENSORRT_PROVIDER}: install onnxruntime-gpu")
-    model = load_model(file)
-    move_to_plugin_domain(model)
-    save_model(model, folder / file.name)
-    # The provider reads this list once per process, so it gets all libraries, not just the model's.
-    libraries = sorted({str(op.library_path) for op in loaded_ops()})
-    # It only reopens them, which enters no plugins in a TensorRT that came after them.
-    for name in ("libnvinfer.so.11", "libnvinfer.so.10"):
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(name)
-    for library in libraries:
-        ctypes.CDLL(library).opgraft_register_plugins()
-
-    def configured(provider: Any) -> Any:
-        if _provider_name(provider) != TENSORRT_PROVIDER:
-            return provider
-        settings = {} if isinstance(provider, str) else provider[1]
-        return TENSORRT_PROVIDER, {"trt_extra_plugin_lib_paths": ";".join(libraries), **settings}
-
-    return folder / file.name, list(map(configured, providers))
+def _without_stream(provider: Any) -> Any:
+    """A stream's address means nothing in another process."""
+    if isinstance(provider, str):
+        return provider
+    name, settings = provider
+    return name, {key: value for key, value in settings.items() if STREAM_OPTION not in key}
 
 
 @contextlib.contextmanager

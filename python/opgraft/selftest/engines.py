@@ -31,8 +31,9 @@ def _build(trial: Trial, embed: bool) -> bytes:
 
 
 def _plan(trial: Trial, embed: bool) -> bytes:
-    need(load_flavour("tensorrt"), "needs the full TensorRT")
+    need(flavour := load_flavour("tensorrt"), "needs the full TensorRT")
     trial.need_device("cuda")
+    need(not embed or (flavour and flavour.api.can_embed), f"{flavour} cannot embed libraries")
     return _build(trial, embed)
 
 
@@ -59,6 +60,8 @@ def in_cuda_graph(trial: Trial) -> None:
         trial.compare_in_torch(
             lambda *args: module(*(x for x in tree_leaves(args) if isinstance(x, Tensor))), "cuda"
         )
+    # Otherwise the results above have come from plain runs.
+    need(module.num_graphs or trial.has_counted_output, "the engine cannot be captured")
 
 
 def in_new_process(trial: Trial) -> None:

@@ -1,7 +1,7 @@
 """The op in PyTorch, in ONNX Runtime and in the plugin host."""
 
 import onnxruntime
-from opgraft.runtimes import ort
+from opgraft.runtimes import ort, ort_tensorrt
 from opgraft.selftest.trial import HAS_TORCH, Trial, need
 
 
@@ -52,4 +52,6 @@ def onnx_runtime_cuda(trial: Trial) -> None:
 
 
 def onnx_runtime_tensorrt(trial: Trial) -> None:
+    trial.need_device("cuda")
+    need(not (obstacle := ort_tensorrt.why_no_plugins()), obstacle or "")
     _onnx_runtime(trial, "cuda", ort.TENSORRT_PROVIDER)

@@ -12,6 +12,7 @@ from opgraft._core import Error
 from opgraft.accuracy import BOUNDS, relative_error
 from opgraft.examples import Example
 from opgraft.graph.files import save_model
+from opgraft.graph.inference import counters_of
 from opgraft.graph.single_node import single_node_model
 from opgraft.op import Op
 from opgraft.runtimes import ort
@@ -61,6 +62,12 @@ class Trial:
         from opgraft.pytorch.oracle import exact_outputs
 
         return list(map(to_numpy, exact_outputs(self.op, as_arguments(self.op, call, "cpu"), {})))
+
+    @property
+    def has_counted_output(self) -> bool:
+        """Whether an extent depends on the data, which no CUDA graph can follow."""
+        node = _core.Node(self.op.schema, dict(self.example.attributes))
+        return bool(counters_of(node.infer([(0, shape) for shape in self.example.large])))
 
     def need_device(self, device: str) -> None:
         need(device == "cpu" or _core.cuda_available(), "needs a GPU")

@@ -1,6 +1,7 @@
 """Writes one model of a Triton Inference Server repository."""
 
 import dataclasses
+import logging
 import re
 import shlex
 import shutil
@@ -18,7 +19,7 @@ from opgraft.graph.needs import used_ops
 from opgraft.jit.recipe import c_string
 from opgraft.op import Op, loaded_ops
 from opgraft.paths import existing_file
-from opgraft.runtimes.trt.label import read_label
+from opgraft.runtimes.trt.label import Label, read_label
 
 BACKENDS = ("onnxruntime", "tensorrt", "python")
 _TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "BFLOAT16": "BF16", "DOUBLE": "FP64"}
@@ -64,15 +65,39 @@ class Bundle:
         return served
 
     def _add_engine(self, source: Path, version: Path) -> tuple[list[str], list[str]]:
-        """Triton reads the inputs and outputs from the plan."""
         label = read_label(source.read_bytes())
         if label is None or label.module != "tensorrt":
             raise Error(f"{source} is no engine that `opgraft engine` has built with full TensorRT")
         shutil.copy(source, version / "model.plan")
-        if label.embedded:  # That is the setting by which Triton lets an engine hold host code.
-            return [], ["--backend-config=tensorrt,version-compatible=true"]
+        config = [] if self.max_batch_size else self._unbatched_inputs(source, label)
+        if label.embedded:
+            config += [
+                "# A second instance on one GPU would load the embedded library again, and fail.",
+                "instance_group { count: 1 kind: KIND_GPU }",
+            ]
+            # That is the setting by which Triton lets an engine hold host code.
+            return config, ["--backend-config=tensorrt,version-compatible=true"]
         paths = ";".join(map(str, self._add_libraries(label.needed_ops(), version)))
-        return [], [f"--backend-config=tensorrt,plugins={paths}"] if paths else []
+        return config, [f"--backend-config=tensorrt,plugins={paths}"] if paths else []
+
+    def _unbatched_inputs(self, source: Path, label: Label) -> list[str]:
+        """Triton reads all else from the plan. But unless the config has the inputs' full shapes,
+        it takes a dynamic first axis for a batch, and merges requests along it."""
+        if not label.inputs:
+            logging.getLogger("opgraft").warning(
+                "opgraft: %s does not list its inputs, so Triton may merge requests along a "
+                "dynamic first axis: build it again, or add its inputs to config.pbtxt",
+                source,
+            )
+        if not all(port.shape for port in label.inputs):
+            return []  # Triton never batches an engine that takes a scalar.
+        lines = []
+        for port in label.inputs:
+            value = ir.val(port.name, ir.DataType(port.engine_dtype), port.shape)
+            lines.append(
+                self._port("input", value, "is_shape_tensor: true " * port.is_shape_tensor)
+            )
+        return lines
 
     def _add_graph(self, source: Path, version: Path) -> tuple[list[str], list[str]]:
         model = load_model(source)
@@ -92,7 +117,7 @@ class Bundle:
         files = " ".join(f"op_library_filename: {c_string(path)}" for path in libraries)
         return [*config, *[f"model_operations {{ {files} }}"] * bool(files)], []
 
-    def _port(self, role: str, value: ir.Value) -> str:
+    def _port(self, role: str, value: ir.Value, more: str = "") -> str:
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
             raise Error(f"the {role} {value.name!r} must be a tensor of a known type and rank")
         dtype = _TYPES.get(value.type.dtype.name, value.type.dtype.name)
@@ -102,8 +127,11 @@ class Bundle:
         if self.max_batch_size and dims[:1] != [-1]:
             raise Error(f"to be batched, the {role} {value.name!r} needs a dynamic first extent")
         dims = dims[1:] if self.max_batch_size else dims
-        shape = f"dims: {dims}" if dims else "dims: [1] reshape {}"
-        return f"{role} {{ name: {c_string(value.name or '')} data_type: TYPE_{dtype} {shape} }}"
+        # A client sends a scalar as one element. Only a model with batches may reshape that.
+        shape = f"dims: {dims or [1]}" + " reshape {}" * bool(self.max_batch_size and not dims)
+        return (
+            f"{role} {{ name: {c_string(value.name or '')} data_type: TYPE_{dtype} {shape} {more}}}"
+        )
 
 
 def _require_own_domains(ops: Sequence[Op]) -> None:

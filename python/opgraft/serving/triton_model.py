@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as backend
 
 import onnxruntime
@@ -21,6 +22,7 @@ class TritonPythonModel:
             providers.insert(0, ("CUDAExecutionProvider", device))
         self.session = onnxruntime.InferenceSession(folder / "graph.onnx", options, providers)
         self.outputs = [each["name"] for each in json.loads(args["model_config"])["output"]]
+        self.scalars = [each.name for each in self.session.get_inputs() if not each.shape]
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]
@@ -28,7 +30,9 @@ class TritonPythonModel:
     def _answer(self, request: Any) -> Any:
         feeds = {each.name(): each.as_numpy() for each in request.inputs()}
         try:
-            arrays = self.session.run(self.outputs, feeds)
+            # Triton has no scalars, so they travel as one element.
+            feeds |= {name: feeds[name].reshape(()) for name in self.scalars}
+            arrays = list(map(np.atleast_1d, self.session.run(self.outputs, feeds)))
         except Exception as error:  # It fails this request, and no other.
             return backend.InferenceResponse([], error=backend.TritonError(str(error)))
         return backend.InferenceResponse(list(map(backend.Tensor, self.outputs, arrays)))

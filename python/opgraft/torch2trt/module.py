@@ -105,11 +105,12 @@ class TRTModule(torch.nn.Module):
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise Error(f"the state of the TRTModule is damaged: {error!r}") from error
         _require_ops(needs)
-        self.runner = (
-            EngineModule(files[MODEL_FILE]) if backend == "tensorrt" else SessionModule(files)
-        )
-        self.input_names = list(state_dict[prefix + "input_names"])
-        self.output_names = list(state_dict[prefix + "output_names"])
+        inputs, outputs = (list(state_dict[prefix + f"{x}_names"]) for x in ("input", "output"))
+        if backend == "tensorrt":
+            self.runner = EngineModule(files[MODEL_FILE], port_names=[*inputs, *outputs])
+        else:
+            self.runner = SessionModule(files)
+        self.input_names, self.output_names = inputs, outputs
         self.needs = needs
         self._output_spec = None if outline is None else pytree.tree_structure(_filled(outline))
 

@@ -26,7 +26,9 @@ def run_whole(
         options.add_session_config_entry(
             "optimization.disable_specified_optimizers", "ConstantFolding"
         )
-        session = ort.session(path, options=options)
+        # TF32 would differ from the runs on the CPU that this one is compared with.
+        on_gpu = [(ort.CUDA_PROVIDER, {"use_tf32": 0})] * ort.has_cuda()
+        session = ort.session(path, providers=[*on_gpu, "CPUExecutionProvider"], options=options)
         arrays = ort.run(session, feeds)
         # Its writer does not escape names, so it may be no JSON.
         events = Path(session.end_profiling()).read_text(errors="replace").splitlines()

@@ -2,24 +2,23 @@
 
 import dataclasses
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedFunctionsPass
 
 from opgraft._core import Error
-from opgraft.graph.files import load_model
+from opgraft.graph.files import is_too_large, load_model, save_model
 from opgraft.graph.lower import lower
-from opgraft.graph.needs import used_ops
 from opgraft.graph.nodes import all_nodes, label
 from opgraft.graph.precision import reduce_precision
-from opgraft.op import Op
+from opgraft.graph.tensorrt import Prepared, prepare
 from opgraft.paths import StrPath, written_whole
+from opgraft.runtimes.trt.context import onnx_dtype
 from opgraft.runtimes.trt.flavour import Flavour, require_builder, severity_of
-from opgraft.runtimes.trt.label import Label
+from opgraft.runtimes.trt.label import Label, PortLabel
 from opgraft.runtimes.trt.profile import Profile
-from opgraft.runtimes.trt.progress import make_monitor
 
 # The parser turns these into plugin layers, on which TensorRT-RTX aborts the process.
 _PLUGIN_BACKED = ("RoiAlign", "DeformConv")
@@ -37,9 +36,13 @@ class BuildOptions:
     """By default, on a terminal."""
     log_level: Any = None
     """Such as "INFO": TensorRT's messages of this severity or worse go to standard error."""
+    optimization_level: int | None = None
+    """From 0, which builds fastest, to 5. TensorRT's default is 3."""
 
     def __post_init__(self) -> None:
         severity_of(self.log_level)
+        if self.optimization_level not in (None, *range(6)):
+            raise Error(f"the optimisation level must be 0 to 5, got {self.optimization_level!r}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,44 +56,56 @@ def build_engine(path: StrPath, profile: Profile, options: BuildOptions) -> Buil
     flavour = require_builder()
     flavour.logger.shown = severity_of(options.log_level)
     try:
-        return _build(flavour, path, profile, options)
+        with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
+            return _build(flavour, Path(path), profile, options, Path(folder))
     finally:
         flavour.logger.shown = severity_of(None)
 
 
-def _build(flavour: Flavour, path: StrPath, profile: Profile, options: BuildOptions) -> Built:
-    trt = flavour.trt
+def _build(
+    flavour: Flavour, path: Path, profile: Profile, options: BuildOptions, scratch: Path
+) -> Built:
+    trt, api = flavour.trt, flavour.api
     model = load_model(path)
-    ops, notes = _prepare(model, flavour, options)
-    engine_label = Label(
-        flavour.module,
-        {str(op.name): op.library_path.name for op in ops},
-        options.embed and bool(ops),
-    )
+    prepared = _prepare(model, flavour, options.precision)
+    ops, notes = prepared.ops, prepared.notes
+    embeds = options.embed and bool(ops)
+    if embeds and not api.can_embed:
+        embeds = False
+        notes.append(f"{flavour} cannot embed libraries, so they are needed to load the engine")
 
     flavour.take_errors()
-    builder = trt.Builder(flavour.logger)
+    builder = _create_builder(flavour)
     config = builder.create_builder_config()
     if flavour.takes_plugins:
         trt.init_libnvinfer_plugins(flavour.logger, "")
     libraries = sorted({str(op.library_path) for op in ops})
-    registry = builder.get_plugin_registry()
     for library in libraries:
-        if registry.load_library(library) is None:
-            raise Error(f"{flavour} cannot load {library}: {flavour.take_errors()}")
-    if engine_label.embedded:
+        if not api.load_library(builder, library):
+            cause = flavour.take_errors() or "an older opgraft has built it, so build it again"
+            raise Error(f"{flavour} cannot load {library}: {cause}")
+    if embeds:
         config.plugins_to_serialize = libraries
 
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    network = api.create_network(builder)
     parser = trt.OnnxParser(network, flavour.logger)  # It owns the weights until the build ends.
-    _parse(flavour, parser, model, Path(path))
-    network.name = engine_label.encode()
+    _parse(flavour, parser, model, path, scratch)
     _add_profile(builder, config, network, profile)
+    files = {str(op.name): op.library_path.name for op in ops}
+    engine_label = Label(flavour.module, files, embeds, *_describe_ports(model, network, profile))
+    if not engine_label.fits:
+        engine_label = Label(flavour.module, files, embeds)
+        notes.append("there are too many inputs and outputs to record their order and 64-bit types")
+    network.name = engine_label.encode()
+    api.configure(config, network, ops)
     if options.workspace_bytes is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
-    monitor = make_monitor(trt)
-    if sys.stderr.isatty() if options.progress is None else options.progress:
-        config.progress_monitor = monitor
+    if options.optimization_level is not None and api.has_optimization_levels:
+        config.builder_optimization_level = options.optimization_level
+    elif options.optimization_level is not None:
+        notes.append(f"{flavour} has no optimisation levels")
+    shows_progress = sys.stderr.isatty() if options.progress is None else options.progress
+    _monitor = api.show_progress(config) if shows_progress else None
     cache = _open_timing_cache(config, options.timing_cache, notes)
 
     plan = builder.build_serialized_network(network, config)
@@ -102,44 +117,53 @@ def _build(flavour: Flavour, path: StrPath, profile: Profile, options: BuildOpti
     return Built(bytes(plan), engine_label, notes)
 
 
-def _prepare(
-    model: ir.Model, flavour: Flavour, options: BuildOptions
-) -> tuple[list[Op], list[str]]:
-    """Rewrites the model for this TensorRT. Returns the ops that become plugins, and notes."""
-    # A body is written for its node's types, so it has to be inlined before those change.
-    lowered = {} if flavour.takes_plugins else lower(model)
-    if options.precision:
-        reduce_precision(model, options.precision)
-    if not flavour.takes_plugins:
-        for node in all_nodes(model):
-            if node.op_type in _PLUGIN_BACKED:
+def _create_builder(flavour: Flavour) -> Any:
+    trt = flavour.trt
+    try:
+        return trt.Builder(flavour.logger)
+    except TypeError:  # That is how the bindings report a null result.
+        cause = flavour.why_it_cannot_run() or flavour.take_errors()
+        raise Error(f"{flavour} cannot start its builder: {cause}") from None
+
+
+def _prepare(model: ir.Model, flavour: Flavour, precision: str | None) -> Prepared:
+    if flavour.takes_plugins:
+        prepared = prepare(model, flavour.version, precision)
+        for op in prepared.ops:
+            if "cuda" not in op.schema.devices:
                 raise Error(
-                    f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take"
+                    f"{op.name} has no CUDA kernel: build its library with nvcc, or lower the model"
                 )
-        names = ", ".join(lowered)
-        return [], [f"{flavour} takes no plugins, so {names} became standard ONNX"] if names else []
+        return prepared
 
-    ops = used_ops(model)
-    for op in ops:
-        if "cuda" not in op.schema.devices:
+    # A body is written for its node's types, so it has to be inlined before those change.
+    names = ", ".join(lower(model))
+    if precision:
+        reduce_precision(model, precision)
+    for node in all_nodes(model):
+        if node.op_type in _PLUGIN_BACKED:
             raise Error(
-                f"{op.name} has no CUDA kernel: build its library with nvcc, or lower the model"
+                f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take"
             )
-        # Before 10.7 the parser prefers a function to a plugin.
-        model.functions.pop((op.name.domain, op.name.name, ""), None)
-    RemoveUnusedFunctionsPass()(model)
-    return ops, []
+    return Prepared(
+        [], [f"{flavour} takes no plugins, so {names} became standard ONNX"] * bool(names)
+    )
 
 
-def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path) -> None:
-    if parser.parse(ir.to_proto(model).SerializeToString(), str(path.absolute())):
+def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path, scratch: Path) -> None:
+    source = path.absolute()  # The parser looks for external data beside it.
+    if is_too_large(model):
+        save_model(model, source := scratch / "model.onnx")
+        model = load_model(source)
+    if parser.parse(ir.to_proto(model).SerializeToString(), str(source)):
         return
     problems = []
     for index in range(parser.num_errors):
         problem = parser.get_error(index)
+        is_about_node = problem.node() >= 0
         node = (
-            f"node {problem.node_name()!r} ({problem.node_operator()}): "
-            if problem.node() >= 0
+            "node {!r} ({}): ".format(*flavour.api.failed_node(problem, model))
+            if is_about_node
             else ""
         )
         problems.append(node + " ".join(problem.desc().split()))
@@ -147,6 +171,27 @@ def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path) -> None:
     # What a plugin has to say reaches the logger only.
     causes = [part for part in logged.split("; ") if "must " in part and "\n" not in part]
     raise Error(f"{flavour} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
+
+
+def _describe_ports(
+    model: ir.Model, network: Any, profile: Profile
+) -> tuple[list[PortLabel], list[PortLabel]]:
+    declared = {value.name: value.dtype for value in (*model.graph.inputs, *model.graph.outputs)}
+
+    def describe(tensor: Any) -> PortLabel:
+        own = onnx_dtype(tensor.dtype)
+        return PortLabel(tensor.name, int(declared.get(tensor.name) or own), int(own))
+
+    inputs = []
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        shape = list(tensor.shape)
+        if tensor.name in profile and not tensor.is_shape_tensor:
+            low, _, high = profile[tensor.name]
+            shape = [a if a == b else -1 for a, b in zip(low, high, strict=True)]
+        inputs.append(
+            describe(tensor)._replace(shape=shape, is_shape_tensor=tensor.is_shape_tensor)
+        )
+    return inputs, list(map(describe, map(network.get_output, range(network.num_outputs))))
 
 
 def _add_profile(builder: Any, config: Any, network: Any, profile: Profile) -> None:

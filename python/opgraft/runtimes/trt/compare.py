@@ -1,18 +1,22 @@
-"""Holds a freshly built engine against the model that it came from."""
+"""Compares a freshly built engine with the model that it came from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from opgraft.accuracy import relative_error
+from opgraft.graph.nodes import inputs_and_captures, is_custom, name_of, subgraphs
 from opgraft.model_inputs import random_inputs
-from opgraft.report import Finding
+from opgraft.op import find
+from opgraft.report import Finding, Status
 from opgraft.runtimes.trt.profile import Profile
 
 # For whole models, whose errors add up. TensorRT computes fp32 products in TF32.
 TOLERANCES = {"fp32": 1e-2, "fp16": 3e-2, "bf16": 1e-1}
 CHECK = "equals the source model"
+_SEVERITY = ("passed", "not run", "failed")
+_SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "Unique", "Compress")
 
 
 def default_tolerance(model: ir.Model, precision: str | None) -> float:
@@ -44,14 +48,68 @@ def usual_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
     return random_inputs(model, shapes) | values
 
 
+def output_choices(model: ir.Model) -> set[str]:
+    """The outputs that follow from a selection, where one close call can reorder all the rest."""
+    chosen: set[ir.Value] = set()
+    for node in model.graph:
+        inner = [x for g in subgraphs(node) for x in ir.traversal.RecursiveGraphIterator(g)]
+        if any(map(_selects, [node, *inner])) or not chosen.isdisjoint(inputs_and_captures(node)):
+            chosen.update(node.outputs)
+    return {value.name or "" for value in model.graph.outputs if value in chosen}
+
+
+def _selects(node: ir.Node) -> bool:
+    if not is_custom(node):
+        return node.op_type in _SELECTIONS
+    op = find(name_of(node))
+    outputs = op.schema.signatures[0][len(op.schema.inputs) :] if op else []
+    return not all(ir.DataType(dtype).is_floating_point() for dtype in outputs)
+
+
 def compare_outputs(
-    found: Mapping[str, np.ndarray], expected: Sequence[np.ndarray], tolerance: float
+    found: Mapping[str, np.ndarray],
+    expected: Sequence[np.ndarray],
+    tolerance: float,
+    choices: Collection[str] = (),
 ) -> Finding:
-    errors = {
-        name: relative_error(array, wanted)
+    """`choices` are from `output_choices`. An output that may differ only by a close call is not
+    held against the engine, but then the check has not passed either."""
+    findings = [
+        _compare(name, array, wanted, tolerance, name in choices)
         for (name, array), wanted in zip(found.items(), expected, strict=True)
-    }
-    worst = max(errors, key=errors.__getitem__)
-    detail = f"output {worst!r} has a relative error of {errors[worst]:.1e}"
-    detail += f"; the tolerance is {tolerance:g}"
-    return Finding("engine", CHECK, "passed" if errors[worst] <= tolerance else "failed", detail)
+    ]
+    status, _, detail = max(findings, key=lambda each: (_SEVERITY.index(each[0]), each[1]))
+    return Finding("engine", CHECK, status, f"{detail}; the tolerance is {tolerance:g}")
+
+
+def _compare(
+    name: str, found: np.ndarray, wanted: np.ndarray, tolerance: float, is_choice: bool
+) -> tuple[Status, float, str]:
+    is_discrete = wanted.dtype.kind in "biu"
+    if is_discrete and found.shape == wanted.shape:
+        count = int(np.count_nonzero(found != wanted))
+        error = count / max(wanted.size, 1)
+        detail = f"output {name!r} differs in {count} of {wanted.size} elements"
+    else:
+        count, error = wanted.size + found.size, relative_error(found, wanted)
+        detail = f"output {name!r} has a relative error of {error:.1e}"
+    if error <= tolerance:
+        return "passed", error, detail
+    if (is_discrete and count == 1) or (is_choice and _shared(found, wanted, tolerance) >= 0.5):
+        return "not run", error, f"{detail}, which a close call in a selection can explain"
+    return "failed", error, detail
+
+
+def _shared(found: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
+    """The share of either's values that the other has too, in any place. The smaller counts."""
+    if found.size == 0 or wanted.size == 0:
+        return 0.0
+    reach = 0.0 if wanted.dtype.kind in "biu" else tolerance
+
+    def share(values: np.ndarray, pool: np.ndarray) -> float:
+        values, pool = values.astype(np.float64).ravel(), np.sort(pool.astype(np.float64), None)
+        margin = reach * np.abs(values)
+        ends = np.searchsorted(pool, values + margin, "right")
+        return float(np.mean(np.searchsorted(pool, values - margin) < ends))
+
+    return min(share(found, wanted), share(wanted, found))

@@ -20,6 +20,8 @@ class Port:
     name: str
     dtype: ir.DataType
     on_host: bool
+    engine_dtype: ir.DataType
+    """Differs from `dtype`, the model's, where TensorRT 8 holds a 64-bit type in 32 bits."""
 
 
 @dataclasses.dataclass
@@ -56,7 +58,7 @@ class Context:
         ]
         allocator.allocate, allocator.pending = allocate, {}
         for output in outputs:
-            name, dtype = output.port.name, output.port.dtype
+            name, dtype = output.port.name, output.port.engine_dtype
             if -1 in output.shape:
                 allocator.pending[name] = output
                 context.set_tensor_address(name, 0)  # Or the last call's output would be reused.
@@ -70,9 +72,14 @@ class Context:
                     int(max(math.prod(output.shape), 1) * dtype.itemsize)
                 )
                 context.set_tensor_address(name, address)
+        self.enqueue(stream)
+        return outputs
+
+    def enqueue(self, stream: int) -> None:
+        """Runs again, on the memory of the last `run`."""
+        context, flavour = self._context, self._flavour
         if not context.execute_async_v3(stream):
             raise Error(f"{flavour} cannot run the engine: {flavour.take_errors()}")
-        return outputs
 
     @property
     def waits_for_data(self) -> bool:
@@ -100,3 +107,9 @@ def _make_allocator(trt: Any) -> Any:
             self.pending[tensor_name].shape = tuple(shape)
 
     return Allocator()
+
+
+def onnx_dtype(dtype: Any) -> ir.DataType:
+    """Of a tensorrt.DataType."""
+    names = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}
+    return ir.DataType[names.get(dtype.name, dtype.name)]

@@ -9,21 +9,26 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.library import load
 from opgraft.paths import StrPath
-from opgraft.runtimes.trt.context import Context, Port
+from opgraft.runtimes.trt.context import Context, Port, onnx_dtype
 from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 from opgraft.runtimes.trt.label import Label, read_label
 
-_DTYPES = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}
-
 
 class Engine:
-    """An engine with an embedded library runs code of its author's: it loads only if `trusted`."""
+    """An engine that is labelled as holding a library loads only if `trusted`: that is code.
+
+    `inputs` and `outputs` are in the model's order, if the label or `port_names` gives it.
+    """
 
     def __init__(
-        self, plan: bytes, libraries: Sequence[StrPath] = (), trusted: bool = False
+        self,
+        plan: bytes,
+        libraries: Sequence[StrPath] = (),
+        trusted: bool = False,
+        port_names: Sequence[str] = (),
     ) -> None:
-        label = read_label(plan) or Label()
-        paths = _needed_libraries(label, libraries, trusted)
+        label = read_label(plan)
+        paths = _needed_libraries(label or Label(), libraries, trusted)
         self.flavour = _flavour_for(label)
         if obstacle := self.flavour.why_it_cannot_run():
             raise Error(obstacle)
@@ -32,29 +37,41 @@ class Engine:
         if self.flavour.module == "tensorrt":
             trt.init_libnvinfer_plugins(self.flavour.logger, "")
         self._runtime = runtime = trt.Runtime(self.flavour.logger)
-        runtime.engine_host_code_allowed = trusted
-        registry = runtime.get_plugin_registry()
+        self.flavour.api.allow_host_code(runtime, trusted)
         for path in paths:
-            registry.load_library(path)
+            self.flavour.api.load_library(runtime, path)
         self._engine = engine = runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise Error(f"{self.flavour} cannot load the engine: {self.flavour.take_errors()}")
 
+        labelled = {port.name: port for port in (*label.inputs, *label.outputs)} if label else {}
+        names = list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
-        for index in range(engine.num_io_tensors):
-            name = engine.get_tensor_name(index)
-            dtype = engine.get_tensor_dtype(name).name
+        for name in dict.fromkeys(x for x in (*labelled, *port_names, *names) if x in names):
+            own = onnx_dtype(engine.get_tensor_dtype(name))
+            dtype = ir.DataType(labelled[name].dtype) if name in labelled else own
             on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
             is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
-            port = Port(name, ir.DataType[_DTYPES.get(dtype, dtype)], on_host)
-            (self.inputs if is_input else self.outputs).append(port)
+            (self.inputs if is_input else self.outputs).append(Port(name, dtype, on_host, own))
 
-    def new_context(self) -> Context:
+    @property
+    def activation_bytes(self) -> int:
+        return self.flavour.api.activation_bytes(self._engine)
+
+    def new_context(self, activations: int = 0) -> Context:
+        """`activations` is the address of `activation_bytes` to use, in place of its own."""
         engine = self._engine
-        context = engine.create_execution_context()
+        if activations:
+            context = self.flavour.api.create_context_on(engine, activations)
+        else:
+            context = engine.create_execution_context()
         if context is None:
             raise Error(f"{self.flavour} cannot make a context: {self.flavour.take_errors()}")
+        if context.active_optimization_profile < 0:
+            raise Error(
+                f"another context has the engine's profile, which {self.flavour} cannot share"
+            )
         return Context(self.flavour, context, self.inputs, self.outputs)
 
     def run_arrays(self, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -64,7 +81,7 @@ class Engine:
 
         held, inputs = [], []
         for port in self.inputs:
-            array = np.require(arrays[port.name], port.dtype.numpy(), requirements="C")
+            array = _as_engine_input(port, arrays[port.name])
             memory, address = (
                 (array, array.ctypes.data) if port.on_host else allocate(array.nbytes or 1)
             )
@@ -75,10 +92,18 @@ class Engine:
         results = []
         context = self.new_context()
         for output in context.run(inputs, allocate, stream=0):
-            results.append(result := np.empty(output.shape, output.port.dtype.numpy()))
+            result = np.empty(output.shape, output.port.engine_dtype.numpy())
             source = output.memory.ctypes.data if output.port.on_host else output.memory.address
             _core.gpu_copy(result.ctypes.data, source, result.nbytes)
+            results.append(result.astype(output.port.dtype.numpy(), copy=False))
         return results
+
+
+def _as_engine_input(port: Port, given: np.ndarray) -> np.ndarray:
+    array = np.require(given, port.engine_dtype.numpy(), requirements="C")
+    if port.engine_dtype.is_integer() and not np.array_equal(array, given):
+        raise Error(f"input {port.name!r} must fit {array.dtype.name} in this engine")
+    return array
 
 
 def _needed_libraries(label: Label, libraries: Sequence[StrPath], trusted: bool) -> list[str]:
@@ -93,8 +118,10 @@ def _needed_libraries(label: Label, libraries: Sequence[StrPath], trusted: bool)
     return sorted(given | {str(op.library_path) for op in label.needed_ops()})
 
 
-def _flavour_for(label: Label) -> Flavour:
-    modules = ["tensorrt", "tensorrt_lean"] if label.module == "tensorrt" else [label.module]
+def _flavour_for(label: Label | None) -> Flavour:
+    # The lean runtime takes only version-compatible engines, and opgraft builds none.
+    modules = [label.module] if label else ["tensorrt", "tensorrt_lean"]
     if flavour := next(filter(None, map(load_flavour, modules)), None):
         return flavour
-    raise Error(f"the engine needs the Python package {label.module}, which is not installed")
+    lean = "; the lean runtime cannot run it" if load_flavour("tensorrt_lean") else ""
+    raise Error(f"the engine needs the Python package {modules[0]}, which is not installed{lean}")

@@ -9,6 +9,8 @@ from typing import Any
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.graph.tensorrt.version import SUPPORTED, Version
+from opgraft.runtimes.trt.versions import Api, api_of
 
 _MODULES = {
     "tensorrt": "TensorRT",
@@ -26,6 +28,8 @@ class Flavour:
     trt: Any
     logger: Any
     """TensorRT keeps the first logger that it is given, so there is one for the process."""
+    version: Version
+    api: Api
 
     @property
     def takes_plugins(self) -> bool:
@@ -81,12 +85,13 @@ def load_flavour(module: str) -> Flavour | None:
         return None
     try:
         trt = importlib.import_module(module)
-        major = int(trt.__version__.split(".")[0])  # A mere folder of that name has none.
+        # A mere folder of that name has no version.
+        version = Version(*map(int, trt.__version__.split(".")[:2]))
     except (AttributeError, ImportError, OSError):
         return None
-    if module != "tensorrt_rtx" and major < 10:
+    if module != "tensorrt_rtx" and not version.is_supported:
         return None
-    return Flavour(module, trt, _make_logger(trt))
+    return Flavour(module, trt, _make_logger(trt), version, api_of(trt, version))
 
 
 def find_builder() -> Flavour | None:
@@ -96,4 +101,4 @@ def find_builder() -> Flavour | None:
 def require_builder() -> Flavour:
     if flavour := find_builder():
         return flavour
-    raise Error("TensorRT 10 or 11 is not installed: pip install tensorrt")
+    raise Error(f"TensorRT {SUPPORTED} is not installed: pip install tensorrt")

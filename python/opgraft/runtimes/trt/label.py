@@ -1,15 +1,32 @@
 """What an engine says about itself. It is the network's name, so it can be read before the engine
 is loaded, and the file stays an ordinary plan."""
 
+import base64
 import dataclasses
 import json
 import re
+import zlib
+from typing import NamedTuple
 
 from opgraft._core import Error
 from opgraft.op import Op, loaded_ops
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PREFIX = "opgraft-engine:"
+_LONGEST_NAME = 4095  # TensorRT's limit.
+
+
+class PortLabel(NamedTuple):
+    """An input or an output. Types are numbered as in ONNX."""
+
+    name: str
+    dtype: int
+    """In the model."""
+    engine_dtype: int
+    """Differs where TensorRT 8 holds a 64-bit type in 32 bits."""
+    shape: list[int] | None = None
+    """Of an input, with -1 where the profile lets it vary."""
+    is_shape_tensor: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +36,9 @@ class Label:
     ops: dict[str, str] = dataclasses.field(default_factory=dict)
     """Each op that is a plugin, and its library's file name."""
     embedded: bool = False
+    inputs: list[PortLabel] = dataclasses.field(default_factory=list, compare=False)
+    outputs: list[PortLabel] = dataclasses.field(default_factory=list, compare=False)
+    """Both are in the model's order. They are empty in format 1, and where they would not fit."""
 
     def needed_ops(self) -> list[Op]:
         """Throws unless all are loaded."""
@@ -27,15 +47,33 @@ class Label:
             raise Error(f"the engine needs {', '.join(missing)}: pass that library")
         return [loaded[op] for op in self.ops]
 
+    def summary(self) -> dict[str, object]:
+        return {"module": self.module, "ops": self.ops, "embedded": self.embedded}
+
+    @property
+    def fits(self) -> bool:
+        return len(self.encode()) <= _LONGEST_NAME
+
     def encode(self) -> str:
-        return _PREFIX + json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+        ports = zlib.compress(json.dumps([self.inputs, self.outputs]).encode(), 9)
+        fields = {**self.summary(), "ports": base64.b64encode(ports).decode()}
+        return _PREFIX + json.dumps({"format": FORMAT_VERSION, **fields})
 
 
 def read_label(plan: bytes) -> Label | None:
-    for match in re.finditer(re.escape(_PREFIX).encode() + rb"(\{[ -~]*)", plan):
+    for match in re.finditer(re.escape(_PREFIX).encode() + rb"(\{[ -~]{0,65536})", plan):
         try:
             fields, _ = json.JSONDecoder().raw_decode(match[1].decode())
-            return Label(str(fields["module"]), dict(fields["ops"]), bool(fields["embedded"]))
-        except (KeyError, TypeError, ValueError):
+            packed = fields.get("ports")
+            sides = json.loads(zlib.decompress(base64.b64decode(packed))) if packed else [[], []]
+            inputs, outputs = ([PortLabel(*port) for port in side] for side in sides)
+            return Label(
+                str(fields["module"]),
+                dict(fields["ops"]),
+                bool(fields["embedded"]),
+                inputs,
+                outputs,
+            )
+        except (KeyError, TypeError, ValueError, zlib.error):
             continue
     return None

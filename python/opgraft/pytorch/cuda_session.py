@@ -1,0 +1,112 @@
+"""Runs an ONNX Runtime session on CUDA tensors, without copying them or waiting for the GPU."""
+
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+import onnxruntime
+from opgraft import _core
+from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
+from opgraft.pytorch.side_stream import SideStream
+from opgraft.runtimes import ort
+
+_MOST_SHAPES = 1024
+_Outputs = list[tuple[int, list[int]]]  # Each one's type and shape.
+
+
+class CudaSession:
+    """A session keeps one stream for good, so this one works on its own, between the caller's work.
+
+    ONNX Runtime writes straight into new tensors once a first run has shown the outputs' shapes.
+    """
+
+    def __init__(self, files: Mapping[str, bytes], device: torch.device | None) -> None:
+        self._stream = SideStream(device if device is not None and device.type == "cuda" else None)
+        self._device = self._stream.device
+        settings = {"device_id": self._device.index, ort.STREAM_OPTION: str(self._stream.handle)}
+        providers = [(ort.CUDA_PROVIDER, settings), "CPUExecutionProvider"]
+        self.session = session = ort.session_from_files(files, providers=providers)
+        self._inputs = [each.name for each in session.get_inputs()]
+        self._outputs = [each.name for each in session.get_outputs()]
+        self._has_started = ort.CUDA_PROVIDER in session.get_providers()
+        self._reads_on_host = _reads_inputs_on_host(session)
+        self._shapes_are_predictable = _shapes_follow_from_inputs(session)
+        self._known_outputs: dict[tuple[torch.Size, ...], _Outputs] = {}
+        self._options = onnxruntime.RunOptions()
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        # Runs share the stream, and with it the workspaces of cuBLAS and cuDNN.
+        self._lock = threading.Lock()
+
+    def takes(self, inputs: Sequence[torch.Tensor]) -> bool:
+        return self._has_started and bool(inputs) and inputs[0].device == self._device
+
+    def run(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        inputs = [tensor.to(self._device).contiguous() for tensor in given]
+        shapes = tuple(tensor.shape for tensor in inputs)
+        if self._reads_on_host:  # Binding such an input copies it at once, on no stream.
+            torch.cuda.current_stream(self._device).synchronize()
+        binding = self.session.io_binding()
+        with ort.explained_errors(), self._lock:
+            for name, tensor in zip(self._inputs, inputs, strict=True):
+                self._bind(binding.bind_input, name, tensor)
+            if (known := self._known_outputs.get(shapes)) is None:
+                return self._run_and_copy(binding, shapes)
+            outputs = self._allocate(known)
+            for name, tensor in zip(self._outputs, outputs, strict=True):
+                self._bind(binding.bind_output, name, tensor)
+            with self._stream:
+                self.session.run_with_iobinding(binding, self._options)
+        return outputs
+
+    def _bind(self, bind: Any, name: str, tensor: torch.Tensor) -> None:
+        dtype = FROM_TORCH.get(tensor.dtype, UNKNOWN)
+        # An empty tensor has no address, but a binding needs one.
+        address = tensor.data_ptr() or 256
+        bind(name, "cuda", self._device.index, dtype, tuple(tensor.shape), address)
+
+    def _allocate(self, outputs: _Outputs) -> list[torch.Tensor]:
+        return [torch.empty(s, dtype=TO_TORCH[dtype], device=self._device) for dtype, s in outputs]
+
+    def _run_and_copy(self, binding: Any, shapes: tuple[torch.Size, ...]) -> list[torch.Tensor]:
+        for name in self._outputs:
+            binding.bind_output(name, "cuda", self._device.index)
+        with self._stream:
+            self.session.run_with_iobinding(binding, self._options)
+        values = binding.get_outputs()
+        found = [(int(ir.DataType(value.element_type())), value.shape()) for value in values]
+        outputs = self._allocate(found)
+        with self._stream, torch.cuda.device(self._device):
+            for tensor, value in zip(outputs, values, strict=True):
+                if tensor.numel():
+                    _core.gpu_copy_async(
+                        tensor.data_ptr(), value.data_ptr(), tensor.nbytes, self._stream.handle
+                    )
+        if self._shapes_are_predictable and len(self._known_outputs) < _MOST_SHAPES:
+            self._known_outputs[shapes] = found
+        return outputs
+
+
+def _reads_inputs_on_host(session: onnxruntime.InferenceSession) -> bool:
+    if not hasattr(session, "get_input_memory_infos"):  # Before 1.23 it does not tell.
+        return True
+    return any(
+        not place.name.startswith("Cuda") or "Pinned" in place.name
+        for place in session.get_input_memory_infos()
+    )
+
+
+def _shapes_follow_from_inputs(session: onnxruntime.InferenceSession) -> bool:
+    """Whether each extent of the outputs is a number, or a formula of the inputs' extents."""
+
+    def symbols(ports: Sequence[Any]) -> set[str | None]:
+        extents = [extent for port in ports for extent in port.shape]
+        names = (re.findall(r"\b[^\W\d]\w*\b(?!\()", x) for x in extents if isinstance(x, str))
+        return {name for each in names for name in each} | ({None} & set(extents))
+
+    # An unknown rank reads as no extents at all.
+    has_ranks = all(port.shape for port in session.get_outputs())
+    return has_ranks and symbols(session.get_outputs()) <= symbols(session.get_inputs()) - {None}

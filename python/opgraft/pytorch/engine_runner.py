@@ -1,0 +1,148 @@
+"""Runs a loaded TensorRT engine on torch tensors, directly or through CUDA graphs."""
+
+import contextlib
+import functools
+import logging
+import math
+import threading
+from collections.abc import Sequence
+
+import torch
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.pytorch.dtypes import TO_TORCH
+from opgraft.pytorch.side_stream import SideStream
+from opgraft.runtimes.trt.context import Context, Output, Port
+from opgraft.runtimes.trt.engine import Engine
+
+_MOST_GRAPHS = 8
+
+
+class EngineRunner:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._side = SideStream()
+        self._device = self._side.device
+        self._context = engine.new_context()
+        self._graphs: dict[tuple[torch.Size, ...], _Graph] = {}
+        self._can_capture = not any(port.on_host for port in (*engine.inputs, *engine.outputs))
+        self._lock = threading.Lock()
+        self._last_stream: torch.cuda.Stream | None = None
+
+    @property
+    def num_graphs(self) -> int:
+        return len(self._graphs)
+
+    def run(self, given: Sequence[torch.Tensor], use_graphs: bool) -> list[torch.Tensor]:
+        inputs = self._checked(given)
+        with self._lock, torch.cuda.device(self._device):
+            outputs = self._run(inputs, use_graphs)
+        pairs = zip(outputs, self.engine.outputs, strict=True)
+        is_from_cpu = bool(given) and all(tensor.is_cpu for tensor in given)
+        return [x.to("cpu" if is_from_cpu else x.device, TO_TORCH[port.dtype]) for x, port in pairs]
+
+    def _run(self, inputs: list[torch.Tensor], use_graphs: bool) -> list[torch.Tensor]:
+        if torch.cuda.is_current_stream_capturing():
+            return self._enqueue(self._context, inputs)
+        # The activation memory serves one call at a time, on whichever stream.
+        stream = torch.cuda.current_stream()
+        if self._last_stream not in (None, stream):
+            stream.wait_stream(self._last_stream)
+        self._last_stream = stream
+
+        shapes = tuple(tensor.shape for tensor in inputs)
+        if use_graphs and shapes in self._graphs:
+            return self._graphs[shapes].replay(inputs)
+        outputs = self._enqueue(self._context, inputs)
+        has_room = len(self._graphs) < _MOST_GRAPHS
+        if use_graphs and self._can_capture and has_room and not self._context.waits_for_data:
+            try:
+                self._graphs[shapes] = self._capture(inputs)
+            except Error as refusal:
+                # Only a trial shows whether some layer inside waits for the GPU.
+                self._can_capture = False
+                logging.getLogger("opgraft").warning(
+                    "opgraft: the engine runs without CUDA graphs: %s", refusal
+                )
+        return outputs
+
+    @functools.cached_property
+    def _graph_activations(self) -> torch.Tensor:
+        return torch.empty(self.engine.activation_bytes, dtype=torch.uint8, device=self._device)
+
+    def _capture(self, given: Sequence[torch.Tensor]) -> "_Graph":
+        # A change of shape would spoil what was captured, so each graph has a context of its own.
+        context = self.engine.new_context(self._graph_activations.data_ptr())
+        inputs = [tensor.clone() for tensor in given]
+        outputs = self._enqueue(context, inputs)  # TensorRT finishes its set-up in the first call.
+        stream = self._side.handle
+        graph = _core.CudaGraph(stream, lambda: context.enqueue(stream))
+        return _Graph(graph, context, inputs, outputs)
+
+    def _enqueue(self, context: Context, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        def allocate(size: int) -> tuple[torch.Tensor, int]:
+            memory = torch.empty(size, dtype=torch.uint8, device=self._device)
+            return memory, memory.data_ptr()
+
+        # TensorRT wants an address for an empty tensor too.
+        spare = allocate(8) if any(tensor.numel() == 0 for tensor in inputs) else (None, 0)
+        described = [(tensor.shape, tensor.data_ptr() or spare[1]) for tensor in inputs]
+        # On the default stream, TensorRT would wait for the GPU in every call.
+        stream = torch.cuda.current_stream().cuda_stream
+        with contextlib.nullcontext() if stream else self._side:
+            outputs = context.run(described, allocate, stream or self._side.handle)
+        return list(map(_as_tensor, outputs))
+
+    def _checked(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        ports = self.engine.inputs
+        if len(given) != len(ports):
+            names = ", ".join(port.name for port in ports)
+            raise Error(f"the engine takes ({names}), got {len(given)} inputs")
+        for port, tensor in zip(ports, given, strict=True):
+            if tensor.dtype != TO_TORCH[port.dtype] or not (
+                port.on_host or tensor.is_cpu or tensor.device == self._device
+            ):
+                raise Error(
+                    f"input {port.name!r} must be {TO_TORCH[port.dtype]} on {self._device}, "
+                    f"got {tensor.dtype} on {tensor.device}"
+                )
+        return [_as_engine_input(*pair, self._device) for pair in zip(ports, given, strict=True)]
+
+
+def _as_engine_input(port: Port, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if port.dtype != port.engine_dtype:
+        dtype = TO_TORCH[port.engine_dtype]
+        # A check would have to wait for the GPU. Clamping is what the parser does to weights.
+        if not dtype.is_floating_point:
+            tensor = tensor.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        tensor = tensor.to(dtype)
+    tensor = tensor.to("cpu" if port.on_host else device)
+    if tensor.is_contiguous() and tensor.data_ptr() % 256 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _as_tensor(output: Output) -> torch.Tensor:
+    if output.port.on_host:
+        return torch.from_numpy(output.memory)
+    dtype = TO_TORCH[output.port.engine_dtype]
+    used: torch.Tensor = output.memory[: math.prod(output.shape) * dtype.itemsize]
+    return used.view(dtype).view(output.shape)
+
+
+class _Graph:
+    def __init__(
+        self,
+        graph: _core.CudaGraph,
+        context: Context,
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+    ) -> None:
+        self._graph, self._context, self._inputs, self._outputs = graph, context, inputs, outputs
+
+    def replay(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        for own, given in zip(self._inputs, inputs, strict=True):
+            own.copy_(given)
+        self._graph.launch(torch.cuda.current_stream().cuda_stream)
+        return [output.clone() for output in self._outputs]

@@ -1,0 +1,25 @@
+"""A stream for a runtime that cannot, or should not, work on the caller's."""
+
+import torch
+
+
+class SideStream:
+    """Work that goes to `handle` inside a `with` block is ordered as if on the current stream.
+
+    So tensors that the caller's stream owns need no further care. It serves one thread at a time.
+    """
+
+    def __init__(self, device: torch.device | None = None) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._event = torch.cuda.Event()
+        self.device: torch.device = self._stream.device
+        self.handle: int = self._stream.cuda_stream
+
+    def __enter__(self) -> None:
+        self._caller = torch.cuda.current_stream(self.device)
+        self._event.record(self._caller)
+        self._event.wait(self._stream)
+
+    def __exit__(self, *_: object) -> None:
+        self._event.record(self._stream)
+        self._event.wait(self._caller)

@@ -1,0 +1,178 @@
+"""All that differs between the Python interfaces of TensorRT's versions.
+
+opgraft.graph.tensorrt has what differs between their ONNX parsers.
+"""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from opgraft.graph.nodes import node_name
+from opgraft.graph.tensorrt.version import Version
+from opgraft.op import Op, OpName
+from opgraft.runtimes.trt.progress import make_monitor
+
+
+class Api:
+    """TensorRT 10 and 11, and TensorRT-RTX."""
+
+    can_embed = True
+    has_optimization_levels = True
+
+    def __init__(self, trt: Any) -> None:
+        self.trt = trt
+
+    def load_library(self, owner: Any, path: str) -> bool:
+        """Into the registry of a builder or a runtime, or of the module itself."""
+        registry = owner.get_plugin_registry()
+        return registry.load_library(path) is not None
+
+    def create_plugin(self, name: OpName, fields: Any) -> Any:
+        trt = self.trt
+        registry = trt.get_plugin_registry()
+        creator = registry.get_creator(name.name, str(name.version), name.domain)
+        return creator and creator.create_plugin(name.name, fields, trt.TensorRTPhase.BUILD)
+
+    def add_plugin(self, network: Any, inputs: Sequence[Any], plugin: Any) -> Any:
+        return network.add_plugin_v3(inputs, [], plugin)
+
+    def create_network(self, builder: Any) -> Any:
+        trt = self.trt
+        return builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+    def failed_node(self, problem: Any, model: ir.Model) -> tuple[str, str]:
+        """The name and the type of the node that a parser's error is about."""
+        return problem.node_name(), problem.node_operator()
+
+    def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
+        """After parsing: makes the builder behave as that of TensorRT 10 does."""
+
+    def show_progress(self, config: Any) -> Any:
+        """Returns what must stay alive during the build."""
+        config.progress_monitor = monitor = make_monitor(self.trt)
+        return monitor
+
+    def allow_host_code(self, runtime: Any, is_allowed: bool) -> None:
+        runtime.engine_host_code_allowed = is_allowed
+
+    def activation_bytes(self, engine: Any) -> int:
+        return int(engine.device_memory_size_v2)
+
+    def create_context_on(self, engine: Any, address: int) -> Any:
+        """A context whose activations lie in the caller's memory, or None."""
+        trt = self.trt
+        context = engine.create_execution_context(
+            trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        )
+        if context is not None:
+            context.set_device_memory(address, self.activation_bytes(engine))
+        return context
+
+
+class Api10_0(Api):
+    def activation_bytes(self, engine: Any) -> int:
+        return int(engine.device_memory_size)
+
+    def create_context_on(self, engine: Any, address: int) -> Any:
+        context = engine.create_execution_context_without_device_memory()
+        if context is not None:
+            context.device_memory = address
+        return context
+
+
+class Api8_6(Api10_0):
+    def create_plugin(self, name: OpName, fields: Any) -> Any:
+        registry = self.trt.get_plugin_registry()
+        creator = registry.get_plugin_creator(name.name, str(name.version), name.domain)
+        return creator and creator.create_plugin(name.name, fields)
+
+    def add_plugin(self, network: Any, inputs: Sequence[Any], plugin: Any) -> Any:
+        return network.add_plugin_v2(inputs, plugin)
+
+    def create_network(self, builder: Any) -> Any:
+        trt = self.trt
+        return builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+
+    def failed_node(self, problem: Any, model: ir.Model) -> tuple[str, str]:
+        node = model.graph[problem.node()]
+        return node_name(node), node.op_type
+
+    def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
+        trt = self.trt
+        self._keep_types(config, network)
+        # Or each context of an engine with dynamic shapes would need a profile of its own.
+        config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
+        # Only other plugins may need cuDNN and cuBLAS, which every context would have to start.
+        ours = {(op.name.domain, op.name.name) for op in ops}
+        if set(self._plugins_in(network)) <= ours:
+            sources = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
+            unused = sum(1 << int(source) for source in sources)
+            config.set_tactic_sources(config.get_tactic_sources() & ~unused)
+
+    def show_progress(self, config: Any) -> None:
+        """This version has no progress monitor."""
+
+    def _plugins_in(self, network: Any) -> Iterator[tuple[str, str]]:
+        trt = self.trt
+        for layer in network:
+            if layer.type == trt.LayerType.PLUGIN_V2:
+                layer.__class__ = trt.IPluginV2Layer
+                yield layer.plugin.plugin_namespace, layer.plugin.plugin_type
+
+    def _keep_types(self, config: Any, network: Any) -> None:
+        """This version has no strong typing: fp16 takes a flag, which lets any layer be narrowed.
+
+        So each layer that the model has in fp32 is pinned to that type.
+        """
+        trt = self.trt
+
+        def types(get: Any, count: int) -> list[Any]:
+            return [tensor and tensor.dtype for tensor in map(get, range(count))]
+
+        layers = [
+            (
+                layer,
+                types(layer.get_input, layer.num_inputs),
+                types(layer.get_output, layer.num_outputs),
+            )
+            for layer in network
+        ]
+        present = {dtype for _, inputs, outputs in layers for dtype in (*inputs, *outputs)}
+        if any(layer.type == trt.LayerType.DEQUANTIZE for layer in network):
+            config.set_flag(trt.BuilderFlag.INT8)
+        if trt.float16 not in present:
+            return
+        config.set_flag(trt.BuilderFlag.FP16)
+        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+        # A plugin states its own types, and quantisation fuses only into layers that are left free.
+        free = (trt.LayerType.PLUGIN_V2, trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE)
+        for layer, inputs, outputs in layers:
+            if layer.type in free or trt.float16 in outputs:
+                continue
+            if trt.float32 in inputs and trt.float16 not in inputs:
+                layer.precision = trt.float32
+            for index, dtype in enumerate(outputs):
+                if dtype == trt.float32:
+                    layer.set_output_type(index, dtype)
+
+
+class Api8_5(Api8_6):
+    can_embed = False
+    has_optimization_levels = False
+
+    def load_library(self, owner: Any, path: str) -> bool:
+        """There is only the global registry, in which a library enters its plugins itself."""
+        return bool(ctypes.CDLL(path).opgraft_register_plugins())
+
+    def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
+        self._keep_types(config, network)
+
+    def allow_host_code(self, runtime: Any, is_allowed: bool) -> None:
+        """Its engines hold none."""
+
+
+def api_of(trt: Any, version: Version) -> Api:
+    older = {(8, 5): Api8_5, (8, 6): Api8_6, (10, 0): Api10_0}
+    return older.get(version, Api)(trt)
