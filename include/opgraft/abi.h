@@ -88,7 +88,7 @@ typedef struct OpgraftAttribute {
   const OpgraftValue* default_value; /* Null if the caller must give one. */
 } OpgraftAttribute;
 
-/* ---- The shape tape ---- */
+/* ---- The shape tape: a shape rule recorded as a list of integer operations ---- */
 
 enum {
   /* Operations on the earlier steps `a` and `b`, numbered as in TensorRT. */
@@ -177,7 +177,7 @@ typedef struct OpgraftOp {
   const char* doc;
   int32_t version;
   uint32_t devices;
-  int32_t num_tactics; /* Beside tactic 0, the default. */
+  int32_t num_tactics; /* Not counting tactic 0, the default. */
   int32_t num_inputs;
   int32_t num_outputs;
   int32_t num_attributes;
@@ -185,10 +185,10 @@ typedef struct OpgraftOp {
   const OpgraftArgument* const* inputs;
   const OpgraftArgument* const* outputs;
   const OpgraftAttribute* const* attributes;
-  const int32_t* signatures; /* A row of element types for each: the inputs', then the outputs'. */
+  const int32_t* signatures; /* One row of element types each: inputs first, then outputs. */
 
-  /* Takes a value per attribute. The items of weights lie on the device and outlive the instance.
-   * Without `setup`, the instance can only trace. */
+  /* Takes one value per attribute. The items of weights are in device memory and outlive the
+   * instance. If `setup` is null, the instance supports `trace` but not `run`. */
   const char* (*create)(const OpgraftValue* values, const OpgraftSetup* setup, void** instance);
   void (*destroy)(void* instance);
   /* Takes for each input its rank, OPGRAFT_OMITTED, or the length of a size input. */
@@ -213,8 +213,9 @@ typedef struct OpgraftLibrary {
 
 const OpgraftLibrary* opgraft_library(void);
 
-/* Enters the plugins in the global registry of each TensorRT in the process, and returns how many
- * there are. Loading the library does the same, so this is for a TensorRT that comes later. */
+/* Registers the plugins in the global registry of each TensorRT in the process, and returns how
+ * many there are. Loading the library does the same, so this is for a TensorRT that is loaded
+ * later. */
 int32_t opgraft_register_plugins(void);
 
 #pragma GCC visibility pop

@@ -27,8 +27,8 @@ constexpr at::ScalarType scalar_type() {
   }
 }
 
-// Runs `action` with the stream as ATen's current one, and apart from the autograd and autocast of
-// a PyTorch that may be the caller.
+// Runs `action` with `stream` as ATen's current stream, and with autograd and autocast turned off,
+// since the caller may be PyTorch itself.
 template <class Action>
 void isolated(at::Device device, [[maybe_unused]] CUstream_st* stream, const Action& action) {
   try {
@@ -46,7 +46,8 @@ void isolated(at::Device device, [[maybe_unused]] CUstream_st* stream, const Act
   }
 }
 
-// One context's copy of a snippet. `Snippet` has `msg`, `device`, `setup` and `forward`.
+// Owns one execution context's instance of a snippet. `Snippet` has the members `msg`, `device`,
+// `setup` and `forward`.
 template <class Snippet>
 class Runner {
  public:
@@ -57,7 +58,7 @@ class Runner {
       snippet_.reset(new Snippet{message, device});
       snippet_->setup();
 #if OPGRAFT_CUDA
-      // Calls come on other streams, which would not wait for what `setup` has started.
+      // Later calls run on other streams, which would not wait for the work that `setup` enqueued.
       if (Snippet::kHasState && device.is_cuda()) c10::cuda::getCurrentCUDAStream().synchronize();
 #endif
     });
@@ -75,11 +76,11 @@ class Runner {
       Tensors inputs("input_tensors");
       Tensors outputs("output_tensors");
       (add(views, inputs, outputs), ...);
-      // Aliases, so that a snippet which resizes or replaces one leaves `outputs` as they are.
+      // The snippet gets aliases, so that resizing or replacing one does not change `outputs`.
       Tensors results = outputs;
       for (at::Tensor& result : results) result = result.alias();
       snippet_->forward(inputs, results, stream);
-      for (int i = 0; i < outputs.size(); ++i) deliver(i, results[i], outputs[i]);
+      for (int i = 0; i < outputs.size(); ++i) copy_to_output(i, results[i], outputs[i]);
     });
   }
 
@@ -107,7 +108,7 @@ class Runner {
     for (const View<T>& view : views) add(view, inputs, outputs);
   }
 
-  static void deliver(int index, const at::Tensor& result, const at::Tensor& output) {
+  static void copy_to_output(int index, const at::Tensor& result, const at::Tensor& output) {
     TORCH_CHECK(result.sizes() == output.sizes(), "output_tensors[", index,
                 "] must keep the shape ", output.sizes(), ", got ", result.sizes());
     if (result.const_data_ptr() != output.const_data_ptr()) {

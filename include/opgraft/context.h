@@ -1,4 +1,4 @@
-// What kernels get on every device, and what an op gets to prepare for one.
+// The part of a kernel's context that all devices share, and the argument of an op's `setup`.
 #pragma once
 
 #include <opgraft/shape.h>
@@ -16,7 +16,8 @@ class Context {
 
   int tactic() const { return call_->tactic; }
 
-  // The next piece of the workspace, uninitialised. The shape rule must have reserved it.
+  // Returns the next `count` elements of the workspace, uninitialised. The shape rule must have
+  // reserved them with `Rule::scratch`.
   template <class T>
   T* scratch(int64_t count) const {
     return static_cast<T*>(take(size_t(count) * sizeof(T)));
@@ -32,8 +33,9 @@ class Context {
   size_t* used_;
 };
 
-// Handed to an op's `void setup(Setup&)`, which runs once per context on a copy of the op and fills
-// the members that are no attributes. The op's destructor releases them.
+// The argument of an op's `void setup(Setup&)`. That method runs once per execution context, on a
+// copy of the op, and initialises the members that are not attributes. The op's destructor releases
+// them.
 class Setup {
  public:
   explicit Setup(const OpgraftSetup& services) : services_(&services) {}
@@ -56,7 +58,7 @@ class Setup {
 
 namespace detail {
 
-// Turns a body over one index per axis into a body over one index.
+// Adapts a function of one index per axis to a function of one flat index.
 template <class Body, int Rank>
 struct PerAxis {
   Body body;
@@ -70,11 +72,11 @@ struct PerAxis {
       flat = rest;
     }
     index[0] = flat;
-    spread(index, std::make_index_sequence<Rank>{});
+    call_body(index, std::make_index_sequence<Rank>{});
   }
 
   template <size_t... Axis>
-  OPGRAFT_HD void spread(const int64_t* index, std::index_sequence<Axis...>) const {
+  OPGRAFT_HD void call_body(const int64_t* index, std::index_sequence<Axis...>) const {
     body(index[Axis]...);
   }
 };

@@ -1,4 +1,5 @@
-// The context of a CPU kernel: the host's threads, and vector code chosen at run time.
+// The context of a CPU kernel: the host's thread pool, and run-time dispatch on the instruction
+// set.
 #pragma once
 
 #include <opgraft/context.h>
@@ -8,7 +9,7 @@ namespace opgraft {
 // `baseline` is what every CPU of the architecture has: SSE2, or NEON.
 enum class Isa : uint8_t { baseline, avx2, avx512 };
 
-// The widest that this CPU has, capped by the environment variable OPGRAFT_CPU_ISA.
+// The widest instruction set that this CPU has, capped by the environment variable OPGRAFT_CPU_ISA.
 Isa best_isa();
 
 #ifdef __x86_64__
@@ -27,7 +28,8 @@ __attribute__((target(OPGRAFT_AVX512), flatten)) void as_avx512(const Loop& loop
 }  // namespace detail
 #endif
 
-// Calls `loop`, which the compiler has vectorised once for each instruction set.
+// Calls `loop`. It is compiled once for each instruction set, and the version for `best_isa()`
+// runs.
 template <class Loop>
 void vectorized(const Loop& loop) {
 #ifdef __x86_64__
@@ -73,20 +75,24 @@ class Cpu : public Context {
   }
 
  private:
+  // The grain sizes of `for_each` and `map`. Larger tasks cost less to schedule, and smaller ones
+  // balance better across threads.
   static constexpr int64_t kBodiesPerTask = 1024;
   static constexpr int64_t kElementsPerTask = 32768;
 
-  // A long function fills the CPU's window, which then reaches too few cache lines ahead.
+  // Prefetches in software. A long `function` fills the CPU's out-of-order window, which then has
+  // too few cache misses in flight.
   template <class Function, class T, class... Inputs>
   static void map_range(Function function, int64_t count, T* __restrict y, const Inputs*... x) {
-    constexpr int kRun = 256 / sizeof(T);
-    constexpr int kAhead = 8 * kRun;
+    constexpr int kChunk = 256 / sizeof(T);
+    constexpr int kPrefetchDistance = 8 * kChunk;
     int64_t i = 0;
-    for (; i + kRun <= count; i += kRun) {
-      for (int line = 0; line < kRun; line += kRun / 4) {
-        (__builtin_prefetch(x + i + line + kAhead), ..., __builtin_prefetch(y + i + line + kAhead));
+    for (; i + kChunk <= count; i += kChunk) {
+      for (int line = 0; line < kChunk; line += kChunk / 4) {
+        (__builtin_prefetch(x + i + line + kPrefetchDistance), ...,
+         __builtin_prefetch(y + i + line + kPrefetchDistance));
       }
-      for (int j = 0; j < kRun; ++j) y[i + j] = function(x[i + j]...);
+      for (int j = 0; j < kChunk; ++j) y[i + j] = function(x[i + j]...);
     }
     for (; i < count; ++i) y[i] = function(x[i]...);
   }

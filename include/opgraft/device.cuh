@@ -1,4 +1,6 @@
-// Small parts for tuned CUDA kernels. Unlike opgraft.h, this needs nvcc.
+// Building blocks for tuned CUDA kernels. Unlike opgraft.h, this header needs nvcc.
+//
+// A "pack" is the 16 bytes of one vectorised (128-bit) load or store.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -12,15 +14,19 @@ namespace opgraft {
 
 inline constexpr int kWarp = 32;
 
+// The number of streaming multiprocessors (SMs) of the current GPU.
 inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
-// The two sides of `Launch::starts_early`.
-__device__ inline void let_next_kernel_start() {
+// Programmatic dependent launch (PDL), which `Launch::starts_early` enables for the second of two
+// kernels. The first calls `pdl_launch_dependents` to let the second start. The second calls
+// `pdl_wait`, which returns once the first has finished and its writes are visible. Before sm_90
+// both do nothing.
+__device__ inline void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
-__device__ inline void wait_for_earlier_kernel() {
+__device__ inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
 #endif
@@ -30,23 +36,24 @@ __device__ inline int warp_sum(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_add_sync(~0U, value);
 #else
-  for (int apart = kWarp / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(~0U, value, distance);
   return value;
 #endif
 }
 
-// Over the lanes up to and with this one.
+// The inclusive prefix sum (scan) over the lanes of a warp.
 template <class Int>
-__device__ Int warp_running_sum(Int value) {
-  for (int apart = 1; apart < kWarp; apart *= 2) {
-    const Int earlier = __shfl_up_sync(~0U, value, apart);
-    if (threadIdx.x % kWarp >= apart) value += earlier;
+__device__ Int warp_inclusive_sum(Int value) {
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const Int earlier = __shfl_up_sync(~0U, value, distance);
+    if (threadIdx.x % kWarp >= distance) value += earlier;
   }
   return value;
 }
 
-// `global + count` in one instruction. Given a plain sum, the compiler regroups the terms and
-// spends three on each address.
+// Computes `global + count` in one instruction. For a plain pointer sum, the compiler reassociates
+// the terms and needs three instructions for each address.
 template <class T>
 __device__ T* advance(T* global, int count) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "n"(sizeof(T)));
@@ -54,7 +61,7 @@ __device__ T* advance(T* global, int count) {
   return global;
 }
 
-// The same by `count` strides, in bytes.
+// The same for an offset of `count * stride` bytes.
 template <class T>
 __device__ T* advance_bytes(T* global, int count, int stride) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(global) : "r"(count), "r"(stride));
@@ -62,10 +69,11 @@ __device__ T* advance_bytes(T* global, int count, int stride) {
   return global;
 }
 
-// Divides numbers below 2^31 by multiplying (Granlund and Montgomery, 1994).
-class Divisor {
+// Fast divmod: divides numbers in [0, 2^31) by a divisor that the host knows, with a multiplication
+// and a shift (Granlund and Montgomery, 1994).
+class FastDivmod {
  public:
-  Divisor(int value = 1) : value_(value) {
+  FastDivmod(int value = 1) : value_(value) {
     while ((int64_t{1} << shift_) < value) ++shift_;
     magic_ = unsigned((((uint64_t{1} << shift_) - value) << 32) / value + 1);
   }
@@ -73,12 +81,14 @@ class Divisor {
   OPGRAFT_HD operator int() const { return value_; }
   __device__ int divide(int n) const { return int((__umulhi(n, magic_) + n) >> shift_); }
 
-  // Takes the lowest digit, in this base, off `n`.
-  __device__ int pop(int& n) const {
-    const int whole = n;
+  // Returns the remainder, and replaces `n` with the quotient. Repeated calls split a flat index
+  // into coordinates, innermost first.
+  __device__ int divmod(int& n) const {
+    const int dividend = n;
     n = divide(n);
-    return whole - n * value_;
+    return dividend - n * value_;
   }
+  __device__ int pop(int& n) const { return divmod(n); }  // An alias.
 
  private:
   int value_ = 1;
@@ -86,22 +96,23 @@ class Divisor {
   unsigned magic_ = 1;
 };
 
-// Elements in the widest load or store.
+// The number of elements in a pack.
 template <class T>
 inline constexpr int kPack = 16 / sizeof(T);
 
-// How many elements `pointer` lies past the start of a pack.
+// The number of elements by which `pointer` is past a 16-byte boundary.
 template <class T>
 OPGRAFT_HD int misalignment(const T* pointer) {
   return int(reinterpret_cast<uintptr_t>(pointer) % 16 / sizeof(T));
 }
 
-// Whether every `stride`-th element from `data` on starts a pack.
+// Whether `data`, and every `stride`-th element after it, is aligned to 16 bytes.
 template <class T>
-bool starts_packs(const T* data, int stride) {
+bool is_pack_aligned(const T* data, int stride) {
   return misalignment(data) == 0 && stride % kPack<T> == 0;
 }
 
+// N floats in registers, such as the accumulators for a pack.
 template <int N>
 struct Values {
   float items[N];
@@ -109,7 +120,7 @@ struct Values {
   __device__ float& operator[](int i) { return items[i]; }
   __device__ float operator[](int i) const { return items[i]; }
 
-  // NaN if any of them is.
+  // The sum of the items. It is NaN if any item is, so one test covers them all.
   __device__ float total() const {
     float sum = items[0];
     for (int i = 1; i < N; ++i) sum += items[i];
@@ -128,8 +139,9 @@ struct Values {
   }
 };
 
-// Packs go through uint4 and pairs of 16-bit values: element by element, the compiler would spend
-// instructions on taking words apart and putting them together.
+// `widen` converts a pack to floats, and `narrow` converts back. They work on 32-bit words and
+// pairs of 16-bit values. Converting element by element would cost extra instructions to unpack and
+// repack the words.
 template <class T>
 __device__ Values<kPack<T>> widen(uint4 pack) {
   const uint32_t words[] = {pack.x, pack.y, pack.z, pack.w};
@@ -166,6 +178,7 @@ __device__ uint4 narrow(const Values<kPack<T>>& values) {
   return {words[0], words[1], words[2], words[3]};
 }
 
+// Loads through the read-only data cache.
 template <class T>
 __device__ uint4 load_pack(const T* from) {
   return __ldg(reinterpret_cast<const uint4*>(from));
@@ -187,18 +200,32 @@ inline constexpr int kClearThreads = 128;
 
 template <class T>
 __global__ void clear_kernel(T* data, int64_t count) {
-  let_next_kernel_start();
+  pdl_launch_dependents();
   const int threads = gridDim.x * kClearThreads;
   for (int64_t i = blockIdx.x * kClearThreads + threadIdx.x; i < count; i += threads) data[i] = T{};
 }
 }  // namespace detail
 
-// Unlike after a memset, the next kernel can start early, and the few threads leave it room.
+// Zeroes `count` elements. Unlike cudaMemsetAsync, it can overlap the next kernel through
+// programmatic dependent launch, and it uses few threads so that both kernels fit on an SM.
 template <class T>
 void clear(const Cuda& ctx, T* data, int64_t count) {
   using detail::kClearThreads;
   const int64_t blocks = std::min<int64_t>(divide_up(count, kClearThreads), multiprocessors());
   ctx.launch({blocks, kClearThreads}, detail::clear_kernel<T>, data, count);
+}
+
+// Aliases, kept for source compatibility.
+using Divisor = FastDivmod;
+__device__ inline void let_next_kernel_start() { pdl_launch_dependents(); }
+__device__ inline void wait_for_earlier_kernel() { pdl_wait(); }
+template <class Int>
+__device__ Int warp_running_sum(Int value) {
+  return warp_inclusive_sum(value);
+}
+template <class T>
+bool starts_packs(const T* data, int stride) {
+  return is_pack_aligned(data, stride);
 }
 
 }  // namespace opgraft

@@ -1,4 +1,4 @@
-// Element types, and the lists in which an op names those it takes.
+// Element types, and the type lists with which an op declares the ones it supports.
 #pragma once
 
 #include <opgraft/abi.h>
@@ -20,7 +20,7 @@ OPGRAFT_HD To bit_cast(From from) {
 
 namespace detail {
 
-// The host conversions select instead of branching, so that loops over them vectorise.
+// IEEE fp16. The host conversions are branch-free, so that loops over them vectorise.
 struct Binary16 {
   OPGRAFT_HD static float widen(uint16_t bits) {
 #ifdef __CUDA_ARCH__

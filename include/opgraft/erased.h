@@ -1,12 +1,12 @@
-// Inputs whose type a kernel tests at run time. Coordinates and indices are read too rarely to be
-// worth a copy of the kernel for each of their types.
+// Type-erased inputs, whose element type a kernel tests at run time. Coordinates and indices are
+// read too rarely to justify instantiating a kernel for each of their types.
 #pragma once
 
 #include <opgraft/view.h>
 
 namespace opgraft {
 
-// Numbers of the type T or of fp32.
+// An input whose elements are either T or fp32.
 template <class T>
 class FloatsOr {
  public:
@@ -20,13 +20,14 @@ class FloatsOr {
   OPGRAFT_HD bool is_fp32() const { return sizeof(T) == 4 || is_fp32_; }
   OPGRAFT_HD float operator[](int64_t index) const { return value(bits(index)); }
 
-  // `U` must be the type that they have, or an array of it.
+  // `U` must be the actual element type, or an array of it.
   template <class U>
   OPGRAFT_HD const U* as() const {
     return static_cast<const U*>(data_);
   }
 
-  // In two halves, for a CUDA kernel that has work to do while a load is under way.
+  // `operator[]` split into the load and the conversion, so that a CUDA kernel can do other work
+  // while the load is in flight.
   OPGRAFT_HD uint32_t bits(int64_t index) const {
     if (is_fp32()) return bit_cast<uint32_t>(static_cast<const float*>(data_)[index]);
     return static_cast<const uint16_t*>(data_)[index];
@@ -38,8 +39,12 @@ class FloatsOr {
     return bit_cast<float>(bits);
   }
 
-  // The same for the numbers `2 * index` and `2 * index + 1`, in one load if `holds_pairs()`.
-  bool holds_pairs() const { return reinterpret_cast<uintptr_t>(data_) % (is_fp32() ? 8 : 4) == 0; }
+  // The same for the elements `2 * index` and `2 * index + 1`, in one load. This requires
+  // `is_pair_aligned()`.
+  bool is_pair_aligned() const {
+    return reinterpret_cast<uintptr_t>(data_) % (is_fp32() ? 8 : 4) == 0;
+  }
+  bool holds_pairs() const { return is_pair_aligned(); }  // An alias.
   OPGRAFT_HD uint64_t pair_bits(int64_t index) const {
     if (is_fp32()) return static_cast<const uint64_t*>(data_)[index];
     return static_cast<const uint32_t*>(data_)[index];
@@ -53,7 +58,7 @@ class FloatsOr {
   bool is_fp32_ = true;
 };
 
-// Integers of 32 or 64 bits.
+// An input whose elements are either int32 or int64.
 class Indices {
  public:
   Indices() = default;

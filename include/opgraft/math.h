@@ -8,7 +8,7 @@
 namespace opgraft {
 namespace detail {
 
-// x as k ln(2) + r, with |r| <= ln(2) / 2, so that e^x is 2^k e^r.
+// Range reduction: x = k ln(2) + r with |r| <= ln(2) / 2, so that e^x = 2^k e^r.
 struct Reduced {
   float r;
   uint32_t exponent;  // k + bias in its lowest 9 bits.
@@ -24,12 +24,12 @@ struct Reduced {
 
 }  // namespace detail
 
-// Within 2 units in the last place.
+// e^x, accurate to 2 ulp.
 OPGRAFT_HD inline float exponential(float x) {
 #ifdef __CUDA_ARCH__
   return expf(x);
 #else
-  // The bounds let NaN through.
+  // Clamps so that a NaN stays NaN.
   x = x < -104.0F ? -104.0F : x;
   x = x > 89.0F ? 89.0F : x;
   const auto [r, exponent] = detail::Reduced(x, 254);
@@ -41,22 +41,24 @@ OPGRAFT_HD inline float exponential(float x) {
   power = power * r + 0.5F;
   power = power * r + 1.0F;
   power = power * r + 1.0F;
-  // 2^k in two factors, since k reaches past the exponents of normal numbers.
+  // 2^k is applied as two factors, since k can exceed the exponent range of normal floats.
   const uint32_t both = exponent & 511U;
   const uint32_t first = both >> 1;
   return power * bit_cast<float>(first << 23) * bit_cast<float>((both - first) << 23);
 #endif
 }
 
-// Results below the normal numbers may become 0.
+// Subnormal results may be flushed to 0.
 OPGRAFT_HD inline float sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1.0F, 1.0F + exponential(-x));  // 2 units in the last place.
+  return __fdividef(1.0F, 1.0F + exponential(-x));  // Accurate to 2 ulp.
 #else
-  // At this bound 2^(k + 1) is infinite on one side, and still normal on the other.
+  // With |x| clamped to 88, 2^(k + 1) overflows to infinity for negative x, and is still a normal
+  // float for positive x.
   const float size = std::abs(x) > 88.0F ? 88.0F : std::abs(x);
   const auto [r, exponent] = detail::Reduced(std::copysign(size, -x), 128);
-  // e^r is (even + odd) / (even - odd), its Pade approximant, which shares the sigmoid's division.
+  // The Pade approximant of e^r is (even + odd) / (even - odd). Its division merges with the
+  // sigmoid's, so there is only one.
   const float even = r * r * 0.1F + 1.0F;
   const float odd = r * (r * r * (1.0F / 120) + 0.5F);
   const float below = 2 * (even - odd);
@@ -64,7 +66,7 @@ OPGRAFT_HD inline float sigmoid(float x) {
 #endif
 }
 
-// For count >= 0 and divisor > 0.
+// Ceiling division, for count >= 0 and divisor > 0.
 template <class Int>
 OPGRAFT_HD constexpr Int divide_up(Int count, int divisor) {
   using Unsigned = std::make_unsigned_t<Int>;

@@ -1,4 +1,5 @@
-// All that an op's author includes. docs/writing-ops.md is the guide.
+// The one header that an op needs. docs/writing-ops.md is the guide, and docs/cpp-api.md the
+// reference.
 #pragma once
 
 #include <opgraft/cpu.h>

@@ -1,12 +1,14 @@
-// For kernels that gather from images: bilinear taps, and an order that keeps neighbours together.
+// For kernels that gather from images: bilinear taps, and a cache-friendly order of pixels. A "tap"
+// is one input pixel that an interpolation reads, together with its weight.
 #pragma once
 
 #include <opgraft/math.h>
 
 namespace opgraft {
 
-// The four pixels around a point, numbered row by row. Each that lies outside the image, and all of
-// a NaN's, are -1. Pixels have their centres at whole numbers.
+// The four pixels around the point (y, x), as row-major indices plus `first`, and their weights
+// times `scale`. A pixel outside the image has the index -1, as have all four if a coordinate is
+// NaN. Pixel centres are at integer coordinates.
 struct alignas(16) BilinearTaps {
   int pixels[4];
   float weights[4];
@@ -35,8 +37,8 @@ struct Pixel {
   int x;
 };
 
-// The index-th pixel when an image is cut into blocks, which may be smaller at its edges. Blocks
-// follow each other row by row, and so do the pixels in a block.
+// The index-th pixel in tiled order. The image is cut into blocks of `rows` by `columns`, which may
+// be smaller at its edges. Both the blocks and the pixels within a block are in row-major order.
 OPGRAFT_HD inline Pixel in_block_order(int index, int height, int width, int rows, int columns) {
   const int top = index / width / rows * rows;
   rows = height - top < rows ? height - top : rows;

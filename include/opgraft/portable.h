@@ -1,8 +1,8 @@
 // Lets one source compile with nvcc and without it.
 #pragma once
 
-// Whether CUDA kernels are part of the library. A build that keeps them in files of their own
-// defines it for the other files.
+// Whether CUDA kernels are part of the library. If they are in separate .cu files, the build must
+// define this as 1 for the .cpp files too.
 #ifndef OPGRAFT_CUDA
 #ifdef __CUDACC__
 #define OPGRAFT_CUDA 1

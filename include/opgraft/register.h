@@ -20,7 +20,7 @@ struct OpSpec {
 
 void register_op(OpSpec (*describe)()) noexcept;
 
-// The message of the exception in flight, kept for this thread.
+// The message of the exception being handled, in thread-local storage.
 const char* current_error() noexcept;
 
 template <class Action>
@@ -138,7 +138,7 @@ struct Binding<Op, Types<Entry...>> {
   }
 };
 
-// nvcc's list of targets is known only in the files that it compiles.
+// nvcc's list of target architectures is visible only in the files that it compiles.
 void register_cuda_architectures(std::initializer_list<int> versions) noexcept;
 #ifdef __CUDA_ARCH_LIST__
 __attribute__((constructor(200))) static void register_own_architectures() {
@@ -151,8 +151,8 @@ __attribute__((constructor(200))) static void register_own_architectures() {
 #define OPGRAFT_JOIN_(a, b) a##b
 #define OPGRAFT_JOIN(a, b) OPGRAFT_JOIN_(a, b)
 
-// Puts an op into the library. The priority runs it before the library announces itself to
-// TensorRT.
+// Adds an op to the library. The constructor priority makes this run before the library registers
+// its plugins with TensorRT.
 #define OPGRAFT_REGISTER(...)                                                                    \
   __attribute__((constructor(200))) static void OPGRAFT_JOIN(opgraft_register_, __COUNTER__)() { \
     ::opgraft::detail::register_op(::opgraft::detail::Binding<__VA_ARGS__>::describe);           \

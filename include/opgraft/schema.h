@@ -53,24 +53,25 @@ struct Schema {
   constexpr Schema outputs(Text... text) const {
     return with(&detail::SchemaNames::outputs, detail::names(text...));
   }
-  // Inputs after the others that hold a few integers. The rule gets their values, as a Shape; the
-  // kernels do not get them, since TensorRT does not promise to pass them on.
+  // Trailing inputs that hold a few integers, such as an output size. The shape rule gets their
+  // values as a Shape. The kernels do not get them, since TensorRT does not guarantee to pass them
+  // on.
   template <class... Text>
   constexpr Schema size_inputs(Text... text) const {
     return with(&detail::SchemaNames::size_inputs, detail::names(text...));
   }
-  // These arguments may also come channels-last, and then all of them do.
+  // These arguments may also be channels-last. If one of them is, all of them are.
   template <class... Text>
   constexpr Schema channels_last(Text... text) const {
     return with(&detail::SchemaNames::channels_last, detail::names(text...));
   }
-  // The kernels know `ctx.tactic()` 1 to `count` beside the default, 0.
+  // The kernels implement `ctx.tactic()` 1 to `count`, in addition to the default, 0.
   constexpr Schema tactics(int32_t count) const {
     return with(&detail::SchemaNames::tactics, count);
   }
   constexpr Schema doc(const char* text) const { return with(&detail::SchemaNames::doc, text); }
 
-  // The member's initial value is the default. An enum lists its values' names, from 0 on.
+  // The member's initial value is the default. For an enum, `choices` names the values 0, 1, 2, ...
   template <class Op, class T, class... Text>
   constexpr auto attr(const char* name, T Op::* member, Text... choices) const {
     return plus(detail::Attribute<Op, T>{name, member, detail::names(choices...), false});

@@ -1,4 +1,5 @@
-// Shape rules. A rule runs once, on symbols, and leaves a tape that each runtime replays.
+// Shape rules. A rule runs once, on symbolic extents, and its arithmetic is recorded as a list of
+// steps: the "tape". Each runtime then evaluates the tape in its own terms.
 #pragma once
 
 #include <opgraft/abi.h>
@@ -35,7 +36,8 @@ class Dim {
   int64_t value_ = 0;     // The constant, or the step on the rule's tape.
 };
 
-// A comparison of Dims. It is no bool, so that a rule cannot branch on an extent: see `select`.
+// A comparison of Dims. It does not convert to bool, so that a rule cannot branch on an extent. Use
+// `select` instead.
 struct Condition {
   Dim holds;  // 0 or 1.
 };
@@ -73,7 +75,7 @@ class Shape {
   Dim numel() const;
   void push_back(Dim dim);
 
-  // For structured bindings. Another rank is the caller's error.
+  // For structured bindings. If the rank is not N, the op's caller gets an error.
   template <int N>
   std::array<Dim, N> dims() const {
     expect_rank(N);
@@ -99,13 +101,18 @@ using Shapes = std::vector<Shape>;
 
 enum class Device : uint8_t { cpu = OPGRAFT_DEVICE_CPU, cuda = OPGRAFT_DEVICE_CUDA };
 
-// What a rule may allow of anything that its kernels count in 32 bits, with room to round up.
-inline constexpr int64_t kMostCount = 2'000'000'000;
+// The limit for anything that kernels count in 32 bits. It leaves headroom for rounding up.
+inline constexpr int64_t kMaxInt32Count = 2'000'000'000;
 
-// Of an axis that is sampled at positions in fp32, which further on no longer tells pixels apart.
-inline constexpr int64_t kMostExtent = 16'000'000;
+// The limit for an axis that is sampled at fp32 positions. It is just under 2^24, above which fp32
+// cannot tell neighbouring pixels apart.
+inline constexpr int64_t kMaxSampledExtent = 16'000'000;
 
-// Each piece of the workspace starts at a multiple of this many bytes.
+// Aliases, kept for source compatibility.
+inline constexpr int64_t kMostCount = kMaxInt32Count;
+inline constexpr int64_t kMostExtent = kMaxSampledExtent;
+
+// Each allocation in the workspace starts at a multiple of this many bytes.
 inline constexpr int64_t kScratchAlignment = 256;
 
 class Rule {
@@ -114,11 +121,11 @@ class Rule {
   Rule(const Rule&) = delete;
   Rule& operator=(const Rule&) = delete;
 
-  // `message` says what is expected. The error adds the op's name and what came.
+  // `message` says what is expected. The error adds the op's name and the actual arguments.
   void require(Condition condition, const std::string& message);
   void require(bool condition, const std::string& message);
 
-  // Reserves what one call of `ctx.scratch<T>(count)` takes.
+  // Reserves workspace for one call of `ctx.scratch<T>(count)`.
   template <class T>
   void scratch(Dim count) {
     reserve(count * sizeof(T));
@@ -127,10 +134,10 @@ class Rule {
   Dim element_size(int input);
   Condition on(Device device);
 
-  // A first extent that the kernel decides, and writes to the 0-D integer output `output`.
+  // A data-dependent first extent. The kernel writes its value to the 0-D integer output `output`.
   Dim counted_by(int output, Dim at_most);
 
-  // For opgraft itself: the symbols that a rule is called on, and the tape that it leaves.
+  // Internal: these create the symbolic inputs of a rule, and return its recorded tape.
   Shape input(int index, int rank, const char* name, bool is_size);
   const OpgraftTape* finish(const Shapes& outputs);
 

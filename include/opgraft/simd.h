@@ -1,4 +1,4 @@
-// Vectors of floats, as wide as the CPU has them.
+// Portable SIMD vectors of floats, built on the compiler's vector extensions.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -11,6 +11,7 @@ namespace opgraft {
 
 inline constexpr int kCacheLine = 64;
 
+// Aligns its allocations to a cache line.
 template <class T>
 struct LineAllocator {
   using value_type = T;
@@ -23,7 +24,7 @@ struct LineAllocator {
   bool operator!=(LineAllocator) const { return false; }
 };
 
-// A vector that straddles two cache lines takes twice as long to load.
+// A SIMD vector that straddles two cache lines takes twice as long to load.
 template <class T>
 using AlignedArray = std::vector<T, LineAllocator<T>>;
 
@@ -31,12 +32,13 @@ using AlignedArray = std::vector<T, LineAllocator<T>>;
 template <class T, int N>
 struct Builtin {
   typedef T type __attribute__((vector_size(N * sizeof(T))));
-  // In place of memcpy, which GCC splits in halves under AVX2.
+  // For unaligned loads and stores. GCC would split a memcpy into two halves under AVX2.
   typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(alignof(T)), may_alias));
 };
 // NOLINTEND(modernize-use-using)
 
-// Wrapped, since a bare vector would be passed differently under each instruction set.
+// N floats. The struct is needed because the calling convention for a bare vector type depends on
+// the instruction set.
 template <int N>
 struct Vector {
   using Lanes = typename Builtin<float, N>::type;
@@ -63,7 +65,7 @@ struct Vector {
     }
   }
 
-  // Sets the other lanes to 0.
+  // Keeps the first `count` lanes, and sets the others to 0.
   void keep_first(int count) {
     using Bits = typename Builtin<int, N>::type;
     static constexpr int kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -95,7 +97,7 @@ __attribute__((flatten)) void as_baseline(const Loop& loop) {
 }
 }  // namespace detail
 
-// As `vectorized`, but tells `body` the number of lanes, as a constant.
+// Like `vectorized`, but passes `body` the SIMD width in floats as a compile-time constant.
 template <class Body>
 void with_best_lanes(const Body& body) {
 #ifdef __x86_64__

@@ -1,4 +1,4 @@
-// Transposes on the CPU: squares in registers, and planes to channels-last.
+// Transposes on the CPU: square matrices in SIMD registers, and NCHW tensors to channels-last.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -11,7 +11,7 @@
 namespace opgraft {
 namespace detail {
 
-// Lane i comes from `a`'s lane Picks[i], where `b`'s lanes follow `a`'s.
+// Lane i of the result is lane Picks[i] of the concatenation of `a` and `b`.
 template <int... Picks, int N>
 Vector<N> shuffle(const Vector<N>& a, const Vector<N>& b) {
 #ifdef __clang__
@@ -21,7 +21,8 @@ Vector<N> shuffle(const Vector<N>& a, const Vector<N>& b) {
 #endif
 }
 
-// Deals the lanes of `a` and `b` in turn, `Run` at a time, within each `Span` of lanes.
+// Interleaves the lanes of `a` and `b` in groups of `Run`, separately within each `Span` lanes,
+// like x86's unpack instructions. `a` gets the low halves and `b` the high halves.
 template <int Run, int Span, int N, int... I>
 void zip(Vector<N>& a, Vector<N>& b, std::integer_sequence<int, I...>) {
   constexpr auto pick = [](int i) {
@@ -32,14 +33,15 @@ void zip(Vector<N>& a, Vector<N>& b, std::integer_sequence<int, I...>) {
   a = low;
 }
 
-template <int Apart, int Run, int Span, int N, int... I>
+template <int Distance, int Run, int Span, int N, int... I>
 void zip_rows(Vector<N> (&rows)[N], std::integer_sequence<int, I...> each) {
-  ((I & Apart ? void() : zip<Run, Span>(rows[I], rows[I | Apart], each)), ...);
+  ((I & Distance ? void() : zip<Run, Span>(rows[I], rows[I | Distance], each)), ...);
 }
 
 }  // namespace detail
 
-// In steps that are each one instruction: within four lanes, and then by whole fours.
+// Transposes an N x N matrix, first within groups of four lanes and then by whole groups. Each
+// shuffle is one instruction.
 template <int N>
 void transpose(Vector<N> (&rows)[N]) {
   constexpr std::make_integer_sequence<int, N> each;
@@ -49,19 +51,21 @@ void transpose(Vector<N> (&rows)[N]) {
   if constexpr (N >= 16) detail::zip_rows<8, 8, 16>(rows, each);
 }
 
-// In channels-last, a pixel's channels fill vectors.
+// Copies [images, channels, pixels] to [images, pixels, channels], where SIMD vectors can run along
+// a pixel's channels.
 template <class T>
-void interleave(const Cpu& ctx, const T* from, T* to, int64_t images, int channels, int pixels) {
-  constexpr int kSide = 16;
-  constexpr int kPixels = 256;
-  const int64_t across = divide_up(pixels, kPixels);
+void copy_to_channels_last(const Cpu& ctx, const T* from, T* to, int64_t images, int channels,
+                           int pixels) {
+  constexpr int kTileChannels = 16;
+  constexpr int kTilePixels = 256;
+  const int64_t across = divide_up(pixels, kTilePixels);
   ctx.parallel_for(images * across, 1, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const int64_t image = index / across * channels * pixels;
-      const int64_t first = index % across * kPixels;
-      const int64_t last = std::min<int64_t>(first + kPixels, pixels);
-      for (int64_t plane = 0; plane < channels; plane += kSide) {
-        const int64_t planes = std::min<int64_t>(kSide, channels - plane);
+      const int64_t first = index % across * kTilePixels;
+      const int64_t last = std::min<int64_t>(first + kTilePixels, pixels);
+      for (int64_t plane = 0; plane < channels; plane += kTileChannels) {
+        const int64_t planes = std::min<int64_t>(kTileChannels, channels - plane);
         for (int64_t pixel = first; pixel < last; ++pixel) {
           const T* source = from + image + plane * pixels + pixel;
           T* target = to + image + pixel * channels + plane;
@@ -70,6 +74,12 @@ void interleave(const Cpu& ctx, const T* from, T* to, int64_t images, int channe
       }
     }
   });
+}
+
+// An alias, kept for source compatibility.
+template <class T>
+void interleave(const Cpu& ctx, const T* from, T* to, int64_t images, int channels, int pixels) {
+  copy_to_channels_last(ctx, from, to, images, channels, pixels);
 }
 
 }  // namespace opgraft

@@ -1,4 +1,4 @@
-// What a kernel sees of a tensor. Views are small values: pass them to CUDA kernels as they are.
+// Non-owning views of tensors. They are small, so pass them by value, also to CUDA kernels.
 #pragma once
 
 #include <opgraft/dtype.h>
@@ -49,7 +49,7 @@ class View {
     return extents;
   }
 
-  // By position in memory; tensors have no gaps.
+  // Indexes by offset in memory. Tensors are always dense.
   OPGRAFT_HD T& operator[](int64_t offset) const { return data_[offset]; }
 
   // By one index per axis, in any layout.
@@ -84,7 +84,7 @@ struct Maybe : In<T, Rank> {
   using View<const T, Rank>::View;
 };
 
-// Constant numbers, which lie on the device that the kernel runs on.
+// A constant array in the memory of the device that the kernel runs on.
 template <class T>
 class Weights {
  public:

@@ -16,7 +16,7 @@ struct AttributeSpec {
   int32_t kind = 0;
   bool is_list = false;
   int32_t dtype = 0;
-  // The default, in the one that suits `kind`.
+  // The default value. `kind` says which of the three vectors holds it.
   std::vector<int64_t> integers;
   std::vector<double> reals;
   std::vector<std::string> texts;

@@ -15,7 +15,7 @@ struct ParameterSpec {
   bool is_output;
 };
 
-// Hands out a call's tensors in the order of a kernel's parameters.
+// Iterates over a call's tensors in the order of a kernel's parameters.
 struct Cursor {
   const OpgraftCall* call;
   int num_size_inputs;
@@ -88,7 +88,8 @@ struct Preference : Preference<N - 1> {};
 template <>
 struct Preference<0> {};
 
-// Overloads in order of preference: a body for this device, one for both, an elementwise function.
+// The overloads in order of preference: a method for this device, `run` for both devices, and an
+// elementwise `operator()`.
 template <class Op, class... T>
 auto find_kernel(Cpu*, Types<T...>, Preference<4>) -> decltype(&Op::template cpu<T...>) {
   return &Op::template cpu<T...>;
@@ -148,7 +149,7 @@ template <class Op, class Ctx, class Row, class... P>
 void call_kernel(const Op& op, const OpgraftCall& call, Types<P...>) {
   size_t scratch_used = 0;
   Cursor at{&call, Op::schema.names.size_inputs.count};
-  const std::tuple<P...> views{Parameter<P>::take(at)...};  // Braces keep the order.
+  const std::tuple<P...> views{Parameter<P>::take(at)...};  // Braces evaluate left to right.
   call_with<Op, Ctx, Row>(op, Ctx(call, scratch_used), views, std::index_sequence_for<P...>{});
 }
 

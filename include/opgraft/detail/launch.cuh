@@ -1,47 +1,7 @@
-// The parts of cuda.h that need nvcc.
+// The definitions of the methods of Cuda, which need nvcc. Only cuda.h includes this.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <string>
-
 namespace opgraft {
-
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  cudaError_t status = cudaGetDevice(&device);
-  if (status == cudaSuccess) status = cudaDeviceGetAttribute(&value, attribute, device);
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-  return value;
-}
-
-inline void check_cuda(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next, sound call would be blamed for it.
-  std::string message = std::string("CUDA: ") + cudaGetErrorString(status);
-  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
-    const std::string gpu = std::to_string(device_attribute(cudaDevAttrComputeCapabilityMajor)) +
-                            std::to_string(device_attribute(cudaDevAttrComputeCapabilityMinor));
-    message +=
-        "; the library has no code for this GPU (sm_" + gpu + "): rebuild it with --arch " + gpu;
-  }
-  throw std::runtime_error(message);
-}
-
-// The architecture that a kernel's source was compiled for, such as 80, on the current GPU.
-template <class Kernel>
-int compiled_for(Kernel kernel) {
-  cudaFuncAttributes code{};
-  check_cuda(cudaFuncGetAttributes(&code, kernel));
-  return code.ptxVersion;
-}
-
-// N elements that move in one instruction.
-template <class T, int N>
-struct alignas(sizeof(T) * N) Pack {
-  T items[N];
-};
 
 namespace detail {
 
@@ -80,7 +40,7 @@ __global__ void map_kernel(int64_t count, Function function, T* y, const Inputs*
 }
 
 template <int N, class T>
-bool holds_packs(const T* data) {
+bool is_aligned_for(const T* data) {
   return reinterpret_cast<uintptr_t>(data) % alignof(Pack<T, N>) == 0;
 }
 
@@ -97,24 +57,25 @@ template <class... Parameters, class... Arguments>
 void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
                   Arguments... arguments) const {
   if (shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
-  if (shape.shared_bytes > 32 * 1024) {  // With the static part, it may then pass 48 KiB.
-    // The device's maximum rather than this launch's need, so that threads cannot undercut each
-    // other.
+  // More than 48 KiB of shared memory needs an opt-in, and static shared memory counts too.
+  if (shape.shared_bytes > 32 * 1024) {
+    // Opt in to the device's maximum, not to this launch's size. Otherwise one host thread could
+    // lower the limit just before another launches.
     cudaFuncAttributes attributes;
     check_cuda(cudaFuncGetAttributes(&attributes, kernel));
-    const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    const int max_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    most - int(attributes.sharedSizeBytes)));
+                                    max_bytes - int(attributes.sharedSizeBytes)));
   }
   cudaLaunchConfig_t config{};
   config.gridDim = detail::to_dim3(shape.blocks);
   config.blockDim = detail::to_dim3(shape.threads);
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream();
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  config.attrs = &early;
+  cudaLaunchAttribute pdl{};
+  pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  pdl.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &pdl;
   config.numAttrs = shape.starts_early && compiled_for(kernel) >= 90 ? 1 : 0;
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
@@ -128,7 +89,7 @@ void Cuda::for_each(int64_t count, const Body& body) const {
 template <class T, int Rank, class Function, class... Inputs>
 void Cuda::map(const View<T, Rank>& y, const Function& function, const Inputs&... x) const {
   constexpr int kPack = 16 / sizeof(T);
-  if ((detail::holds_packs<kPack>(y.data()) && ... && detail::holds_packs<kPack>(x.data()))) {
+  if ((detail::is_aligned_for<kPack>(y.data()) && ... && detail::is_aligned_for<kPack>(x.data()))) {
     detail::launch_map<kPack>(*this, y.numel(), function, y.data(), x.data()...);
   } else {
     detail::launch_map<1>(*this, y.numel(), function, y.data(), x.data()...);

@@ -1,5 +1,4 @@
-// What the sources that opgraft.plugin.Plugin generates need beside ATen: fields and example
-// shapes.
+// Support for the sources that opgraft.plugin.Plugin generates: plugin fields and example shapes.
 #pragma once
 
 #include <opgraft/shape.h>
@@ -35,7 +34,7 @@ class List : public std::vector<T> {
   const char* name_;
 };
 
-// Bytes travel as hexadecimal digits, since a string attribute holds text without NUL.
+// Bytes are stored as hexadecimal digits, since a string attribute cannot contain NUL.
 inline std::string from_hex(const std::string& digits) {
   if (digits.size() % 2 != 0 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
     throw std::invalid_argument("a bytes field must be pairs of hexadecimal digits");
@@ -70,7 +69,8 @@ inline std::vector<std::vector<int64_t>> unpack_shapes(const std::vector<int64_t
   return shapes;
 }
 
-// The rule of a plugin that has none: the shapes of the example tensors, and no others.
+// The shape rule of a plugin that was given none. It accepts only the shapes of the example
+// tensors.
 inline Shapes example_rule(Rule& r, const Shapes& inputs, const std::vector<int64_t>& packed,
                            size_t num_outputs) {
   const auto examples = unpack_shapes(packed);

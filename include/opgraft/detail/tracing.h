@@ -1,4 +1,4 @@
-// Calls an op's shape rule on symbols.
+// Calls an op's shape rule on symbolic shapes.
 #pragma once
 
 #include <opgraft/detail/kernels.h>
@@ -8,7 +8,7 @@
 
 namespace opgraft::detail {
 
-// Hands out the inputs' shapes in the order of a rule's parameters.
+// Creates the inputs' symbolic shapes in the order of a rule's parameters.
 class Symbols {
  public:
   Symbols(Rule& rule, const SchemaNames& names, const int32_t* ranks, int count)
@@ -18,7 +18,7 @@ class Symbols {
   std::optional<Shape> take(std::optional<Shape>*);
   Shapes take(Shapes*);
 
-  // The rule of an elementwise op.
+  // The shape rule of an elementwise op: all inputs and the output have one shape.
   Shapes all_alike();
 
  private:
