@@ -27,10 +27,10 @@ struct BevPool {
               "the three ranks must be equally long");
     r.require(starts == lengths, "interval_starts and interval_lengths must be equally long");
     for (const Shape& each : {depth, features, ranks_bev, starts, grid}) {
-      r.require(each.numel() <= kMostCount,
+      r.require(each.numel() <= kMaxInt32Count,
                 "each input must have at most 2,000,000,000 elements, and the grid as many cells");
     }
-    r.require(features[-1] <= kMostCount, "there must be at most 2,000,000,000 channels");
+    r.require(features[-1] <= kMaxInt32Count, "there must be at most 2,000,000,000 channels");
     grid.push_back(features[-1]);
     return grid;
   }

@@ -48,7 +48,7 @@ __device__ void pool_table(const Problem<T, Index>& p, const Table& table) {
 #pragma unroll
     for (int i = 0; i < kLanes; ++i)
       sums.add(__shfl_sync(~0U, weight, i, kLanes), widen<T>(packs[i]));
-    if (turn == 0) wait_for_earlier_kernel();
+    if (turn == 0) pdl_wait();
     cell = piece.cell;
     if (!piece.closes) continue;
     hand_over();
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     table.fill(threadIdx.x < count ? p.span(first + threadIdx.x) : Interval{}, count);
     pool_table(p, table);
   }
-  wait_for_earlier_kernel();  // Even with nothing to write, or the call could end before the zeros.
+  pdl_wait();  // Even with nothing to write, or the call could end before the zeros.
 }
 
 template <class T, class Index>
@@ -94,12 +94,12 @@ template <class T, class Index>
 void pool(const Cuda& ctx, const Problem<T, Index>& p) {
   const int64_t outputs = int64_t{p.cells} * p.channels;
   const int parts = divide_up(p.channels, kLanes * kPack<T>);
-  if (parts <= UINT16_MAX && starts_packs(p.features, p.channels) &&
-      starts_packs(p.y, p.channels)) {
+  if (parts <= UINT16_MAX && is_pack_aligned(p.features, p.channels) &&
+      is_pack_aligned(p.y, p.channels)) {
     clear(ctx, reinterpret_cast<uint4*>(p.y), outputs / kPack<T>);
     const int blocks = std::max(multiprocessors() / parts, 1);
     const int64_t work = p.points + kIntervalCost * p.intervals;
-    return ctx.launch({{blocks, parts}, kThreads, 0, /*starts_early=*/true},
+    return ctx.launch({{blocks, parts}, kThreads, 0, kProgrammaticDependentLaunch},
                       pool_intervals<T, Index>, p, work / blocks + 1);
   }
   clear(ctx, p.y, outputs);

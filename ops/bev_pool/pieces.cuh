@@ -28,11 +28,11 @@ struct Table {
     const int lane = threadIdx.x % kWarp;
     const bool has_some = warp * kWarp < count;
     const int64_t within =
-        has_some ? warp_running_sum<int64_t>(pieces_of(span.end - span.begin)) : 0;
+        has_some ? warp_inclusive_sum<int64_t>(pieces_of(span.end - span.begin)) : 0;
     if (lane == kWarp - 1) of_warp[warp] = within;
     __syncthreads();
     if (has_some) {
-      const int64_t before = warp_running_sum<int64_t>(lane < warp ? of_warp[lane] : 0);
+      const int64_t before = warp_inclusive_sum<int64_t>(lane < warp ? of_warp[lane] : 0);
       spans[threadIdx.x] = span;
       through[threadIdx.x] = __shfl_sync(~0U, before, kWarp - 1) + within;
       if (threadIdx.x == 0) size = count;

@@ -176,7 +176,7 @@ void convolve(const Cpu& ctx, const Problem<T>& p) {
   Problem<T> prepared = p;
   if (!p.x_channels_last) {
     T* x = ctx.scratch<T>(space.x_bytes / sizeof(T));
-    interleave(ctx, p.x, x, p.images, p.channels, p.pixels());
+    copy_to_channels_last(ctx, p.x, x, p.images, p.channels, p.pixels());
     prepared.x = x;
   }
 

@@ -20,7 +20,7 @@ Choice<T> consider(const Problem<T>& p, int slots) {
   const int64_t blocks =
       int64_t{divide_up(p.images * p.sites(), Tile::kSites)} * p.groups * output_blocks;
   const Launch launch{blocks, Tile::kWarps * kWarp, shared_bytes<T, Tile>(slots),
-                      /*starts_early=*/true};
+                      kProgrammaticDependentLaunch};
   // About the nanoseconds of a step: fixed, for sampling, and for multiplying.
   constexpr int kRate = kExact ? 3 : Tile::kByWarpgroups ? 52 : 28;
   constexpr int kStep = 100 + 10 * Tile::kSites + Tile::kSites * Tile::kOutputs / kRate;
@@ -83,8 +83,8 @@ template <class T>
 void convolve(const Cuda& ctx, const Problem<T>& p) {
   if (!suits_tensor_cores(p)) return convolve_generally(ctx, p);
   const auto space = p.workspace();
-  const Interleaving<T> copy{p.x, ctx.scratch<T>(space.x_bytes / sizeof(T)),
-                             p.x_channels_last ? 0 : p.images, p.channels, p.pixels()};
+  const ChannelsLastCopy<T> copy{p.x, ctx.scratch<T>(space.x_bytes / sizeof(T)),
+                                 p.x_channels_last ? 0 : p.images, p.channels, p.pixels()};
   Plan plan{};
   plan.packs = p.group_channels() / kPack<T>;
   plan.pixel_bytes = p.channels * sizeof(T);
@@ -95,7 +95,7 @@ void convolve(const Cuda& ctx, const Problem<T>& p) {
                divide_up(p.group_outputs(), kTileOutputs), divide_up(plan.packs, 2), 0};
   plan.whole_steps = fragments.channel_tiles / kStepTiles * p.taps();
   fragments.count = p.groups * fragments.output_tiles * p.taps() * fragments.channel_tiles * kWarp;
-  constexpr int kCopiers = Interleaving<T>::kThreads;
+  constexpr int kCopiers = ChannelsLastCopy<T>::kThreads;
   ctx.launch({divide_up(fragments.count, kCopiers) + copy.tiles(), kCopiers}, prepare<T>, p,
              fragments, copy);
 

@@ -16,7 +16,7 @@ int64_t entry(const std::vector<int64_t>& list, size_t index, int64_t fallback) 
 
 bool lies_within(const std::vector<int64_t>& list, int64_t lowest) {
   return std::all_of(list.begin(), list.end(),
-                     [&](int64_t each) { return each >= lowest && each <= kMostExtent; });
+                     [&](int64_t each) { return each >= lowest && each <= kMaxSampledExtent; });
 }
 
 struct DeformConv2d {
@@ -41,7 +41,7 @@ struct DeformConv2d {
     const Dim padded = in + entry(padding, axis, 0) + entry(padding, axis + 2, 0);
     const Dim reach = entry(dilation, axis, 1) * (taps - 1) + 1;
     r.require(taps >= 1 && reach <= padded, "the dilated kernel must fit into the padded x");
-    r.require(padded <= kMostExtent, "x's padded extents must be at most 16,000,000");
+    r.require(padded <= kMaxSampledExtent, "x's padded extents must be at most 16,000,000");
     return max(padded - reach, 0) / entry(stride, axis, 1) + 1;
   }
 
@@ -69,9 +69,9 @@ struct DeformConv2d {
                 "mask must have offset's shape, with half the channels");
     }
     if (bias) r.require((*bias)[0] == outputs, "bias must be [O], as weight is [O, ...]");
-    r.require(max(n, 1) * max(h * w, y[2] * y[3]) <= kMostCount,
+    r.require(max(n, 1) * max(h * w, y[2] * y[3]) <= kMaxInt32Count,
               "x and y must each have at most 2,000,000,000 pixels in the batch");
-    r.require(max(outputs, 1) * c * taps <= kMostCount,
+    r.require(max(outputs, 1) * c * taps <= kMaxInt32Count,
               "O * C * KH * KW must be at most 2,000,000,000");
 
     const deform::Workspace<Dim> space(r.element_size(0), x.numel(), groups, outputs / groups,

@@ -21,7 +21,7 @@ class Multiplier {
   }
 
   __device__ void run(const typename Tile::Columns& columns, int first_site) {
-    wait_for_earlier_kernel();
+    pdl_wait();
     for (int half = 0; half < 2; ++half) load_weights(0, half);
     for (int index = 0; index < plan_.steps; ++index) {
       meet();

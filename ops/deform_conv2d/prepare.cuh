@@ -44,10 +44,10 @@ __device__ void write_fragment(const Problem<T>& p, const Fragments& fragments, 
 
 // The first blocks take the weights.
 template <class T>
-__global__ void __launch_bounds__(Interleaving<T>::kThreads)
-    prepare(const __grid_constant__ Problem<T> p, Fragments fragments, Interleaving<T> copy) {
-  let_next_kernel_start();
-  constexpr int kThreads = Interleaving<T>::kThreads;
+__global__ void __launch_bounds__(ChannelsLastCopy<T>::kThreads)
+    prepare(const __grid_constant__ Problem<T> p, Fragments fragments, ChannelsLastCopy<T> copy) {
+  pdl_launch_dependents();
+  constexpr int kThreads = ChannelsLastCopy<T>::kThreads;
   const int tile = int(blockIdx.x) - divide_up(fragments.count, kThreads);
   if (tile >= 0) return copy.copy_tile(tile);
   const int index = blockIdx.x * kThreads + threadIdx.x;

@@ -52,8 +52,8 @@ __device__ void multiply_tile(const Problem<T>& p, const Plan& plan) {
   auto* columns = reinterpret_cast<typename Tile::Columns*>(swizzled_memory);
   T* results = reinterpret_cast<T*>(swizzled_memory);
   int block = blockIdx.x;
-  const int within_group = plan.output_blocks.pop(block) * Tile::kOutputs;
-  const int group = plan.groups.pop(block);
+  const int within_group = plan.output_blocks.divmod(block) * Tile::kOutputs;
+  const int group = plan.groups.divmod(block);
   const int first_output = group * p.group_outputs() + within_group;
   const int outputs = ::min(Tile::kOutputs, p.group_outputs() - within_group);
   const int count = ::min(Tile::kSites, p.images * p.sites() - block * Tile::kSites);

@@ -26,7 +26,7 @@ class Sampler {
       load_shifts(index);
       write_taps(index);
     }
-    wait_for_earlier_kernel();
+    pdl_wait();
     Source source = source_of(0);
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn)
@@ -108,7 +108,7 @@ class Sampler {
   __device__ void write_taps(int index) const {
     const Step step(plan_, index);
     int row = step.tap;
-    const int column = plan_.kernel_width.pop(row);
+    const int column = plan_.kernel_width.divmod(row);
     int entry = lane();
 #pragma unroll
     for (int turn = 0; turn < kEarlyTurns; ++turn, entry += kWarp) {

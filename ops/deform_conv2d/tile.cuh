@@ -42,11 +42,11 @@ struct Plan {
   int slots;        // The most offset groups that a step meets.
   int steps;
   int whole_steps;
-  Divisor offset_packs;
-  Divisor taps;
-  Divisor kernel_width;
-  Divisor output_blocks;  // Of a group.
-  Divisor groups;
+  FastDivmod offset_packs;
+  FastDivmod taps;
+  FastDivmod kernel_width;
+  FastDivmod output_blocks;  // Of a group.
+  FastDivmod groups;
 };
 
 struct Step {
@@ -54,7 +54,7 @@ struct Step {
   int first_pack;  // Within the group.
 
   __device__ Step(const Plan& plan, int index)
-      : tap(plan.taps.pop(index)), first_pack(index * kStepPacks) {}
+      : tap(plan.taps.divmod(index)), first_pack(index * kStepPacks) {}
 };
 
 // The two kinds of warp meet from different loops, which __syncthreads does not allow.

@@ -28,7 +28,7 @@ Interleaved<T> maybe_interleave(const Cuda& ctx, const Problem<T>& p) {
   const Interleaved<T> copy{ctx.scratch<bool>(1),
                             ctx.scratch<Texel<T>>(images * groups * p.pixels)};
   ctx.launch({2 * multiprocessors(), kThreads}, interleave_if_scattered<D, T>, p, copy,
-             Divisor(p.pixels), Divisor(groups));
+             FastDivmod(p.pixels), FastDivmod(groups));
   return copy;
 }
 
@@ -89,7 +89,7 @@ void launch_planes(const Cuda& ctx, const Problem<T>& p) {
   if (p.channels == 1) {
     constexpr int kPoints = power(K, D) <= 4 ? 3 : 1;  // About a dozen loads in flight.
     return ctx.launch({divide_up(points, kPoints * kThreads), kThreads},
-                      sample_one_plane<K, D, kPoints, T>, p, Divisor(p.points));
+                      sample_one_plane<K, D, kPoints, T>, p, FastDivmod(p.points));
   }
   if constexpr (TilePolicy<K, D>::template kPays<T>) {
     if (try_tiles<K, D>(ctx, p)) return;
@@ -97,7 +97,7 @@ void launch_planes(const Cuda& ctx, const Problem<T>& p) {
   const int blocks = divide_up(points, kThreads);
   const int share = channel_share(p.channels, blocks, /*blocks_per_sm=*/6);
   launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, share)}, 0,
-               sample_planes<K, D, T>, p, Divisor(p.points), share);
+               sample_planes<K, D, T>, p, FastDivmod(p.points), share);
 }
 
 // The threads of a point read at least a sector at a time, and each has two turns if it can.
@@ -108,7 +108,7 @@ void launch_packs(const Cuda& ctx, const Problem<T>& p) {
   const int lanes = p.channels_last ? std::min(sharers, kWarp) : 1;
   const int points = kThreads / lanes;
   ctx.launch({divide_up(p.images * p.points, points), {lanes, points}},
-             sample_packs<K, D, N, kWhole, T>, p, Divisor(p.points));
+             sample_packs<K, D, N, kWhole, T>, p, FastDivmod(p.points));
 }
 
 template <int K, int D, class T>
@@ -116,7 +116,7 @@ void sample(const Cuda& ctx, const Problem<T>& p) {
   // Tricubic's 64 taps are rare and slow to compile, so they get the general kernel alone.
   if constexpr (power(K, D) <= 16) {
     if (p.channels_last) {
-      if (starts_packs(p.x, p.channels) && starts_packs(p.y, p.channels)) {
+      if (is_pack_aligned(p.x, p.channels) && is_pack_aligned(p.y, p.channels)) {
         return launch_packs<K, D, kPack<T>, true>(ctx, p);
       }
       // A pixel's channels are loaded together, or scattered points would evict it in between.

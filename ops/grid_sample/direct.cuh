@@ -8,7 +8,7 @@ namespace opgraft::grid_sample {
 
 // A point of the whole grid, as a point of one image.
 struct Place {
-  __device__ Place(const Divisor& per_image, int index)
+  __device__ Place(const FastDivmod& per_image, int index)
       : image(per_image.divide(index)), point(index - image * per_image) {}
 
   int image;
@@ -26,7 +26,7 @@ __device__ Point<D> point_at(const Problem<T>& p, int index) {
 // grid and then of x, a thread takes several points.
 template <int K, int D, int Points, class T>
 __global__ void __launch_bounds__(kThreads, resident_blocks(5))
-    sample_one_plane(const __grid_constant__ Problem<T> p, Divisor per_image) {
+    sample_one_plane(const __grid_constant__ Problem<T> p, FastDivmod per_image) {
   const int count = p.images * p.points;
   const int first = blockIdx.x * Points * kThreads + threadIdx.x;
   int indices[Points];
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(5))
 // For planes at least K wide. blockIdx.y picks `share` channels.
 template <int K, int D, class T>
 __global__ void __launch_bounds__(kThreads)
-    sample_planes(const __grid_constant__ Problem<T> p, Divisor per_image, int share,
+    sample_planes(const __grid_constant__ Problem<T> p, FastDivmod per_image, int share,
                   Interleaved<T> interleaved) {
   const int index = blockIdx.x * kThreads + threadIdx.x;
   const int last = p.images * p.points - 1;
@@ -98,7 +98,7 @@ __device__ Pack<T, N> load_channels(const T* x, int left) {
 // of N if `kWhole`. The threads along x share a point and take turns at its channels.
 template <int K, int D, int N, bool kWhole, class T>
 __global__ void __launch_bounds__(kThreads)
-    sample_packs(const __grid_constant__ Problem<T> p, Divisor per_image) {
+    sample_packs(const __grid_constant__ Problem<T> p, FastDivmod per_image) {
   const int index = blockIdx.x * blockDim.y + threadIdx.y;
   if (index >= p.images * p.points) return;
   const Window<K, D> window(p.axes, point_at<D>(p, index));

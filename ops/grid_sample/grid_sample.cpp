@@ -12,7 +12,7 @@ Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   Dim pixels = 1;
   Dim points = x[0];
   for (int axis = 2; axis < x.rank(); ++axis) {
-    r.require(x[axis] <= kMostExtent, "x's spatial extents must be at most 16,000,000");
+    r.require(x[axis] <= kMaxSampledExtent, "x's spatial extents must be at most 16,000,000");
     y.push_back(grid[axis - 1]);
     pixels = pixels * x[axis];
     points = points * grid[axis - 1];
@@ -20,9 +20,9 @@ Shape GridSample::shape(Rule& r, Shape x, Shape grid) const {
   r.require(pixels > 0 || y.numel() == 0, "x must have a pixel to sample");
 
   // The kernels count these three in 32 bits, with room to round up, and their products in 64.
-  r.require(pixels <= kMostCount, "one channel of x must have at most 2,000,000,000 pixels");
-  r.require(points <= kMostCount, "grid must have at most 2,000,000,000 points");
-  r.require(x[1] <= kMostCount, "x must have at most 2,000,000,000 channels");
+  r.require(pixels <= kMaxInt32Count, "one channel of x must have at most 2,000,000,000 pixels");
+  r.require(points <= kMaxInt32Count, "grid must have at most 2,000,000,000 points");
+  r.require(x[1] <= kMaxInt32Count, "x must have at most 2,000,000,000 channels");
 
   using grid_sample::kTexelChannels;
   const int rows = x.rank() == 4 ? taps() : taps() * taps();

@@ -16,7 +16,7 @@ struct Interleaved {
   // Whether the copy was made. The sampling kernel may start before that is settled.
   __device__ bool wait() const {
     if (is_filled == nullptr) return false;
-    wait_for_earlier_kernel();
+    pdl_wait();
     return __ldcg(reinterpret_cast<const uint8_t*>(is_filled)) != 0;
   }
 
@@ -67,8 +67,8 @@ __device__ bool are_scattered(const Axis* axes, const Point<D>& a, const Point<D
 template <int D, class T>
 __global__ void __launch_bounds__(kThreads)
     interleave_if_scattered(const __grid_constant__ Problem<T> p, Interleaved<T> copy,
-                            Divisor pixels, Divisor groups) {
-  let_next_kernel_start();
+                            FastDivmod pixels, FastDivmod groups) {
+  pdl_launch_dependents();
   // Every warp looks at the same 32 pairs of consecutive points, so all agree.
   const int last = p.images * p.points - 1;
   const int probe = last / kWarp * (threadIdx.x % kWarp);
@@ -86,8 +86,8 @@ __global__ void __launch_bounds__(kThreads)
     Runs<1, T> loaded[kInFlight];
     for (int n = 0; n < kInFlight; ++n) {
       int rest = ::min(first + n * threads, count - 1);
-      const int pixel = pixels.pop(rest);
-      const int channel = groups.pop(rest) * kTexelChannels;
+      const int pixel = pixels.divmod(rest);
+      const int channel = groups.divmod(rest) * kTexelChannels;
       loaded[n] = {p.x_at(rest, channel) + pixel, p.pixels, p.channels - channel};
     }
     for (int n = 0; n < kInFlight; ++n) {

@@ -38,21 +38,21 @@ class Tiling {
 
   void share_channels(int share) {
     share_ = share;
-    shares_ = Divisor(divide_up(channels_, share));
+    shares_ = FastDivmod(divide_up(channels_, share));
   }
 
   __device__ int step() const { return step_; }
 
   __device__ Assignment assignment() const {
     int block = blockIdx.x;
-    const int left = across_.pop(block) * columns_;
-    const int begin = shares_.pop(block) * share_;
-    const int top = down_.pop(block) * rows_ * (D == 2 ? Points : 1);
-    const int front = D == 2 ? 0 : layers_.pop(block) * Points;
+    const int left = across_.divmod(block) * columns_;
+    const int begin = shares_.divmod(block) * share_;
+    const int top = down_.divmod(block) * rows_ * (D == 2 ? Points : 1);
+    const int front = D == 2 ? 0 : layers_.divmod(block) * Points;
     const int corner = left + width_ * (top + height_ * front);
 
     int row = threadIdx.x;
-    const int column = columns_.pop(row);
+    const int column = columns_.divmod(row);
     const int point = corner + column + width_ * row;
     const bool is_inside = row < rows_ && left + column < width_ && top + row < height_;
     const int end = begin + ::min(share_, channels_ - begin);
@@ -66,12 +66,12 @@ class Tiling {
     const int columns = width > 8 * kWarp ? kWarp : divide_up(width, nearest_count);
     width_ = width;
     height_ = height;
-    columns_ = Divisor(columns);
+    columns_ = FastDivmod(columns);
     rows_ = std::min(kThreads / columns, height);
     step_ = width * (D == 2 ? rows_ : height);
-    across_ = Divisor(divide_up(width, columns));
-    down_ = Divisor(divide_up(height, rows_ * (D == 2 ? Points : 1)));
-    layers_ = Divisor(D == 2 ? 1 : divide_up(divide_up(points_, step_), Points));
+    across_ = FastDivmod(divide_up(width, columns));
+    down_ = FastDivmod(divide_up(height, rows_ * (D == 2 ? Points : 1)));
+    layers_ = FastDivmod(D == 2 ? 1 : divide_up(divide_up(points_, step_), Points));
   }
 
   int images_;
@@ -79,15 +79,15 @@ class Tiling {
   int points_;
   int width_ = 0;
   int height_ = 0;
-  Divisor columns_;  // Of the rectangle of threads.
+  FastDivmod columns_;  // Of the rectangle of threads.
   int rows_ = 0;
   int step_ = 0;
   int share_ = 0;
   // The digits of a block's index, from the lowest.
-  Divisor across_;
-  Divisor shares_;
-  Divisor down_;
-  Divisor layers_;
+  FastDivmod across_;
+  FastDivmod shares_;
+  FastDivmod down_;
+  FastDivmod layers_;
 };
 
 }  // namespace opgraft::grid_sample

@@ -10,7 +10,7 @@ namespace {
 
 template <class S, class T>
 void walk_with(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
-  if (starts_packs(x, g.channels) && starts_packs(y, g.channels)) {
+  if (is_pack_aligned(x, g.channels) && is_pack_aligned(y, g.channels)) {
     return launch_direct<S, true>(ctx, g, x, y);
   }
   const bool reads_most_of_a_tile =
@@ -18,7 +18,7 @@ void walk_with(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (reads_most_of_a_tile) {
     // Threads a pack apart collide in shared memory's banks: the more so when rows shrink, and
     // when a warp spans several planes, which 4 taps cannot afford.
-    const bool packs = starts_packs(y, g.out_row()) && g.width.step <= 1.5 &&
+    const bool packs = is_pack_aligned(y, g.out_row()) && g.width.step <= 1.5 &&
                        (S::kWidth < 4 || g.out_row() >= 16 * kPack<T>);
     if (packs ? try_tiled<S, true>(ctx, g, x, y) : try_tiled<S, false>(ctx, g, x, y)) return;
   }
@@ -60,7 +60,7 @@ template <class T>
 void run(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (try_doubling(ctx, g, x, y)) return;
   if (try_short_windows(ctx, g, x, y)) return;
-  if (starts_packs(x, g.in_row()) && try_long_windows<true>(ctx, g, x, y)) return;
+  if (is_pack_aligned(x, g.in_row()) && try_long_windows<true>(ctx, g, x, y)) return;
   if (try_long_windows<false>(ctx, g, x, y)) return;
   launch_huge(ctx, g, x, y);
 }

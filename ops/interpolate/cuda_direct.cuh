@@ -12,8 +12,8 @@ inline constexpr int kDirectColumns = 4;  // For a thread that has no pack.
 struct DirectGrid {
   int columns;  // Of all planes: elements, or packs.
   int rows;     // For a block.
-  Divisor per_pixel, per_row;
-  Divisor column_blocks, row_blocks;
+  FastDivmod per_pixel, per_row;
+  FastDivmod column_blocks, row_blocks;
 };
 
 template <class T, class S, bool kPacked>
@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(kDirectThreads)
   constexpr int kLength = kPacked ? kPack<T> : 1;
 
   int z = blockIdx.x;
-  const int first_column = grid.column_blocks.pop(z) * kDirectThreads * kCount + threadIdx.x;
-  const int first_row = grid.row_blocks.pop(z) * grid.rows;
+  const int first_column = grid.column_blocks.divmod(z) * kDirectThreads * kCount + threadIdx.x;
+  const int first_row = grid.row_blocks.divmod(z) * grid.rows;
   const int rows = ::min(grid.rows, g.height.out - first_row);
   const auto* row_taps = share_row_taps<S::kHeight>(g.height, first_row, rows);
   const Column<S::kDepth> slices(g.depth, z, 0, g.in_slice());
@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(kDirectThreads)
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     int plane = ::min(first_column + i * kDirectThreads, grid.columns - 1);
-    const int channel = grid.per_pixel.pop(plane) * kLength;
-    const int pixel = grid.per_row.pop(plane);
+    const int channel = grid.per_pixel.divmod(plane) * kLength;
+    const int pixel = grid.per_row.divmod(plane);
     columns[i] = {g.width, pixel, plane * g.in_plane() + channel, g.channels};
     targets[i] = plane * g.out_plane() + pixel * g.channels + channel;
   }

@@ -40,10 +40,10 @@ template <class T, bool kPacked, int kOpen>
 __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacked, kOpen))
     reduce_kernel(Geometry g, ReduceTiling tile, const T* __restrict__ x, T* __restrict__ y) {
   int block = blockIdx.x;
-  const int first_channel = tile.channel_tiles.pop(block) * tile.channels;
-  const int first_pixel = tile.across.pop(block) * tile.pixels;
-  const int first_row = tile.down.pop(block) * tile.rows;
-  const int z = tile.slices.pop(block);
+  const int first_channel = tile.channel_tiles.divmod(block) * tile.channels;
+  const int first_pixel = tile.across.divmod(block) * tile.pixels;
+  const int first_row = tile.down.divmod(block) * tile.rows;
+  const int z = tile.slices.divmod(block);
   const int first_plane = block * tile.planes;
   const int end_row = ::min(first_row + tile.rows, g.height.out);
   const int planes = ::min(tile.planes, g.planes - first_plane);
@@ -53,8 +53,8 @@ __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacke
   int column = kPacked ? threadIdx.x * kPack<T> : threadIdx.x;
   for (int& source : columns.sources) {
     int plane = column;
-    const int channel = first_channel + tile.channels.pop(plane);
-    const int pixel = first_input + tile.in_pixels.pop(plane);
+    const int channel = first_channel + tile.channels.divmod(plane);
+    const int pixel = first_input + tile.in_pixels.divmod(plane);
     const bool exists = plane < planes && pixel < g.width.in && channel < g.channels;
     source = first_plane * g.in_plane() +
              (exists ? plane * g.in_plane() + pixel * g.channels + channel : 0);
@@ -76,8 +76,8 @@ __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacke
 
     for (int i = threadIdx.x; i < planes * tile.pixels * tile.channels; i += blockDim.x) {
       int plane = i;
-      const int channel = tile.channels.pop(plane);
-      const int pixel = first_pixel + tile.pixels.pop(plane);
+      const int channel = tile.channels.divmod(plane);
+      const int pixel = first_pixel + tile.pixels.divmod(plane);
       if (pixel >= g.width.out || first_channel + channel >= g.channels) continue;
 
       const int start = (plane * tile.in_pixels - first_input) * tile.channels + channel;

@@ -14,8 +14,8 @@ inline constexpr int kMostScheduleBytes = 12 * 1024;
 // A tile reads the columns [planes, in_pixels, channels] and writes [planes, pixels, channels].
 struct ReduceTiling {
   int planes, rows;
-  Divisor pixels, in_pixels, channels;
-  Divisor channel_tiles, across, down, slices;
+  FastDivmod pixels, in_pixels, channels;
+  FastDivmod channel_tiles, across, down, slices;
   int pixel_unit;  // A tile's input starts at a multiple of this.
   int rows_per_round, most_steps;
 };

@@ -32,8 +32,8 @@ struct TileLayout {
 // A tile is whole rows of several planes, or parts of rows of one plane.
 struct Tiling {
   int planes, rows, pixels;
-  Divisor across, down, slices;
-  Divisor channels, row_length;
+  FastDivmod across, down, slices;
+  FastDivmod channels, row_length;
   int pixel_bytes;  // Offsets in bytes save the inner loop an instruction for each tap.
   TileLayout in, out;
 };
@@ -44,9 +44,9 @@ __global__ void __launch_bounds__(kMostTiledThreads)
   constexpr int kCount = kTiledColumns<T, S, kPacked>;
 
   int block = blockIdx.x;
-  const int first_pixel = tile.across.pop(block) * tile.pixels;
-  const int first_row = tile.down.pop(block) * tile.rows;
-  const int z = tile.slices.pop(block);
+  const int first_pixel = tile.across.divmod(block) * tile.pixels;
+  const int first_row = tile.down.divmod(block) * tile.rows;
+  const int z = tile.slices.divmod(block);
   const int first_plane = block * tile.planes;
   const int pixels = ::min(tile.pixels, g.width.out - first_pixel);
   const int rows = ::min(tile.rows, g.height.out - first_row);
@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(kMostTiledThreads)
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     int plane = kPacked ? threadIdx.x * kCount : threadIdx.x + i * blockDim.x;
-    const int element = tile.row_length.pop(plane);
+    const int element = tile.row_length.divmod(plane);
     const bool is_inside = plane < planes && element < pixels * g.channels;
     int pixel = is_inside ? element + (kPacked ? i : 0) : 0;
-    const int channel = tile.channels.pop(pixel);
+    const int channel = tile.channels.divmod(pixel);
     const int start = (is_inside ? plane * tile.in.plane_pitch : 0) - in_pixels.first * g.channels;
     columns[i] = {g.width, first_pixel + pixel, (start + channel) * int{sizeof(T)},
                   tile.pixel_bytes};

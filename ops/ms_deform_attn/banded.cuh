@@ -71,14 +71,14 @@ __global__ void __launch_bounds__(kBandedThreads, 1)
   table.fill(p);
 
   int slot = threadIdx.x / Lanes;
-  const int sharer = turns.sharers.pop(slot);
+  const int sharer = turns.sharers.divmod(slot);
   const int slots = turns.sharers.divide(blockDim.x / Lanes);
   const int begin = blockIdx.x * turns.per_block;
   const int count = ::min(turns.per_block, turns.count - begin);
   if (threadIdx.x < count) {
     int image = begin + threadIdx.x;
-    const int query = table.query_at(turns.queries.pop(image), turns);
-    const int head = turns.teams.pop(image) * turns.sharers;
+    const int query = table.query_at(turns.queries.divmod(image), turns);
+    const int head = turns.teams.divmod(image) * turns.sharers;
     heads[threadIdx.x] = {image * p.pixels * p.heads + head,
                           (image * p.queries + query) * p.heads + head};
   }

@@ -64,8 +64,8 @@ struct EachChannel {
 
 template <class T>
 void attend(const Cuda& ctx, const Problem<T>& p) {
-  const bool fills_packs =
-      starts_packs(p.value, p.depth) && starts_packs(p.y, p.depth) && p.locations.holds_pairs();
+  const bool fills_packs = is_pack_aligned(p.value, p.depth) && is_pack_aligned(p.y, p.depth) &&
+                           p.locations.is_pair_aligned();
   const bool fits_lanes = p.depth <= kWarp * kPack<T> && int64_t{p.items()} * p.points <= INT32_MAX;
   if (fills_packs && fits_lanes && p.pixels > 1 && p.points > 0) {
     Problem<T> packed = p;

@@ -40,7 +40,7 @@ struct MsDeformAttn {
       r.require(weights.rank() == 5, "attention_weights must be [N, Q, M, L, P] without points");
       wanted = {n, weights[1], m, levels, weights[4]};
     } else {
-      const auto is_count = [](int64_t count) { return count >= 0 && count <= kMostCount; };
+      const auto is_count = [](int64_t count) { return count >= 0 && count <= kMaxInt32Count; };
       r.require(points.size() <= attention::kMostListedLevels &&
                     std::all_of(points.begin(), points.end(), is_count),
                 "points must have at most 32 counts, each from 0 to 2,000,000,000");
@@ -53,9 +53,9 @@ struct MsDeformAttn {
     wanted.push_back(2);
     r.require(locations == wanted, "sampling_locations must have attention_weights' shape, and 2");
 
-    r.require(max(s, 1) * max(m * d, 1) <= kMostCount,
+    r.require(max(s, 1) * max(m * d, 1) <= kMaxInt32Count,
               "one image of value must have at most 2,000,000,000 elements");
-    r.require(n * weights[1] * m <= kMostCount, "N * Q * M must be at most 2,000,000,000");
+    r.require(n * weights[1] * m <= kMaxInt32Count, "N * Q * M must be at most 2,000,000,000");
     r.require(max(each, levels) <= 1'000'000, "a head must have at most 1,000,000 points");
     return {n, weights[1], m * d};
   }

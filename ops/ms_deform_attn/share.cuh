@@ -62,9 +62,9 @@ struct Window {
 // Blocks take items in an order that suits the L1 cache. A turn is one query of as few adjacent
 // heads as fill a cache line, and all queries of those heads follow each other.
 struct Order {
-  Divisor sharers;
-  Divisor queries;
-  Divisor teams;  // Of heads that share.
+  FastDivmod sharers;
+  FastDivmod queries;
+  FastDivmod teams;  // Of heads that share.
 };
 
 // A point as it lies in memory.

@@ -9,19 +9,19 @@ namespace opgraft::attention {
 inline constexpr int kSpreadThreads = 320;
 
 struct Spread : Order {
-  Divisor ways;  // Groups of lanes that share an item's points: a power of two, within a warp.
-  Divisor points_per_level;
+  FastDivmod ways;  // Groups of lanes that share an item's points: a power of two, within a warp.
+  FastDivmod points_per_level;
 };
 
 template <class T, int Lanes>
 __global__ void __launch_bounds__(kSpreadThreads, 2)
     attend_spread(const __grid_constant__ Problem<T> p, const __grid_constant__ Spread spread) {
   int index = blockIdx.x * (blockDim.x / Lanes) + threadIdx.x / Lanes;
-  const int way = spread.ways.pop(index);
+  const int way = spread.ways.divmod(index);
   int image = ::min(index, p.items() - 1);
-  const int sharer = spread.sharers.pop(image);
-  const int query = spread.queries.pop(image);
-  const int head = spread.teams.pop(image) * spread.sharers + sharer;
+  const int sharer = spread.sharers.divmod(image);
+  const int query = spread.queries.divmod(image);
+  const int head = spread.teams.divmod(image) * spread.sharers + sharer;
   Share<T, Lanes, kSpreadThreads> share(p, (image * p.queries + query) * p.heads + head,
                                         p.value_at(image, head));
   share.template add_points<4>(way * Lanes, spread.ways * Lanes, [&](int point) {

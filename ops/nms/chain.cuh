@@ -21,7 +21,7 @@ struct Chain {
 // Sorts by counting the better boxes, which costs far less than comparing the boxes may.
 template <class T>
 __global__ void __launch_bounds__(kRankThreads) rank_boxes(Suppression<T> p, Chain chain) {
-  let_next_kernel_start();
+  pdl_launch_dependents();
   constexpr int kTile = 8 * kRankThreads;
   __shared__ Key tile[kTile];
   const auto key_at = [&](int i) { return i < p.size ? make_key(p.scores[i], i) : 0; };
@@ -76,7 +76,7 @@ __device__ inline int stage_kept(const Chain& chain, int seen, int most, Entry<U
 __global__ void __launch_bounds__(kThreads, 1)
     suppress_tiles(Chain chain, int size, float threshold, int64_t* keep, int32_t* count) {
   __shared__ Greedy<Upright>::Shared shared;
-  wait_for_earlier_kernel();
+  pdl_wait();
   const int first = blockIdx.x * kThreads;
   const int place = ::min(first + int(threadIdx.x), size - 1);
   const int index = chain.indices[place];

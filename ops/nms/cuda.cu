@@ -11,8 +11,8 @@ template <int N, class T>
 void launch_listing(const Cuda& ctx, const Detection<T>& p, const Lists& lists) {
   // At least one block, through which the next kernel waits for the counters.
   const int per_image = std::max(divide_up(p.scores_per_image(), N * kListThreads), 1);
-  ctx.launch({int64_t{per_image} * p.images, kListThreads, 0, /*starts_early=*/true},
-             list_candidates<T, N>, p, lists, Divisor(per_image));
+  ctx.launch({int64_t{per_image} * p.images, kListThreads, 0, kProgrammaticDependentLaunch},
+             list_candidates<T, N>, p, lists, FastDivmod(per_image));
 }
 
 }  // namespace
@@ -24,8 +24,8 @@ void suppress(const Cuda& ctx, const Suppression<T>& p) {
               ctx.scratch<int>(2 * int64_t{p.size}), nullptr};
   chain.totals = chain.kept + p.size;
   ctx.launch({divide_up(p.size, kRankedPerBlock), kRankThreads}, rank_boxes<T>, p, chain);
-  ctx.launch({divide_up(p.size, kThreads), kThreads, 0, /*starts_early=*/true}, suppress_tiles,
-             chain, p.size, p.iou_threshold, p.keep, p.count);
+  ctx.launch({divide_up(p.size, kThreads), kThreads, 0, kProgrammaticDependentLaunch},
+             suppress_tiles, chain, p.size, p.iou_threshold, p.keep, p.count);
 }
 
 template <class T>
@@ -38,12 +38,12 @@ void detect(const Cuda& ctx, const Detection<T>& p) {
   lists.kept =
       ctx.scratch<uint8_t>(images * std::min(p.capacity, p.scores_per_image()) * kKeptBytes);
   clear(ctx, lists.sizes, images * (1 + p.classes));
-  if (starts_packs(p.scores, p.scores_per_image())) {
+  if (is_pack_aligned(p.scores, p.scores_per_image())) {
     launch_listing<kPack<T>>(ctx, p, lists);
   } else {
     launch_listing<1>(ctx, p, lists);
   }
-  ctx.launch({images, kThreads, 0, /*starts_early=*/true},
+  ctx.launch({images, kThreads, 0, kProgrammaticDependentLaunch},
              p.numbers == 5 ? select_detections<T, Rotated> : select_detections<T, Upright>, p,
              lists);
 }

@@ -19,10 +19,11 @@ struct Lists {
 // A thread reads N scores. The list's order varies from run to run, and its keys do not.
 template <class T, int N>
 __global__ void __launch_bounds__(kListThreads)
-    list_candidates(const __grid_constant__ Detection<T> p, Lists lists, Divisor blocks_per_image) {
-  let_next_kernel_start();
+    list_candidates(const __grid_constant__ Detection<T> p, Lists lists,
+                    FastDivmod blocks_per_image) {
+  pdl_launch_dependents();
   int image = blockIdx.x;
-  const int first = (blocks_per_image.pop(image) * kListThreads + threadIdx.x) * N;
+  const int first = (blocks_per_image.divmod(image) * kListThreads + threadIdx.x) * N;
   const T* scores = p.scores_of(image);
   Pack<T, N> pack{};
   unsigned passing = 0;
@@ -31,14 +32,14 @@ __global__ void __launch_bounds__(kListThreads)
 #pragma unroll
     for (int i = 0; i < N; ++i) passing |= unsigned{pack.items[i] > p.score_threshold} << i;
   }
-  wait_for_earlier_kernel();
+  pdl_wait();
   if (!__any_sync(~0U, passing != 0)) return;
   for (unsigned rest = passing; rest != 0; rest &= rest - 1) {
     if (!p.is_candidate(scores, first + __ffs(rest) - 1)) passing &= ~(rest & -rest);
   }
 
   const int lane = threadIdx.x % kWarp;
-  const int through = warp_running_sum(__popc(passing));
+  const int through = warp_inclusive_sum(__popc(passing));
   const int start = lane == kWarp - 1 ? atomicAdd(&lists.sizes[image], through) : 0;
   Key* to = lists.keys + int64_t{image} * p.scores_per_image() +
             __shfl_sync(~0U, start, kWarp - 1) + through;
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kThreads)
   const int image = blockIdx.x;
   const int most = ::min(p.capacity, p.scores_per_image());
   auto* kept = static_cast<Entry<Box>*>(lists.kept) + int64_t{image} * most;
-  wait_for_earlier_kernel();
+  pdl_wait();
   const int candidates = lists.sizes[image];
   Batches batches(sorting, lists.keys + int64_t{image} * p.scores_per_image(), candidates);
 

@@ -27,7 +27,7 @@ struct Nms {
   Shapes shape(Rule& r, Shape boxes, Shape scores) const {
     r.require(iou_threshold >= 0, "iou_threshold must be at least 0");
     r.require(boxes == Shape{scores[0], 4}, "boxes must be [B, 4], as scores is [B]");
-    r.require(scores[0] <= kMostCount, "there must be at most 2,000,000,000 boxes");
+    r.require(scores[0] <= kMaxInt32Count, "there must be at most 2,000,000,000 boxes");
     const Dim size = select(r.on(Device::cuda), scores[0], 0);
     r.scratch<nms::Upright>(size);
     r.scratch<int>(size);
@@ -72,7 +72,7 @@ struct DetectionNms {
     auto [n, size, classes] = scores.dims<3>();
     r.require(iou_threshold >= 0, "iou_threshold must be at least 0");
     r.require(!std::isnan(score_threshold), "score_threshold must be a number");
-    r.require(max_detections >= -1 && max_detections <= kMostCount,
+    r.require(max_detections >= -1 && max_detections <= kMaxInt32Count,
               "max_detections must be from 0 to 2,000,000,000, or -1 for all");
     r.require(candidates_per_class >= -1, "candidates_per_class must be a count, or -1 for all");
     const std::string layout =
@@ -81,7 +81,7 @@ struct DetectionNms {
     r.require(boxes.rank() == 3 || boxes.rank() == 4, layout);
     r.require(boxes[0] == n && boxes[1] == size && (boxes[-1] == 4 || boxes[-1] == 5), layout);
     if (boxes.rank() == 4) r.require(boxes[2] == classes || boxes[2] == 1, layout);
-    r.require(max(size, 1) * max(classes, 1) <= kMostCount && n <= kMostCount,
+    r.require(max(size, 1) * max(classes, 1) <= kMaxInt32Count && n <= kMaxInt32Count,
               "there must be at most 2,000,000,000 images, and as many scores in each");
 
     const Dim rows = max_detections < 0 ? size * classes : max_detections;
@@ -96,7 +96,7 @@ struct DetectionNms {
   static void run(Ctx ctx, const DetectionNms& op, In<Coordinate> boxes, In<T, 3> scores,
                   Out<int32_t, 1> count, Out<Coordinate, 3> kept_boxes, Out<T, 2> kept_scores,
                   Out<int32_t, 2> classes, Out<int32_t, 2> indices) {
-    const int64_t limit = op.candidates_per_class < 0 ? kMostCount : op.candidates_per_class;
+    const int64_t limit = op.candidates_per_class < 0 ? kMaxInt32Count : op.candidates_per_class;
     nms::Detection<T> p{};
     p.boxes = boxes;
     p.scores = scores.data();
@@ -110,8 +110,8 @@ struct DetectionNms {
     p.classes = int(scores.size(2));
     p.numbers = int(boxes.size(-1));
     p.capacity = int(indices.size(1));
-    p.background_class = int(std::clamp<int64_t>(op.background_class, -1, kMostCount));
-    p.candidates_per_class = int(std::min(limit, kMostCount));
+    p.background_class = int(std::clamp<int64_t>(op.background_class, -1, kMaxInt32Count));
+    p.candidates_per_class = int(std::min(limit, kMaxInt32Count));
     p.score_threshold = op.score_threshold;
     p.iou_threshold = rounded_down(op.iou_threshold);
     p.has_box_per_class = boxes.rank() == 4 && boxes.size(2) > 1;

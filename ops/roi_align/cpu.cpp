@@ -146,7 +146,7 @@ void align(const Cpu& ctx, Problem<T> p) {
     for (int level = 0; level < p.levels; ++level) {
       Map<T>& map = p.maps[level];
       T* copy = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
-      interleave(ctx, map.data, copy, p.images, p.channels, map.pixels());
+      copy_to_channels_last(ctx, map.data, copy, p.images, p.channels, map.pixels());
       map.data = copy;
     }
     p.x_channels_last = true;

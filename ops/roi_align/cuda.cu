@@ -25,11 +25,11 @@ void with_mode(Mode mode, const Body& body) {
 }
 
 struct Tiling {
-  int channels;   // That a block takes.
-  Divisor parts;  // Of the channels.
-  Divisor tiles;  // Of the bins.
-  Divisor bins;   // In a tile.
-  Divisor columns;
+  int channels;      // That a block takes.
+  FastDivmod parts;  // Of the channels.
+  FastDivmod tiles;  // Of the bins.
+  FastDivmod bins;   // In a tile.
+  FastDivmod columns;
 };
 
 // A thread takes a pack of each of `Lines` cache lines at once, which share its arithmetic.
@@ -40,18 +40,18 @@ __global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
   __shared__ T staged[2][Lines * kLine<T> * kPitch];
   __shared__ Region shared_region;
   int box = blockIdx.x;
-  const int begin = tiling.parts.pop(box) * tiling.channels;
+  const int begin = tiling.parts.divmod(box) * tiling.channels;
   const int end = ::min(begin + tiling.channels, p.channels);
-  const int first_bin = tiling.tiles.pop(box) * tiling.bins;
+  const int first_bin = tiling.tiles.divmod(box) * tiling.bins;
   if (threadIdx.x == 0 && threadIdx.y == 0) shared_region = p.region(box);
   const int bins = p.bins();
   const int bin = first_bin + threadIdx.y;
   int row = bin;
-  const int column = tiling.columns.pop(row);
+  const int column = tiling.columns.divmod(row);
   // To write planes, consecutive threads take consecutive bins.
   int plane = threadIdx.y * kLanes + threadIdx.x;
-  const int place = tiling.bins.pop(plane);
-  wait_for_earlier_kernel();
+  const int place = tiling.bins.divmod(plane);
+  pdl_wait();
   __syncthreads();
 
   const Region& region = shared_region;
@@ -111,8 +111,9 @@ void launch(const Cuda& ctx, const Problem<T>& p, bool starts_early) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(Interleaving<T>::kThreads) interleave(Interleaving<T> copy) {
-  let_next_kernel_start();
+__global__ void __launch_bounds__(ChannelsLastCopy<T>::kThreads)
+    interleave(ChannelsLastCopy<T> copy) {
+  pdl_launch_dependents();
   copy.copy_tile(blockIdx.x);
 }
 
@@ -121,12 +122,12 @@ constexpr int kGeneralChannels = 2;  // Few boxes come here, and need many threa
 
 template <class T, Mode kMode>
 __global__ void __launch_bounds__(kGeneralThreads)
-    align_generally(const __grid_constant__ Problem<T> p, Divisor blocks_per_box, Divisor rows,
-                    Divisor columns) {
+    align_generally(const __grid_constant__ Problem<T> p, FastDivmod blocks_per_box,
+                    FastDivmod rows, FastDivmod columns) {
   int box = blockIdx.x;
-  int part = blocks_per_box.pop(box) * kGeneralThreads + threadIdx.x;
-  const int column = columns.pop(part);
-  const int row = rows.pop(part);
+  int part = blocks_per_box.divmod(box) * kGeneralThreads + threadIdx.x;
+  const int column = columns.divmod(part);
+  const int row = rows.divmod(part);
   const int first = part * kGeneralChannels;
   if (first < p.channels)
     p.template pool_channels<kMode, kGeneralChannels>(box, first, row, column);
@@ -159,8 +160,8 @@ void align(const Cuda& ctx, Problem<T> p) {
   for (int level = 0; level < p.levels && !p.x_channels_last; ++level) {
     Map<T>& map = p.maps[level];
     T* to = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
-    const Interleaving<T> copy{map.data, to, p.images, p.channels, map.pixels()};
-    ctx.launch({copy.tiles(), Interleaving<T>::kThreads}, interleave<T>, copy);
+    const ChannelsLastCopy<T> copy{map.data, to, p.images, p.channels, map.pixels()};
+    ctx.launch({copy.tiles(), ChannelsLastCopy<T>::kThreads}, interleave<T>, copy);
     has_copied = has_copied || copy.tiles() > 0;
     map.data = to;
   }

@@ -32,15 +32,15 @@ struct Pooling {
         "output_size must be a height and a width from 1 to 4096");
     r.require(sampling_ratio <= 1024, "sampling_ratio must be at most 1024");
     r.require(rois[1] == numbers, "rois must be [R, " + std::to_string(numbers) + "]");
-    r.require(rois[0] <= kMostCount && maps[0][0] <= kMostCount,
+    r.require(rois[0] <= kMaxInt32Count && maps[0][0] <= kMaxInt32Count,
               "there must be at most 2,000,000,000 boxes and images");
-    r.require(maps[0][1] * output_size[0] * output_size[1] <= kMostCount,
+    r.require(maps[0][1] * output_size[0] * output_size[1] <= kMaxInt32Count,
               "a box must have at most 2,000,000,000 outputs");
     Dim pixels = 0;
     for (const Shape& map : maps) {
       auto [n, c, h, w] = map.dims<4>();
       r.require(n == maps[0][0] && c == maps[0][1], "the maps must agree in N and C");
-      r.require(max(h, w) <= kMostExtent && h * w <= kMostCount,
+      r.require(max(h, w) <= kMaxSampledExtent && h * w <= kMaxInt32Count,
                 "a map must have extents of at most 16,000,000, and at most 2,000,000,000 pixels");
       pixels = pixels + n * h * w;
     }
