@@ -7,10 +7,11 @@ namespace opgraft {
 namespace {
 
 template <class... Index>
-using Rows = Types<Types<float, Index>..., Types<half, Index>..., Types<bfloat16, Index>...>;
+using TypeCombinations =
+    Types<Types<float, Index>..., Types<half, Index>..., Types<bfloat16, Index>...>;
 
 struct BevPool {
-  using dtypes = Rows<int32_t, int64_t>;
+  using dtypes = TypeCombinations<int32_t, int64_t>;
   static constexpr auto schema =
       op("opgraft::bev_pool")
           .inputs("depth", "features", "ranks_depth", "ranks_feat", "ranks_bev", "interval_starts",

@@ -1,16 +1,18 @@
-// The CPU kernel. A cell's sums stay in registers while its points pass.
+// The CPU kernel. It keeps a cell's sums in SIMD registers while it loops over the cell's points.
 #include <opgraft/simd.h>
 
 #include <algorithm>
 
 #include "problem.h"
+#include "tuning.h"
 
 namespace opgraft::bev {
 namespace {
 
-// Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
+// Sums `Lanes * Vectors` channels at a time from `channel` on, while that many remain. Returns the
+// first channel that is left.
 template <int Lanes, int Vectors, class T, class Index>
-int pool_runs(const Problem<T, Index>& p, const Interval& span, int cell, int channel) {
+int pool_channels(const Problem<T, Index>& p, const Interval& span, int cell, int channel) {
   for (; channel + Lanes * Vectors <= p.channels; channel += Lanes * Vectors) {
     Vector<Lanes> sums[Vectors]{};
     for (int index = span.begin; index < span.end; ++index) {
@@ -33,16 +35,16 @@ int pool_runs(const Problem<T, Index>& p, const Interval& span, int cell, int ch
 
 template <class T, class Index>
 void pool(const Cpu& ctx, const Problem<T, Index>& p) {
-  ctx.parallel_for(int64_t{p.cells} * p.channels, 1 << 17,
+  ctx.parallel_for(int64_t{p.cells} * p.channels, CpuTuning::kClearGrain,
                    [&](int64_t begin, int64_t end) { std::fill(p.y + begin, p.y + end, T(0)); });
-  ctx.parallel_for(p.intervals, 256, [&](int64_t begin, int64_t end) {
+  ctx.parallel_for(p.intervals, CpuTuning::kIntervalGrain, [&](int64_t begin, int64_t end) {
     with_best_lanes([&](auto lanes) {
       for (auto index = int(begin); index < end; ++index) {
         const Interval span = p.span(index);
         const int cell = p.cell_of(span);
         if (cell < 0) continue;
-        int channel = pool_runs<lanes, 64 / lanes>(p, span, cell, 0);
-        channel = pool_runs<lanes, 1>(p, span, cell, channel);
+        int channel = pool_channels<lanes, CpuTuning::kChannelsPerPass / lanes>(p, span, cell, 0);
+        channel = pool_channels<lanes, 1>(p, span, cell, channel);
         for (; channel < p.channels; ++channel) p.pool_channel(span, cell, channel);
       }
     });

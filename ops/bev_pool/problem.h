@@ -1,4 +1,5 @@
-// One call as the kernels see it. Whatever points outside its tensor is left out.
+// The arguments of one call, shared by the CPU and CUDA kernels. A point or a cell whose index is
+// out of range is skipped.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -7,13 +8,13 @@
 
 namespace opgraft::bev {
 
-// The points of one cell.
+// The range of points that belong to one cell.
 struct Interval {
   int begin;
   int end;
 };
 
-// A point that is left out has the row -1.
+// A point's index into `depth` and its row of `features`. A skipped point has the row -1.
 struct Point {
   int depth;
   int row;
@@ -36,6 +37,7 @@ struct Problem {
   int intervals;
   int cells;
 
+  // Clamped to the points that exist. An invalid interval is empty.
   OPGRAFT_HD Interval span(int index) const {
     const Index begin = starts[index];
     const Index length = lengths[index];
@@ -43,6 +45,7 @@ struct Problem {
     return {int(begin), length < points - begin ? int(begin + length) : points};
   }
 
+  // The cell of the point `index`, or -1 if it is outside the grid.
   OPGRAFT_HD int cell_at(int index) const {
     const Index cell = ranks_bev[index];
     return cell >= 0 && cell < cells ? int(cell) : -1;
