@@ -1,25 +1,27 @@
-// `detection_nms` on CUDA. The whole GPU lists the candidates. Then a block for each image takes
-// them from the best on, and stops when it has enough.
+// `detection_nms` on CUDA. One kernel, on the whole GPU, lists the scores above the threshold. In
+// the second, one block per image takes these candidates by descending score, and stops when it has
+// kept enough.
 #pragma once
 
-#include "batches.cuh"
+#include "sorted_batches.cuh"
 
 namespace opgraft::nms {
 
-inline constexpr int kListThreads = 256;
+inline constexpr int kListThreads = CudaTuning::kListThreads;
 
-// `sizes` and `seen` start as 0.
-struct Lists {
-  int* sizes;
-  int* seen;  // [image, class]
+// The workspace. `sizes` and `seen` must start as 0.
+struct CandidateLists {
+  int* sizes;  // The number of candidates of each image.
+  int* seen;   // The number of candidates processed so far, as [image, class].
   Key* keys;
   void* kept;
 };
 
-// A thread reads N scores. The list's order varies from run to run, and its keys do not.
+// Stream compaction, with N scores per thread. The order of the list varies from run to run, but
+// the result does not, since the keys are sorted later.
 template <class T, int N>
 __global__ void __launch_bounds__(kListThreads)
-    list_candidates(const __grid_constant__ Detection<T> p, Lists lists,
+    list_candidates(const __grid_constant__ DetectionProblem<T> p, CandidateLists lists,
                     FastDivmod blocks_per_image) {
   pdl_launch_dependents();
   int image = blockIdx.x;
@@ -39,10 +41,10 @@ __global__ void __launch_bounds__(kListThreads)
   }
 
   const int lane = threadIdx.x % kWarp;
-  const int through = warp_inclusive_sum(__popc(passing));
-  const int start = lane == kWarp - 1 ? atomicAdd(&lists.sizes[image], through) : 0;
+  const int inclusive_sum = warp_inclusive_sum(__popc(passing));
+  const int start = lane == kWarp - 1 ? atomicAdd(&lists.sizes[image], inclusive_sum) : 0;
   Key* to = lists.keys + int64_t{image} * p.scores_per_image() +
-            __shfl_sync(~0U, start, kWarp - 1) + through;
+            __shfl_sync(~0U, start, kWarp - 1) + inclusive_sum;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if ((passing >> i & 1) != 0) *--to = make_key(pack.items[i], first + i);
@@ -51,7 +53,7 @@ __global__ void __launch_bounds__(kListThreads)
 
 // Whether this thread's candidate is among the best `candidates_per_class` of its class.
 template <class T>
-__device__ bool is_within_quota(const Detection<T>& p, Key key, int* seen, int* labels) {
+__device__ bool is_within_quota(const DetectionProblem<T>& p, Key key, int* seen, int* labels) {
   const int label = key == 0 ? -1 : index_of(key) % p.classes;
   int better = key == 0 ? 0 : __ldcg(seen + label);
   labels[threadIdx.x] = label;
@@ -65,20 +67,20 @@ __device__ bool is_within_quota(const Detection<T>& p, Key key, int* seen, int* 
 
 template <class T, class Box>
 __global__ void __launch_bounds__(kThreads)
-    select_detections(const __grid_constant__ Detection<T> p, Lists lists) {
+    select_detections(const __grid_constant__ DetectionProblem<T> p, CandidateLists lists) {
   static_assert(sizeof(Entry<Box>) <= kKeptBytes);
-  __shared__ Batches::Shared sorting;
-  __shared__ typename Greedy<Box>::Shared shared;
+  __shared__ SortedBatches::Shared sorting;
+  __shared__ typename BlockNms<Box>::Shared shared;
   __shared__ int indices[kThreads];
   const int image = blockIdx.x;
-  const int most = ::min(p.capacity, p.scores_per_image());
-  auto* kept = static_cast<Entry<Box>*>(lists.kept) + int64_t{image} * most;
+  const int max_count = ::min(p.capacity, p.scores_per_image());
+  auto* kept = static_cast<Entry<Box>*>(lists.kept) + int64_t{image} * max_count;
   pdl_wait();
   const int candidates = lists.sizes[image];
-  Batches batches(sorting, lists.keys + int64_t{image} * p.scores_per_image(), candidates);
+  SortedBatches batches(sorting, lists.keys + int64_t{image} * p.scores_per_image(), candidates);
 
   int count = 0;
-  while (count < most && !batches.is_empty()) {
+  while (count < max_count && !batches.is_empty()) {
     const Key key = batches.next();
     const int index = key == 0 ? 0 : index_of(key);
     bool is_alive = key != 0;
@@ -87,16 +89,16 @@ __global__ void __launch_bounds__(kThreads)
           is_within_quota(p, key, lists.seen + int64_t{image} * p.classes, sorting.histogram);
     }
     const Entry<Box> own{p.template box<Box>(image, index), p.group_of(index)};
-    Greedy<Box> greedy(shared, own, is_alive, p.iou_threshold);
+    BlockNms<Box> block_nms(shared, own, is_alive, p.iou_threshold);
     for (int first = 0; first < count; first += kStagedBoxes) {
       const int staged = ::min(kStagedBoxes, count - first);
       if (threadIdx.x < staged) shared.staged[threadIdx.x] = kept[first + threadIdx.x];
       __syncthreads();
-      greedy.meet_staged(staged);
+      block_nms.compare_with_staged(staged);
       __syncthreads();
     }
     const int before = count;
-    count = greedy.settle(before, most, [&](int row) {
+    count = block_nms.resolve(before, max_count, [&](int row) {
       kept[row] = own;
       indices[row - before] = index;
     });

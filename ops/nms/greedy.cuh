@@ -1,14 +1,15 @@
-// Greedy suppression in a block whose threads each hold one candidate, the best in the first.
+// Greedy suppression within a block. Each thread holds one candidate, in descending order of score.
 #pragma once
 
 #include <opgraft/device.cuh>
 
 #include "problem.h"
+#include "tuning.h"
 
 namespace opgraft::nms {
 
-inline constexpr int kThreads = kTileBoxes;
-inline constexpr int kStagedBoxes = 256;
+inline constexpr int kThreads = CudaTuning::kTileBoxes;
+inline constexpr int kStagedBoxes = CudaTuning::kStagedBoxes;
 static_assert(kThreads == kWarp * kWarp, "a round compares 32 candidates, a pair in each thread");
 
 template <class Box>
@@ -18,7 +19,7 @@ struct Entry {
 };
 
 template <class Box>
-class Greedy {
+class BlockNms {
  public:
   struct Shared {
     Entry<Box> staged[kStagedBoxes];
@@ -26,31 +27,35 @@ class Greedy {
     int alive_in_warp[kWarp];
   };
 
-  __device__ Greedy(Shared& shared, const Entry<Box>& own, bool is_alive, float threshold)
+  __device__ BlockNms(Shared& shared, const Entry<Box>& own, bool is_alive, float threshold)
       : shared_(shared), own_(own), is_alive_(is_alive), threshold_(threshold) {}
 
-  // With boxes that were kept earlier, and that the caller has staged.
-  __device__ void meet_staged(int count) {
+  // Compares this thread's candidate with `count` previously kept boxes, which the caller has
+  // copied to `Shared::staged`.
+  __device__ void compare_with_staged(int count) {
     for (int first = 0; first < count; first += kWarp) {
-      meet(shared_.staged + first, count - first < kWarp ? below(count - first) : ~0U);
+      compare_with(shared_.staged + first,
+                   count - first < kWarp ? lanes_below(count - first) : ~0U);
     }
   }
 
-  // Settles the 32 best that are left, round after round. Calls `keep(row)` in the thread of each
-  // box that it keeps, with rows from `count` to at most `most`, and returns the next row.
+  // Decides which candidates are kept. Each round takes the 32 best that remain, resolves them
+  // among themselves, and compares the rest with the ones it kept. Calls `keep(row)` in the thread
+  // of each kept box, with rows from `count` up to but excluding `max_count`. Returns the new
+  // count.
   template <class Keep>
-  __device__ int settle(int count, int most, const Keep& keep) {
+  __device__ int resolve(int count, int max_count, const Keep& keep) {
     const int lane = threadIdx.x % kWarp;
     const int warp = threadIdx.x / kWarp;
-    while (count < most) {
+    while (count < max_count) {
       const unsigned alive = __ballot_sync(~0U, is_alive_);
       if (lane == 0) shared_.alive_in_warp[warp] = __popc(alive);
       const int left = __syncthreads_count(is_alive_);
       if (left == 0) break;
-      const int place =
-          warp_sum(lane < warp ? shared_.alive_in_warp[lane] : 0) + __popc(alive & below(lane));
-      const bool is_in_round = is_alive_ && place < kWarp;
-      if (is_in_round) shared_.staged[place] = own_;
+      const int rank = warp_sum(lane < warp ? shared_.alive_in_warp[lane] : 0) +
+                       __popc(alive & lanes_below(lane));
+      const bool is_in_round = is_alive_ && rank < kWarp;
+      if (is_in_round) shared_.staged[rank] = own_;
       __syncthreads();
 
       const bool is_pair = lane < warp && warp < left;
@@ -61,28 +66,30 @@ class Greedy {
 
       const unsigned kept = fixed_point(shared_.suppressors[lane], lane < left);
       if (is_in_round) {
-        const int row = count + __popc(kept & below(place));
-        if ((kept >> place & 1) != 0 && row < most) keep(row);
+        const int row = count + __popc(kept & lanes_below(rank));
+        if ((kept >> rank & 1) != 0 && row < max_count) keep(row);
         is_alive_ = false;
       }
-      count = ::min(count + __popc(kept), most);
-      if (count < most) meet(shared_.staged, kept);
+      count = ::min(count + __popc(kept), max_count);
+      if (count < max_count) compare_with(shared_.staged, kept);
     }
     return count;
   }
 
  private:
-  __device__ static unsigned below(int lane) { return (1U << lane) - 1; }
+  __device__ static unsigned lanes_below(int lane) { return (1U << lane) - 1; }
 
-  // With some of 32 entries. A cheap test, free of branches, rules out most.
-  __device__ void meet(const Entry<Box>* entries, unsigned chosen) {
+  // Compares this thread's candidate with the entries whose bits are set in `chosen`. A branch-free
+  // bounding-box test rules out most of them before any IoU is computed.
+  __device__ void compare_with(const Entry<Box>* entries, unsigned chosen) {
     if (!is_alive_) return;
+    constexpr int kBatch = CudaTuning::kOverlapTestBatch;
     unsigned near = 0;
 #pragma unroll
-    for (int first = 0; first < kWarp; first += 8) {
+    for (int first = 0; first < kWarp; first += kBatch) {
       if ((chosen >> first) == 0) break;
 #pragma unroll
-      for (int i = first; i < first + 8; ++i) {
+      for (int i = first; i < first + kBatch; ++i) {
         if (entries[i].box.may_touch(own_.box)) near |= 1U << i;
       }
     }
@@ -91,7 +98,8 @@ class Greedy {
     }
   }
 
-  // Each turn settles at least one more lane, and usually nearly all.
+  // Returns the mask of the lanes that no kept lane suppresses, by fixed-point iteration. Each
+  // iteration decides at least one more lane, and usually nearly all of them.
   __device__ static unsigned fixed_point(unsigned suppressors, bool exists) {
     unsigned kept = ~0U;
     for (unsigned before = 0; kept != before;) {
@@ -102,7 +110,7 @@ class Greedy {
   }
 
   __device__ bool suppresses(const Entry<Box>& better, const Entry<Box>& worse) const {
-    return better.group == worse.group && overlap(better.box, worse.box, threshold_);
+    return better.group == worse.group && iou_exceeds(better.box, worse.box, threshold_);
   }
 
   Shared& shared_;

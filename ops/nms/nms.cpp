@@ -8,7 +8,7 @@
 namespace opgraft {
 namespace {
 
-// A float is above the result exactly if it is above `threshold`.
+// Rounds down to a float, so that `x > result` equals `x > threshold` for every float x.
 float rounded_down(double threshold) {
   const auto nearest = float(threshold);
   return nearest > threshold ? std::nextafter(nearest, -INFINITY) : nearest;
@@ -29,7 +29,7 @@ struct Nms {
     r.require(boxes == Shape{scores[0], 4}, "boxes must be [B, 4], as scores is [B]");
     r.require(scores[0] <= kMaxInt32Count, "there must be at most 2,000,000,000 boxes");
     const Dim size = select(r.on(Device::cuda), scores[0], 0);
-    r.scratch<nms::Upright>(size);
+    r.scratch<nms::AxisAligned>(size);
     r.scratch<int>(size);
     r.scratch<int>(2 * size);
     return {{r.counted_by(1, scores[0])}, {}};
@@ -38,8 +38,8 @@ struct Nms {
   template <class T, class Coordinate, class Ctx>
   static void run(Ctx ctx, const Nms& op, In<Coordinate, 2> boxes, In<T, 1> scores,
                   Out<int64_t, 1> keep, Out<int32_t, 0> count) {
-    nms::suppress(ctx, nms::Suppression<T>{boxes, scores, keep.data(), count.data(),
-                                           int(scores.numel()), rounded_down(op.iou_threshold)});
+    nms::suppress(ctx, nms::NmsProblem<T>{boxes, scores, keep.data(), count.data(),
+                                          int(scores.numel()), rounded_down(op.iou_threshold)});
   }
 };
 
@@ -97,7 +97,7 @@ struct DetectionNms {
                   Out<int32_t, 1> count, Out<Coordinate, 3> kept_boxes, Out<T, 2> kept_scores,
                   Out<int32_t, 2> classes, Out<int32_t, 2> indices) {
     const int64_t limit = op.candidates_per_class < 0 ? kMaxInt32Count : op.candidates_per_class;
-    nms::Detection<T> p{};
+    nms::DetectionProblem<T> p{};
     p.boxes = boxes;
     p.scores = scores.data();
     p.counts = count.data();
@@ -108,7 +108,7 @@ struct DetectionNms {
     p.images = int(scores.size(0));
     p.size = int(scores.size(1));
     p.classes = int(scores.size(2));
-    p.numbers = int(boxes.size(-1));
+    p.box_size = int(boxes.size(-1));
     p.capacity = int(indices.size(1));
     p.background_class = int(std::clamp<int64_t>(op.background_class, -1, kMaxInt32Count));
     p.candidates_per_class = int(std::min(limit, kMaxInt32Count));

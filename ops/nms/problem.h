@@ -1,4 +1,4 @@
-// The calls of both ops as the kernels see them.
+// The arguments of a call of either op, shared by the CPU and CUDA kernels.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -9,7 +9,8 @@
 
 namespace opgraft::nms {
 
-// A candidate. The larger key comes first: that of a NaN, of the higher score, of the lower index.
+// A candidate's sort key: its score in the upper 32 bits, and its inverted index in the lower. In
+// descending order of keys, NaNs come first, then higher scores, and ties go to the lower index.
 using Key = uint64_t;
 
 OPGRAFT_HD inline Key make_key(float score, int index) {
@@ -20,11 +21,9 @@ OPGRAFT_HD inline Key make_key(float score, int index) {
 
 OPGRAFT_HD inline int index_of(Key key) { return int(~uint32_t(key)); }
 
-// `nms`. On CUDA, a block takes this many boxes.
-inline constexpr int kTileBoxes = 1024;
-
+// The arguments of `nms`.
 template <class T>
-struct Suppression {
+struct NmsProblem {
   FloatsOr<T> boxes;
   FloatsOr<T> scores;
   int64_t* keep;
@@ -32,16 +31,17 @@ struct Suppression {
   int size;
   float iou_threshold;
 
-  OPGRAFT_HD Upright box(int64_t index) const {
+  OPGRAFT_HD AxisAligned box(int64_t index) const {
     const float corners[] = {boxes[4 * index], boxes[4 * index + 1], boxes[4 * index + 2],
                              boxes[4 * index + 3]};
-    return Upright(corners);
+    return AxisAligned(corners);
   }
 };
 
-// `detection_nms`. A candidate's index is that of its score within the image.
+// The arguments of `detection_nms`. A candidate is a box and a class, and its index is that of its
+// score within the image: box * classes + class.
 template <class T>
-struct Detection {
+struct DetectionProblem {
   FloatsOr<T> boxes;
   const T* scores;
   int32_t* counts;
@@ -52,8 +52,8 @@ struct Detection {
   int images;
   int size;
   int classes;
-  int numbers;
-  int capacity;
+  int box_size;  // 4 for axis-aligned boxes, and 5 for rotated ones.
+  int capacity;  // The output rows of each image.
   int background_class;
   int candidates_per_class;
   float score_threshold;
@@ -71,50 +71,50 @@ struct Detection {
   // Candidates suppress only those of their own group.
   OPGRAFT_HD int group_of(int index) const { return class_agnostic ? 0 : index % classes; }
 
-  // For a score that has passed the threshold.
+  // Applies `background_class` and `best_class_only` to a score that has passed the threshold.
   OPGRAFT_HD bool is_candidate(const T* image_scores, int index) const {
     const int label = index % classes;
     if (label == background_class) return false;
     const float score = image_scores[index];
     for (int other = 0; best_class_only && other < classes; ++other) {
-      const float rival = image_scores[index - label + other];
-      const bool wins = rival > score || (rival == score && other < label);
+      const float other_score = image_scores[index - label + other];
+      const bool wins = other_score > score || (other_score == score && other < label);
       if (wins && other != background_class) return false;
     }
     return true;
   }
 
-  // Upright boxes come as corners.
-  OPGRAFT_HD void read_numbers(int image, int index, float (&to)[5]) const {
+  // Axis-aligned boxes are converted to corners.
+  OPGRAFT_HD void read_box(int image, int index, float (&to)[5]) const {
     const int64_t flat = int64_t{image} * scores_per_image() + index;
     const int64_t box = has_box_per_class ? flat : int64_t{image} * size + index / classes;
-    for (int i = 0; i < 5; ++i) to[i] = i < numbers ? boxes[box * numbers + i] : 0;
+    for (int i = 0; i < 5; ++i) to[i] = i < box_size ? boxes[box * box_size + i] : 0;
     for (int axis = 0; axis < 2; ++axis) {
-      if (!center_boxes || numbers == 5) break;
-      const float reach = to[axis + 2] / 2;
-      to[axis + 2] = to[axis] + reach;
-      to[axis] -= reach;
+      if (!center_boxes || box_size == 5) break;
+      const float half_size = to[axis + 2] / 2;
+      to[axis + 2] = to[axis] + half_size;
+      to[axis] -= half_size;
     }
   }
 
   template <class Box>
   OPGRAFT_HD Box box(int image, int index) const {
     float read[5];
-    read_numbers(image, index, read);
+    read_box(image, index, read);
     return Box(read);
   }
 
-  // An index of -1 writes padding.
+  // Writes a candidate to a row of the outputs. An index of -1 writes padding.
   OPGRAFT_HD void write(int image, int row, int index) const {
     const int64_t at = int64_t{image} * capacity + row;
     float read[5] = {};
-    if (index >= 0) read_numbers(image, index, read);
+    if (index >= 0) read_box(image, index, read);
     for (int i = 0; i < 5; ++i) {
-      if (i == numbers) break;
+      if (i == box_size) break;
       if (boxes.is_fp32()) {
-        static_cast<float*>(kept_boxes)[at * numbers + i] = read[i];
+        static_cast<float*>(kept_boxes)[at * box_size + i] = read[i];
       } else {
-        static_cast<T*>(kept_boxes)[at * numbers + i] = read[i];
+        static_cast<T*>(kept_boxes)[at * box_size + i] = read[i];
       }
     }
     kept_scores[at] = index < 0 ? T(0) : scores_of(image)[index];
@@ -127,12 +127,12 @@ struct Detection {
 inline constexpr int kKeptBytes = 32;
 
 template <class T>
-void suppress(const Cpu& ctx, const Suppression<T>& p);
+void suppress(const Cpu& ctx, const NmsProblem<T>& p);
 template <class T>
-void suppress(const Cuda& ctx, const Suppression<T>& p);
+void suppress(const Cuda& ctx, const NmsProblem<T>& p);
 template <class T>
-void detect(const Cpu& ctx, const Detection<T>& p);
+void detect(const Cpu& ctx, const DetectionProblem<T>& p);
 template <class T>
-void detect(const Cuda& ctx, const Detection<T>& p);
+void detect(const Cuda& ctx, const DetectionProblem<T>& p);
 
 }  // namespace opgraft::nms
