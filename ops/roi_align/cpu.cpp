@@ -7,30 +7,29 @@
 namespace opgraft::roi {
 namespace {
 
-constexpr size_t kMostTaps = 1 << 14;  // In a list, beyond those of its last bin.
-
 struct Tap {
   int pixel;
   float weight;
 };
 
-// The means of consecutive bins of one box.
-class Means {
+// The taps of consecutive bins of one box, for average pooling.
+class TapList {
  public:
-  // Lists as many bins from `first` on as fit, and returns where it stopped.
+  // Lists the taps of the bins from `first` on, until the list is full. Returns the first bin that
+  // is left.
   template <class T>
-  int list(const Problem<T>& p, const Region& r, int first) {
+  int fill(const Problem<T>& p, const Region& r, int first) {
     const Map<T>& map = p.maps[r.level];
-    const float share = 1 / (float(r.down.samples) * float(r.across.samples));
+    const float inverse_count = 1 / (float(r.down.samples) * float(r.across.samples));
     taps_.clear();
     ends_.assign(1, 0);
     int bin = first;
-    for (; bin < p.bins() && taps_.size() < kMostTaps; ++bin) {
+    for (; bin < p.bins() && taps_.size() < CpuTuning::kMaxListedTaps; ++bin) {
       for (int i = 0; i < r.down.samples; ++i) {
         for (int j = 0; j < r.across.samples; ++j) {
           const float v = r.down.position(bin / p.columns, i);
           const float u = r.across.position(bin % p.columns, j);
-          add(r.place(v, u), map, share);
+          add(r.to_map(v, u), map, inverse_count);
         }
       }
       ends_.push_back(taps_.size());
@@ -38,7 +37,8 @@ class Means {
     return bin;
   }
 
-  // Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
+  // For channels-last maps. Averages `Lanes * Vectors` channels at a time from `channel` on, while
+  // that many remain. Returns the first channel that is left.
   template <int Lanes, int Vectors, class T>
   int blend_channels(const T* x, int channels, int channel, T* y, int64_t bin_stride,
                      int64_t channel_stride) const {
@@ -65,7 +65,8 @@ class Means {
     return channel;
   }
 
-  // The same for planes, several at once so that their sums overlap.
+  // The same for contiguous maps. It takes several planes at once, so that their additions overlap
+  // in the pipeline.
   template <int Planes, class T>
   int blend_planes(const T* x, int channels, int channel, int64_t pixels, T* y,
                    int64_t bins) const {
@@ -87,17 +88,21 @@ class Means {
   }
 
  private:
-  // A large bin is summed in parts, which rounds far less.
-  size_t part_end(size_t bin, size_t tap) const { return std::min(tap + 64, ends_[bin + 1]); }
+  // A large bin is summed in parts, which greatly reduces the rounding error.
+  size_t part_end(size_t bin, size_t tap) const {
+    return std::min(tap + CpuTuning::kTapsPerPartialSum, ends_[bin + 1]);
+  }
 
   template <class T>
-  void add(Position at, const Map<T>& map, float share) {
+  void add(Position at, const Map<T>& map, float inverse_count) {
     if (!map.is_near(at)) return;
-    const Pair down(at.y, map.height);
-    const Pair across(at.x, map.width);
-    for (const auto [row, weight] : {Tap{down.low, 1 - down.past}, Tap{down.high, down.past}}) {
-      taps_.push_back({row * map.width + across.low, share * weight * (1 - across.past)});
-      taps_.push_back({row * map.width + across.high, share * weight * across.past});
+    const LinearTaps down(at.y, map.height);
+    const LinearTaps across(at.x, map.width);
+    for (const auto [row, weight] :
+         {Tap{down.low, 1 - down.fraction}, Tap{down.high, down.fraction}}) {
+      taps_.push_back(
+          {row * map.width + across.low, inverse_count * weight * (1 - across.fraction)});
+      taps_.push_back({row * map.width + across.high, inverse_count * weight * across.fraction});
     }
   }
 
@@ -106,7 +111,7 @@ class Means {
 };
 
 template <int Lanes, class T>
-void average_box(const Problem<T>& p, int box, Means& means) {
+void average_box(const Problem<T>& p, int box, TapList& taps) {
   const Region region = p.region(box);
   const Map<T>& map = p.maps[region.level];
   const T* x = map.data + int64_t{region.image} * map.pixels() * p.channels;
@@ -114,21 +119,23 @@ void average_box(const Problem<T>& p, int box, Means& means) {
   const int64_t stride = p.y_channels_last ? 1 : p.bins();
   for (int bin = 0; bin < p.bins();) {
     T* y = &p.y_at(box, 0, bin);
-    bin = means.list(p, region, bin);
+    bin = taps.fill(p, region, bin);
     if (p.x_channels_last) {
-      int done = means.blend_channels<Lanes, 64 / Lanes>(x, p.channels, 0, y, bin_stride, stride);
-      done = means.blend_channels<4, 1>(x, p.channels, done, y, bin_stride, stride);
-      means.blend_channels<1, 1>(x, p.channels, done, y, bin_stride, stride);
+      constexpr int kVectors = CpuTuning::kChannelsPerPass / Lanes;
+      int done = taps.blend_channels<Lanes, kVectors>(x, p.channels, 0, y, bin_stride, stride);
+      done = taps.blend_channels<4, 1>(x, p.channels, done, y, bin_stride, stride);
+      taps.blend_channels<1, 1>(x, p.channels, done, y, bin_stride, stride);
     } else {
-      const int done = means.blend_planes<8>(x, p.channels, 0, map.pixels(), y, stride);
-      means.blend_planes<1>(x, p.channels, done, map.pixels(), y, stride);
+      const int done =
+          taps.blend_planes<CpuTuning::kPlanesPerPass>(x, p.channels, 0, map.pixels(), y, stride);
+      taps.blend_planes<1>(x, p.channels, done, map.pixels(), y, stride);
     }
   }
 }
 
 template <Mode kMode, class T>
-void take_maxima(const Cpu& ctx, const Problem<T>& p) {
-  constexpr int kChannels = 8;
+void max_pool(const Cpu& ctx, const Problem<T>& p) {
+  constexpr int kChannels = CpuTuning::kMaxPoolChannels;
   const int parts = divide_up(p.channels, kChannels);
   ctx.for_each(int64_t{p.boxes} * parts * p.bins(), [&](int64_t index) {
     const auto bin = int(index % p.bins());
@@ -142,7 +149,7 @@ void take_maxima(const Cpu& ctx, const Problem<T>& p) {
 
 template <class T>
 void align(const Cpu& ctx, Problem<T> p) {
-  if (p.interleaves()) {
+  if (p.copies_to_channels_last()) {
     for (int level = 0; level < p.levels; ++level) {
       Map<T>& map = p.maps[level];
       T* copy = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
@@ -151,12 +158,12 @@ void align(const Cpu& ctx, Problem<T> p) {
     }
     p.x_channels_last = true;
   }
-  if (p.mode == Mode::max) return take_maxima<Mode::max>(ctx, p);
-  if (p.mode == Mode::max_onnx) return take_maxima<Mode::max_onnx>(ctx, p);
-  ctx.parallel_for(p.boxes, 4, [&](int64_t begin, int64_t end) {
-    Means means;
+  if (p.mode == Mode::max) return max_pool<Mode::max>(ctx, p);
+  if (p.mode == Mode::max_onnx) return max_pool<Mode::max_onnx>(ctx, p);
+  ctx.parallel_for(p.boxes, CpuTuning::kBoxGrain, [&](int64_t begin, int64_t end) {
+    TapList taps;
     with_best_lanes([&](auto lanes) {
-      for (auto box = int(begin); box < end; ++box) average_box<lanes>(p, box, means);
+      for (auto box = int(begin); box < end; ++box) average_box<lanes>(p, box, taps);
     });
   });
 }

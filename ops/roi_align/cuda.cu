@@ -1,5 +1,5 @@
-// The CUDA kernels. The main one reads channels-last maps: a block takes a cache line of channels
-// for up to 32 bins of one box, whose samples then share their pixels in the L1 cache.
+// The CUDA kernels. The main one reads channels-last maps. A block takes several bins of one box,
+// whose samples reuse pixels in the L1 cache, and reads whole cache lines of channels.
 #include <algorithm>
 #include <opgraft/transpose.cuh>
 
@@ -8,11 +8,12 @@
 namespace opgraft::roi {
 namespace {
 
-constexpr int kLanes = 8;
-constexpr int kMostBins = 32;
+constexpr int kLanes = CudaTuning::kLanesPerBin;
+constexpr int kMaxBins = CudaTuning::kMaxBinsPerBlock;
 
+// The channels in a cache line.
 template <class T>
-constexpr int kLine = kLanes * kPack<T>;
+constexpr int kLineChannels = kLanes * kPack<T>;
 
 template <Mode kMode>
 using ModeConstant = std::integral_constant<Mode, kMode>;
@@ -25,19 +26,22 @@ void with_mode(Mode mode, const Body& body) {
 }
 
 struct Tiling {
-  int channels;      // That a block takes.
-  FastDivmod parts;  // Of the channels.
-  FastDivmod tiles;  // Of the bins.
-  FastDivmod bins;   // In a tile.
+  int channels;      // Per block.
+  FastDivmod parts;  // The number of blocks along the channels.
+  FastDivmod tiles;  // The number of blocks along the bins.
+  FastDivmod bins;   // Per block.
   FastDivmod columns;
 };
 
-// A thread takes a pack of each of `Lines` cache lines at once, which share its arithmetic.
+// A thread takes one pack from each of `Lines` cache lines of a pixel, and computes a sample's
+// position and weights once for all of them.
 template <class T, Mode kMode, int Lines>
-__global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
-    align_lines(const __grid_constant__ Problem<T> p, const __grid_constant__ Tiling tiling) {
-  constexpr int kPitch = kMostBins + 1;  // Odd, so that a warp's stores spread over the banks.
-  __shared__ T staged[2][Lines * kLine<T> * kPitch];
+__global__ void __launch_bounds__(kLanes* kMaxBins, Lines == 1 ? CudaTuning::kBlocksPerSm
+                                                               : CudaTuning::kWideBlocksPerSm)
+    align_channels_last(const __grid_constant__ Problem<T> p,
+                        const __grid_constant__ Tiling tiling) {
+  constexpr int kPitch = kMaxBins + 1;  // Odd, to avoid bank conflicts.
+  __shared__ T staged[2][Lines * kLineChannels<T> * kPitch];
   __shared__ Region shared_region;
   int box = blockIdx.x;
   const int begin = tiling.parts.divmod(box) * tiling.channels;
@@ -48,16 +52,17 @@ __global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
   const int bin = first_bin + threadIdx.y;
   int row = bin;
   const int column = tiling.columns.divmod(row);
-  // To write planes, consecutive threads take consecutive bins.
+  // A contiguous output is transposed through shared memory. Consecutive threads then write
+  // consecutive bins, so that the stores coalesce.
   int plane = threadIdx.y * kLanes + threadIdx.x;
-  const int place = tiling.bins.divmod(plane);
+  const int output_bin = tiling.bins.divmod(plane);
   pdl_wait();
   __syncthreads();
 
   const Region& region = shared_region;
   const Map<T>& map = p.maps[region.level];
   const T* image = map.data + int64_t{region.image} * map.pixels() * p.channels;
-  for (int first = begin, buffer = 0; first < end; first += Lines * kLine<T>, buffer ^= 1) {
+  for (int first = begin, buffer = 0; first < end; first += Lines * kLineChannels<T>, buffer ^= 1) {
     const int channel = first + threadIdx.x * kPack<T>;
     if (channel < end && bin < bins) {
       const auto load = [&](int pixel, float* values) {
@@ -73,9 +78,10 @@ __global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
       for (int line = 0; line < Lines; ++line) {
         Values<kPack<T>> pack;
         for (int c = 0; c < kPack<T>; ++c) pack[c] = results[line * kPack<T> + c];
-        T* to = staged[buffer] + (line * kLine<T> + threadIdx.x * kPack<T>)*kPitch + threadIdx.y;
+        T* to = staged[buffer] + (line * kLineChannels<T> + threadIdx.x * kPack<T>)*kPitch +
+                threadIdx.y;
         if (p.y_channels_last) {
-          store_pack(&p.y_at(box, channel + line * kLine<T>, bin), pack);
+          store_pack(&p.y_at(box, channel + line * kLineChannels<T>, bin), pack);
         } else {
           for (int c = 0; c < kPack<T>; ++c) to[c * kPitch] = pack[c];
         }
@@ -83,71 +89,72 @@ __global__ void __launch_bounds__(kLanes* kMostBins, Lines == 1 ? 4 : 3)
     }
     if (p.y_channels_last) continue;
     __syncthreads();
-    if (first_bin + place >= bins) continue;
-    T* y = p.y + (int64_t{box} * p.channels + first + plane) * bins + first_bin + place;
+    if (first_bin + output_bin >= bins) continue;
+    T* y = p.y + (int64_t{box} * p.channels + first + plane) * bins + first_bin + output_bin;
 #pragma unroll
-    for (int turn = 0; turn < Lines * kPack<T>; ++turn) {
-      const T value = staged[buffer][(plane + turn * kLanes) * kPitch + place];
-      T* to = advance_bytes(y, turn, kLanes * bins * sizeof(T));
-      if (Lines > 1 || first + plane + turn * kLanes < end) *to = value;
+    for (int i = 0; i < Lines * kPack<T>; ++i) {
+      const T value = staged[buffer][(plane + i * kLanes) * kPitch + output_bin];
+      T* to = advance_bytes(y, i, kLanes * bins * sizeof(T));
+      if (Lines > 1 || first + plane + i * kLanes < end) *to = value;
     }
   }
 }
 
 template <int Lines, class T>
-void launch(const Cuda& ctx, const Problem<T>& p, bool starts_early) {
-  const int tiles = divide_up(p.bins(), kMostBins);
-  // More channels in a block spread the cost of its region, as long as enough blocks are left.
-  const int64_t enough = divide_up(int64_t{12} * multiprocessors(), p.boxes) / tiles;
-  const int parts = int(std::max<int64_t>(enough, 1));
-  const int channels = round_up(divide_up(p.channels, parts), Lines * kLine<T>);
+void launch(const Cuda& ctx, const Problem<T>& p, bool use_pdl) {
+  const int tiles = divide_up(p.bins(), kMaxBins);
+  const int64_t wanted_parts =
+      divide_up(CudaTuning::kTargetBlocksPerSm * multiprocessors(), p.boxes) / tiles;
+  const int parts = int(std::max<int64_t>(wanted_parts, 1));
+  const int channels = round_up(divide_up(p.channels, parts), Lines * kLineChannels<T>);
   const Tiling tiling{channels, divide_up(p.channels, channels), tiles, divide_up(p.bins(), tiles),
                       p.columns};
   with_mode(p.mode, [&](auto mode) {
-    ctx.launch(
-        {int64_t{p.boxes} * tiles * tiling.parts, {kLanes, int{tiling.bins}}, 0, starts_early},
-        align_lines<T, decltype(mode)::value, Lines>, p, tiling);
+    ctx.launch({int64_t{p.boxes} * tiles * tiling.parts, {kLanes, int{tiling.bins}}, 0, use_pdl},
+               align_channels_last<T, decltype(mode)::value, Lines>, p, tiling);
   });
 }
 
 template <class T>
 __global__ void __launch_bounds__(ChannelsLastCopy<T>::kThreads)
-    interleave(ChannelsLastCopy<T> copy) {
+    transpose_to_channels_last(ChannelsLastCopy<T> copy) {
   pdl_launch_dependents();
   copy.copy_tile(blockIdx.x);
 }
 
-constexpr int kGeneralThreads = 128;
-constexpr int kGeneralChannels = 2;  // Few boxes come here, and need many threads to hide latency.
+constexpr int kGenericThreads = CudaTuning::kGenericThreads;
+constexpr int kGenericChannels = CudaTuning::kGenericChannels;
 
+// For any layout and size. A thread computes a few channels of one bin.
 template <class T, Mode kMode>
-__global__ void __launch_bounds__(kGeneralThreads)
-    align_generally(const __grid_constant__ Problem<T> p, FastDivmod blocks_per_box,
-                    FastDivmod rows, FastDivmod columns) {
+__global__ void __launch_bounds__(kGenericThreads)
+    align_generic(const __grid_constant__ Problem<T> p, FastDivmod blocks_per_box, FastDivmod rows,
+                  FastDivmod columns) {
   int box = blockIdx.x;
-  int part = blocks_per_box.divmod(box) * kGeneralThreads + threadIdx.x;
+  int part = blocks_per_box.divmod(box) * kGenericThreads + threadIdx.x;
   const int column = columns.divmod(part);
   const int row = rows.divmod(part);
-  const int first = part * kGeneralChannels;
+  const int first = part * kGenericChannels;
   if (first < p.channels)
-    p.template pool_channels<kMode, kGeneralChannels>(box, first, row, column);
+    p.template pool_channels<kMode, kGenericChannels>(box, first, row, column);
 }
 
 template <class T>
-void launch_generally(const Cuda& ctx, const Problem<T>& p) {
+void launch_generic(const Cuda& ctx, const Problem<T>& p) {
   const int per_box =
-      divide_up(divide_up(p.channels, kGeneralChannels) * p.bins(), kGeneralThreads);
+      divide_up(divide_up(p.channels, kGenericChannels) * p.bins(), kGenericThreads);
   with_mode(p.mode, [&](auto mode) {
-    ctx.launch({int64_t{p.boxes} * per_box, kGeneralThreads},
-               align_generally<T, decltype(mode)::value>, p, per_box, p.rows, p.columns);
+    ctx.launch({int64_t{p.boxes} * per_box, kGenericThreads},
+               align_generic<T, decltype(mode)::value>, p, per_box, p.rows, p.columns);
   });
 }
 
 template <class T>
-bool suits_lines(const Problem<T>& p) {
+bool can_read_channels_last(const Problem<T>& p) {
+  constexpr int kMaxChannels = 1 << 28;  // Keeps a pixel's size in bytes within an int.
   const auto is_aligned = [](const Map<T>& map) { return misalignment(map.data) == 0; };
-  if (p.channels % kPack<T> != 0 || p.channels > 1 << 28) return false;
-  if (!p.x_channels_last) return p.interleaves();
+  if (p.channels % kPack<T> != 0 || p.channels > kMaxChannels) return false;
+  if (!p.x_channels_last) return p.copies_to_channels_last();
   return misalignment(p.y) == 0 && std::all_of(p.maps, p.maps + p.levels, is_aligned);
 }
 
@@ -155,17 +162,19 @@ bool suits_lines(const Problem<T>& p) {
 
 template <class T>
 void align(const Cuda& ctx, Problem<T> p) {
-  if (!suits_lines(p)) return launch_generally(ctx, p);
+  if (!can_read_channels_last(p)) return launch_generic(ctx, p);
   bool has_copied = false;
   for (int level = 0; level < p.levels && !p.x_channels_last; ++level) {
     Map<T>& map = p.maps[level];
     T* to = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());
     const ChannelsLastCopy<T> copy{map.data, to, p.images, p.channels, map.pixels()};
-    ctx.launch({copy.tiles(), ChannelsLastCopy<T>::kThreads}, interleave<T>, copy);
+    ctx.launch({copy.tiles(), ChannelsLastCopy<T>::kThreads}, transpose_to_channels_last<T>, copy);
     has_copied = has_copied || copy.tiles() > 0;
     map.data = to;
   }
-  if (p.channels % (2 * kLine<T>) == 0) return launch<2>(ctx, p, has_copied);
+  constexpr int kWideLines = CudaTuning::kWideLines;
+  if (p.channels % (kWideLines * kLineChannels<T>) == 0)
+    return launch<kWideLines>(ctx, p, has_copied);
   launch<1>(ctx, p, has_copied);
 }
 

@@ -1,4 +1,5 @@
-// A call of any of the three ops as the kernels see it, and the pooling of one bin.
+// The arguments of a call of any of the three ops, and the pooling of one bin. Shared by the CPU
+// and CUDA kernels.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -6,16 +7,19 @@
 #include <opgraft/erased.h>
 #include <opgraft/math.h>
 
+#include "tuning.h"
+
 namespace opgraft::roi {
 
-inline constexpr int kMostLevels = 8;
+inline constexpr int kMaxLevels = 8;
 
 enum class Mode : uint8_t { avg, max, max_onnx };
 
-// Copying the maps to channels-last pays if the boxes read about as many pixels as they have.
+// Whether copying the maps to channels-last is worth it. `Int` is a Dim or an integer, so that the
+// shape rule and the kernels agree.
 template <class Int>
-auto pays_to_interleave(Int pixels, Int bins) {
-  return pixels <= 32 * bins;
+auto is_worth_copying(Int pixels, Int bins) {
+  return pixels <= CommonTuning::kMaxPixelsPerBinToCopy * bins;
 }
 
 struct Position {
@@ -32,59 +36,62 @@ struct Map {
 
   OPGRAFT_HD int pixels() const { return height * width; }
 
-  // A sample further out counts as 0.
+  // Whether a sample is within one pixel of the map. One that is further out counts as 0.
   OPGRAFT_HD bool is_near(Position at) const {
     return at.y >= -1 && at.y <= float(height) && at.x >= -1 && at.x <= float(width);
   }
 };
 
 // One axis of a box, in pixels of its map.
-struct Side {
+struct BoxAxis {
   float start;
-  float bin;
-  float step;
-  int samples;  // In a bin.
+  float bin;    // The size of a bin.
+  float step;   // The distance between samples.
+  int samples;  // Per bin.
 
   OPGRAFT_HD float position(int bin_index, int sample) const {
     return start + float(bin_index) * bin + (float(sample) + 0.5F) * step;
   }
 };
 
-// A box that names no image, or is not finite, has no samples.
+// A box in the pixels of its map. It has no samples if its image index is out of range or one of
+// its numbers is not finite.
 struct Region {
   int level;
   int image;
-  Side down;
-  Side across;
+  BoxAxis down;
+  BoxAxis across;
   float centre_x;
   float centre_y;
   float cos;
   float sin;
 
-  // Of the sample that lies `v` below and `u` beside the centre before the box is turned.
-  OPGRAFT_HD Position place(float v, float u) const {
+  // Rotates the offset (v, u) from the box's centre, and gives the position in the map. For a box
+  // that is not rotated, the centre is 0 and this is the identity.
+  OPGRAFT_HD Position to_map(float v, float u) const {
     return {v * cos - u * sin + centre_y, v * sin + u * cos + centre_x};
   }
 };
 
-// The two pixels around a position. Up to a pixel outside the map, it is moved onto the edge.
-struct Pair {
+// The two pixels around a position along one axis. A position outside the map is clamped to the
+// edge.
+struct LinearTaps {
   int low;
   int high;
-  float past;
+  float fraction;  // The weight of `high`.
 
-  OPGRAFT_HD Pair(float position, int size) {
+  OPGRAFT_HD LinearTaps(float position, int size) {
     position = position > 0 ? position : 0;
     position = position < float(size - 1) ? position : float(size - 1);
     low = int(position);
     high = low < size - 1 ? low + 1 : low;
-    past = position - float(low);
+    fraction = position - float(low);
   }
 };
 
 template <class T>
 struct Problem {
-  Map<T> maps[kMostLevels];
+  Map<T> maps[kMaxLevels];
   FloatsOr<T> rois;
   T* y;
   int levels;
@@ -105,10 +112,10 @@ struct Problem {
 
   OPGRAFT_HD int bins() const { return rows * columns; }
 
-  bool interleaves() const {
+  bool copies_to_channels_last() const {
     int64_t pixels = 0;
     for (int level = 0; level < levels; ++level) pixels += int64_t{images} * maps[level].pixels();
-    return !x_channels_last && pays_to_interleave(pixels, int64_t{boxes} * bins());
+    return !x_channels_last && is_worth_copying(pixels, int64_t{boxes} * bins());
   }
 
   OPGRAFT_HD T& y_at(int box, int channel, int bin) const {
@@ -127,9 +134,9 @@ struct Problem {
     for (int axis = 0; axis < 2; ++axis) {
       if (roi_scale_factor <= 0) break;
       const float centre = (a[axis] + a[axis + 2]) / 2;
-      const float reach = (a[axis + 2] - a[axis] + 1) * roi_scale_factor / 2 - 0.5F;
-      a[axis] = centre - reach;
-      a[axis + 2] = centre + reach;
+      const float half_size = (a[axis + 2] - a[axis] + 1) * roi_scale_factor / 2 - 0.5F;
+      a[axis] = centre - half_size;
+      a[axis + 2] = centre + half_size;
     }
     const float shift = aligned ? 0.5F : 0;
     const float x = a[0] * map.scale - shift;
@@ -140,8 +147,8 @@ struct Problem {
     if (!is_finite || !(image > -1 && image < float(images)) || map.pixels() == 0) return r;
 
     r.image = int(image);
-    r.down = side(y, height, rows, map);
-    r.across = side(x, width, columns, map);
+    r.down = box_axis(y, height, rows, map);
+    r.across = box_axis(x, width, columns, map);
     if (!is_rotated) return r;
     r.centre_x = x;
     r.centre_y = y;
@@ -161,19 +168,21 @@ struct Problem {
     for (int i = 0; i < r.down.samples; ++i) {
       const float v = r.down.position(row, i);
       for (int j = 0; j < r.across.samples; ++j) {
-        if (const Position at = r.place(v, r.across.position(column, j)); map.is_near(at)) {
-          add_sample<kMode>(Pair(at.y, map.height), Pair(at.x, map.width), map.width, load, totals);
+        if (const Position at = r.to_map(v, r.across.position(column, j)); map.is_near(at)) {
+          add_sample<kMode>(LinearTaps(at.y, map.height), LinearTaps(at.x, map.width), map.width,
+                            load, totals);
         } else if (kMode != Mode::avg) {
-          for (float& total : totals) total = greater(total, 0);
+          for (float& total : totals) total = max_or_nan(total, 0);
         }
       }
     }
-    const float share =
+    const float inverse_count =
         kMode != Mode::avg || is_empty ? 1 : 1 / (float(r.down.samples) * float(r.across.samples));
-    for (int c = 0; c < N; ++c) results[c] = totals[c] * share;
+    for (int c = 0; c < N; ++c) results[c] = totals[c] * inverse_count;
   }
 
-  // For any layout and size: writes one bin of the N channels from `first` on, or of those left.
+  // The generic path, for any layout and size. Writes one bin of N channels from `first` on, or of
+  // fewer at the end.
   template <Mode kMode, int N>
   OPGRAFT_HD void pool_channels(int box, int first, int row, int column) const {
     const int last = channels - first < N ? channels - first - 1 : N - 1;
@@ -196,11 +205,11 @@ struct Problem {
   }
 
  private:
-  // A NaN wins.
-  OPGRAFT_HD static float greater(float a, float b) { return b > a || b != b ? b : a; }
+  // A maximum that propagates NaN.
+  OPGRAFT_HD static float max_or_nan(float a, float b) { return b > a || b != b ? b : a; }
 
   template <Mode kMode, int N, class Load>
-  OPGRAFT_HD static void add_sample(Pair down, Pair across, int width, const Load& load,
+  OPGRAFT_HD static void add_sample(LinearTaps down, LinearTaps across, int width, const Load& load,
                                     float (&totals)[N]) {
     float values[4][N];
     float weights[4];
@@ -208,20 +217,20 @@ struct Problem {
       load(
           (tap / 2 == 1 ? down.high : down.low) * width + (tap % 2 == 1 ? across.high : across.low),
           values[tap]);
-      weights[tap] = (tap / 2 == 1 ? down.past : 1 - down.past) *
-                     (tap % 2 == 1 ? across.past : 1 - across.past);
+      weights[tap] = (tap / 2 == 1 ? down.fraction : 1 - down.fraction) *
+                     (tap % 2 == 1 ? across.fraction : 1 - across.fraction);
     }
     for (int c = 0; c < N; ++c) {
       float sample = kMode == Mode::max ? 0 : totals[c];
       for (int tap = 0; tap < 4; ++tap) {
         const float term = weights[tap] * values[tap][c];
-        sample = kMode == Mode::max_onnx ? greater(sample, term) : sample + term;
+        sample = kMode == Mode::max_onnx ? max_or_nan(sample, term) : sample + term;
       }
-      totals[c] = kMode == Mode::max ? greater(totals[c], sample) : sample;
+      totals[c] = kMode == Mode::max ? max_or_nan(totals[c], sample) : sample;
     }
   }
 
-  // floor(log2(size / finest_scale + 1e-6)), within the levels.
+  // floor(log2(size / finest_scale + 1e-6)), clamped to the levels that exist.
   OPGRAFT_HD int level_of(const float (&corners)[4]) const {
     if (levels == 1) return 0;
     const float size = sqrtf((corners[2] - corners[0]) * (corners[3] - corners[1]));
@@ -230,13 +239,14 @@ struct Problem {
     return level;
   }
 
-  OPGRAFT_HD Side side(float start, float length, int count, const Map<T>& map) const {
+  OPGRAFT_HD BoxAxis box_axis(float start, float length, int count, const Map<T>& map) const {
     if (!aligned && length < 1) length = 1;
     const float bin = length / float(count);
-    // Only a bin larger than the whole map meets this bound, which keeps wild boxes from hanging.
-    const float most = fmaxf(float(map.height + map.width), 64);
+    // Only a bin larger than the whole map reaches this bound. It keeps a huge box from running for
+    // an unbounded time.
+    const float max_samples = fmaxf(float(map.height + map.width), 64);
     const int samples =
-        sampling_ratio > 0 ? sampling_ratio : int(fminf(fmaxf(ceilf(bin), 0), most));
+        sampling_ratio > 0 ? sampling_ratio : int(fminf(fmaxf(ceilf(bin), 0), max_samples));
     return {is_rotated ? -length / 2 : start, bin, bin / float(samples), samples};
   }
 };

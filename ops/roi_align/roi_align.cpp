@@ -45,7 +45,7 @@ struct Pooling {
       pixels = pixels + n * h * w;
     }
     const Condition copies =
-        roi::pays_to_interleave(pixels, rois[0] * (output_size[0] * output_size[1]));
+        roi::is_worth_copying(pixels, rois[0] * (output_size[0] * output_size[1]));
     for (const Shape& map : maps)
       r.scratch<uint8_t>(select(copies, map.numel() * r.element_size(map_input), 0));
     return {rois[0], maps[0][1], output_size[0], output_size[1]};
@@ -131,7 +131,7 @@ struct MultilevelRoiAlign : Pooling {
 
   Shape shape(Rule& r, Shape rois, const Shapes& maps) const {
     const auto is_positive = [](float number) { return number > 0; };
-    r.require(maps.size() <= roi::kMostLevels, "there must be at most 8 maps");
+    r.require(maps.size() <= roi::kMaxLevels, "there must be at most 8 maps");
     r.require(featmap_strides.size() == maps.size() &&
                   std::all_of(featmap_strides.begin(), featmap_strides.end(), is_positive),
               "featmap_strides must have a positive number for each map");
