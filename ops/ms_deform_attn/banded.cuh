@@ -1,29 +1,32 @@
-// The kernel for many queries. It is bound by the L1 cache, so a block walks neighbouring ones.
+// The kernel for many queries. It is bound by the L1 cache, so a block takes queries that are
+// neighbours in the image and sample the same pixels.
 #pragma once
 
-#include "share.cuh"
+#include "accumulator.cuh"
 
 namespace opgraft::attention {
 
-inline constexpr int kBandedThreads = 1024;
-inline constexpr int kBandRows = 16;
-inline constexpr int kMostBandedPoints = 128;
+inline constexpr int kBandedThreads = CudaTuning::kBandedThreads;
+inline constexpr int kBandRows = CudaTuning::kBandRows;
+inline constexpr int kMaxBandedPoints = CudaTuning::kMaxBandedPoints;
 
-// Blocks get equal runs, of at most a turn for each thread.
-struct Turns : Order {
+// Each block takes an equal range of the `count` tasks, at most one task per thread.
+struct QuerySchedule : ItemOrder {
   int count;
   int per_block;
 };
 
 struct LevelTable {
-  Grid of_point[kMostBandedPoints];
-  Level levels[kMostBandedPoints];
-  bool is_pyramid;  // Whether the queries seem to be the pixels themselves, as in an encoder.
+  LevelGeometry of_point[kMaxBandedPoints];
+  Level levels[kMaxBandedPoints];
+  // Whether there is one query for each pixel of the levels, as in an encoder. Query i is then
+  // assumed to sample near pixel i, which affects only speed.
+  bool is_pyramid;
 
   template <class T>
   __device__ void fill(const Problem<T>& p) {
     const int i = threadIdx.x;
-    if (i < p.points) of_point[i] = Grid(p.level(p.level_of(i)));
+    if (i < p.points) of_point[i] = LevelGeometry(p.level(p.level_of(i)));
     if (i < p.levels) levels[i] = p.level(i);
     __syncthreads();
     if (i == 0) {
@@ -36,10 +39,11 @@ struct LevelTable {
     __syncthreads();
   }
 
-  // A permutation, which makes consecutive turns neighbours in both directions.
-  __device__ int query_at(int index, const Turns& turns) const {
+  // Permutes the queries into horizontal bands that are walked column by column, so that
+  // consecutive tasks are close both vertically and horizontally.
+  __device__ int query_at(int index, const QuerySchedule& schedule) const {
     if (!is_pyramid) return index;
-    index = balanced(index, turns.per_block, turns.queries);
+    index = balanced(index, schedule.per_block, schedule.queries);
     const Level* level = levels;
     while (index >= level->start + level->height * level->width) ++level;
     const Pixel at =
@@ -47,12 +51,13 @@ struct LevelTable {
     return level->start + at.y * level->width + at.x;
   }
 
-  // The queries of coarse levels share fewer pixels and take longer, so each run gets some.
-  __device__ int balanced(int index, int run, int queries) const {
+  // Queries of the coarse levels share fewer pixels and take longer. This permutation gives each
+  // block's range the same mix of the finest level and the others.
+  __device__ int balanced(int index, int range, int queries) const {
     const int64_t fine = levels[0].height * levels[0].width;
-    const int begin = index - index % run;
+    const int begin = index - index % range;
     const int fine_before = int(begin * fine / queries);
-    const int fine_through = int(::min(begin + run, queries) * fine / queries);
+    const int fine_through = int(::min(begin + range, queries) * fine / queries);
     const int place = fine_before + index - begin;
     return place < fine_through ? place : int(fine) + index - fine_through;
   }
@@ -60,10 +65,12 @@ struct LevelTable {
 
 template <class T, int Lanes>
 __global__ void __launch_bounds__(kBandedThreads, 1)
-    attend_banded(const __grid_constant__ Problem<T> p, const __grid_constant__ Turns turns) {
-  // The first of each turn. Small, since past 32 KiB shared memory takes more of the L1 cache.
+    attend_banded(const __grid_constant__ Problem<T> p,
+                  const __grid_constant__ QuerySchedule schedule) {
+  // The first head of each task. The struct is kept small, since past 32 KiB shared memory takes
+  // more of the L1 cache.
   struct alignas(8) Head {
-    int row;  // Of `value` as [-1, depth].
+    int row;  // The row of `value`, viewed as [-1, head_dim].
     int item;
   };
   __shared__ Head heads[kBandedThreads];
@@ -71,25 +78,26 @@ __global__ void __launch_bounds__(kBandedThreads, 1)
   table.fill(p);
 
   int slot = threadIdx.x / Lanes;
-  const int sharer = turns.sharers.divmod(slot);
-  const int slots = turns.sharers.divide(blockDim.x / Lanes);
-  const int begin = blockIdx.x * turns.per_block;
-  const int count = ::min(turns.per_block, turns.count - begin);
+  const int head_in_group = schedule.heads_per_group.divmod(slot);
+  const int slots = schedule.heads_per_group.divide(blockDim.x / Lanes);
+  const int begin = blockIdx.x * schedule.per_block;
+  const int count = ::min(schedule.per_block, schedule.count - begin);
   if (threadIdx.x < count) {
     int image = begin + threadIdx.x;
-    const int query = table.query_at(turns.queries.divmod(image), turns);
-    const int head = turns.teams.divmod(image) * turns.sharers;
+    const int query = table.query_at(schedule.queries.divmod(image), schedule);
+    const int head = schedule.head_groups.divmod(image) * schedule.heads_per_group;
     heads[threadIdx.x] = {image * p.pixels * p.heads + head,
                           (image * p.queries + query) * p.heads + head};
   }
   __syncthreads();
 
-  for (int turn = slot; __any_sync(~0U, turn < count); turn += slots) {
-    const Head first = heads[::min(turn, count - 1)];
-    Share<T, Lanes, kBandedThreads> share(p, first.item + sharer,
-                                          p.value + int64_t{first.row + sharer} * p.depth);
-    share.template add_points<1>(0, Lanes, [&](int point) { return table.of_point[point]; });
-    if (turn < count) share.store();
+  for (int task = slot; __any_sync(~0U, task < count); task += slots) {
+    const Head first = heads[::min(task, count - 1)];
+    Accumulator<T, Lanes, kBandedThreads> accumulator(
+        p, first.item + head_in_group, p.value + int64_t{first.row + head_in_group} * p.head_dim);
+    accumulator.template add_points<CudaTuning::kBandedPointsInFlight>(
+        0, Lanes, [&](int point) { return table.of_point[point]; });
+    if (task < count) accumulator.store();
   }
 }
 

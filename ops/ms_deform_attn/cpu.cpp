@@ -1,14 +1,13 @@
-// The CPU kernel: the channels of a head are the lanes of a few vectors.
+// The CPU kernel. It is vectorised over the channels of a head.
 #include <opgraft/simd.h>
 
 #include <algorithm>
 
 #include "problem.h"
+#include "tuning.h"
 
 namespace opgraft::attention {
 namespace {
-
-constexpr int kProductsPerTask = 1 << 18;
 
 template <class T>
 struct Tap {
@@ -16,10 +15,11 @@ struct Tap {
   const T* channels;
 };
 
-// Does as many runs of `Vectors` vectors as fit from `channel` on, and returns where it stopped.
+// Sums `Lanes * Vectors` channels at a time from `channel` on, while that many remain. Returns the
+// first channel that is left.
 template <int Lanes, int Vectors, class T>
-int blend(const Tap<T>* taps, size_t count, int channel, int depth, T* y) {
-  for (; channel + Lanes * Vectors <= depth; channel += Lanes * Vectors) {
+int blend(const Tap<T>* taps, size_t count, int channel, int head_dim, T* y) {
+  for (; channel + Lanes * Vectors <= head_dim; channel += Lanes * Vectors) {
     Vector<Lanes> sums[Vectors]{};
     for (size_t tap = 0; tap < count; ++tap) {
       for (int v = 0; v < Vectors; ++v) {
@@ -33,20 +33,20 @@ int blend(const Tap<T>* taps, size_t count, int channel, int depth, T* y) {
   return channel;
 }
 
-// Listing the taps first lets their cache misses overlap.
+// Lists and prefetches all taps before summing them, so that their cache misses overlap.
 template <int Lanes, class T>
 void attend_item(const Problem<T>& p, int item, Tap<T>* taps) {
   size_t count = 0;
   p.for_each_tap(item, [&](float weight, const T* channels) {
     __builtin_prefetch(channels);
-    __builtin_prefetch(channels + p.depth - 1);
+    __builtin_prefetch(channels + p.head_dim - 1);
     taps[count++] = {weight, channels};
   });
-  T* y = p.y + int64_t{item} * p.depth;
-  int channel = blend<Lanes, 32 / Lanes>(taps, count, 0, p.depth, y);
-  channel = blend<Lanes, 1>(taps, count, channel, p.depth, y);
-  channel = blend<4, 1>(taps, count, channel, p.depth, y);
-  for (; channel < p.depth; ++channel) {
+  T* y = p.y + int64_t{item} * p.head_dim;
+  int channel = blend<Lanes, CpuTuning::kChannelsPerPass / Lanes>(taps, count, 0, p.head_dim, y);
+  channel = blend<Lanes, 1>(taps, count, channel, p.head_dim, y);
+  channel = blend<4, 1>(taps, count, channel, p.head_dim, y);
+  for (; channel < p.head_dim; ++channel) {
     float sum = 0;
     for (size_t tap = 0; tap < count; ++tap) sum += taps[tap].weight * taps[tap].channels[channel];
     y[channel] = sum;
@@ -57,8 +57,8 @@ void attend_item(const Problem<T>& p, int item, Tap<T>* taps) {
 
 template <class T>
 void attend(const Cpu& ctx, const Problem<T>& p) {
-  const int64_t products = 4 * int64_t{std::max(p.points, 1)} * p.depth;
-  const int64_t grain = std::max<int64_t>(kProductsPerTask / products, 1);
+  const int64_t products = 4 * int64_t{std::max(p.points, 1)} * p.head_dim;
+  const int64_t grain = std::max<int64_t>(CpuTuning::kProductsPerTask / products, 1);
   ctx.parallel_for(p.items(), grain, [&](int64_t begin, int64_t end) {
     std::vector<Tap<T>> taps(4 * size_t(p.points));
     with_best_lanes([&](auto lanes) {

@@ -3,76 +3,84 @@
 #include <numeric>
 
 #include "banded.cuh"
-#include "spread.cuh"
+#include "split_points.cuh"
 
 namespace opgraft::attention {
 namespace {
 
 template <int Lanes, class T>
-Order order_for(const Problem<T>& p) {
-  const int sharers = std::gcd(p.heads, std::max(8 / Lanes, 1));
-  return {sharers, p.queries, p.heads / sharers};
+ItemOrder order_for(const Problem<T>& p) {
+  const int heads_per_group =
+      std::gcd(p.heads, std::max(CudaTuning::kPacksPerHeadGroup / Lanes, 1));
+  return {heads_per_group, p.queries, p.heads / heads_per_group};
 }
 
-// The size of equal parts that fill whole waves of blocks: at most `most`, in whole `unit`s.
-int per_block(int64_t count, int most, int unit) {
-  const int64_t blocks = divide_up(count, most * multiprocessors()) * multiprocessors();
+// The work per block that divides `count` evenly over whole waves of one block per SM. It is a
+// multiple of `unit`, and at most `max_size`.
+int per_block(int64_t count, int max_size, int unit) {
+  const int64_t blocks = divide_up(count, max_size * multiprocessors()) * multiprocessors();
   return round_up(int((count + blocks - 1) / blocks), unit);
 }
 
 template <class T, int Lanes>
 void launch_banded(const Cuda& ctx, const Problem<T>& p) {
-  const Order order = order_for<Lanes>(p);
-  const int count = p.items() / order.sharers;
-  const Turns turns{order, count, per_block(count, kBandedThreads, kWarp / Lanes / order.sharers)};
-  ctx.launch({divide_up(count, turns.per_block), kBandedThreads}, attend_banded<T, Lanes>, p,
-             turns);
+  const ItemOrder order = order_for<Lanes>(p);
+  const int count = p.items() / order.heads_per_group;
+  const QuerySchedule schedule{
+      order, count, per_block(count, kBandedThreads, kWarp / Lanes / order.heads_per_group)};
+  ctx.launch({divide_up(count, schedule.per_block), kBandedThreads}, attend_banded<T, Lanes>, p,
+             schedule);
 }
 
 template <class T, int Lanes>
-void launch_spread(const Cuda& ctx, const Problem<T>& p) {
-  // More ways shorten a thread's chain of loads, until the threads no longer all run at once.
-  const int64_t enough = int64_t{kSpreadThreads} * multiprocessors();
+void launch_split_points(const Cuda& ctx, const Problem<T>& p) {
+  const int64_t target_threads = CudaTuning::kSplitTargetThreadsPerSm * multiprocessors();
   const int64_t threads = int64_t{p.items()} * Lanes;
-  int ways = 1;
-  while (Lanes * ways < std::min(kWarp, p.points) && threads * ways < enough) ways *= 2;
-  const Spread spread{order_for<Lanes>(p), ways, std::max(p.points_per_level, 1)};
-  const int size = per_block(threads * ways, kSpreadThreads, kWarp);
-  ctx.launch({divide_up(threads * ways, size), size}, attend_spread<T, Lanes>, p, spread);
+  int splits = 1;
+  while (Lanes * splits < std::min(kWarp, p.points) && threads * splits < target_threads)
+    splits *= 2;
+  const SplitSchedule schedule{order_for<Lanes>(p), splits, std::max(p.points_per_level, 1)};
+  const int size = per_block(threads * splits, kSplitThreads, kWarp);
+  ctx.launch({divide_up(threads * splits, size), size}, attend_split_points<T, Lanes>, p, schedule);
 }
 
-// With the fewest lanes that hold a head's channels.
+// Recurses to the smallest power of two `Lanes` whose packs cover a head's channels.
 template <class T, int Lanes = 2>
 void launch(const Cuda& ctx, const Problem<T>& p) {
   if constexpr (Lanes < kWarp) {
-    if (Lanes * kPack<T> < p.depth) return launch<T, 2 * Lanes>(ctx, p);
+    if (Lanes * kPack<T> < p.head_dim) return launch<T, 2 * Lanes>(ctx, p);
   }
-  const bool fills_gpu = int64_t{p.items()} * Lanes >= int64_t{kBandedThreads} * multiprocessors();
-  const bool fits_table = std::max(p.points, p.levels) <= kMostBandedPoints &&
+  const bool fills_gpu =
+      int64_t{p.items()} * Lanes >= CudaTuning::kMinBandedThreadsPerSm * multiprocessors();
+  const bool fits_table = std::max(p.points, p.levels) <= kMaxBandedPoints &&
                           int64_t{p.images} * p.pixels * p.heads <= INT32_MAX;
   if (fills_gpu && fits_table) return launch_banded<T, Lanes>(ctx, p);
-  launch_spread<T, Lanes>(ctx, p);
+  launch_split_points<T, Lanes>(ctx, p);
 }
 
+// The fallback for any size and alignment: one thread per output element.
 template <class T>
-struct EachChannel {
+struct AttendOneChannel {
   Problem<T> p;
-  __device__ void operator()(int64_t i) const { p.attend(int(i / p.depth), int(i % p.depth)); }
+  __device__ void operator()(int64_t i) const {
+    p.attend(int(i / p.head_dim), int(i % p.head_dim));
+  }
 };
 
 }  // namespace
 
 template <class T>
 void attend(const Cuda& ctx, const Problem<T>& p) {
-  const bool fills_packs = is_pack_aligned(p.value, p.depth) && is_pack_aligned(p.y, p.depth) &&
-                           p.locations.is_pair_aligned();
-  const bool fits_lanes = p.depth <= kWarp * kPack<T> && int64_t{p.items()} * p.points <= INT32_MAX;
-  if (fills_packs && fits_lanes && p.pixels > 1 && p.points > 0) {
+  const bool is_aligned = is_pack_aligned(p.value, p.head_dim) &&
+                          is_pack_aligned(p.y, p.head_dim) && p.locations.is_pair_aligned();
+  const bool fits_lanes =
+      p.head_dim <= kWarp * kPack<T> && int64_t{p.items()} * p.points <= INT32_MAX;
+  if (is_aligned && fits_lanes && p.pixels > 1 && p.points > 0) {
     Problem<T> packed = p;
     packed.pixel_packs = p.pixel_stride() / kPack<T>;
     return launch(ctx, packed);
   }
-  ctx.for_each(int64_t{p.items()} * p.depth, EachChannel<T>{p});
+  ctx.for_each(int64_t{p.items()} * p.head_dim, AttendOneChannel<T>{p});
 }
 
 template void attend(const Cuda&, const Problem<float>&);

@@ -1,4 +1,5 @@
-// One call as the kernels see it, and the op's meaning for any part of it.
+// The arguments of one call, and the op's definition for a single output. Shared by the CPU and
+// CUDA kernels.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -8,8 +9,8 @@
 
 namespace opgraft::attention {
 
-// For levels that differ in their numbers of points.
-inline constexpr int kMostListedLevels = 32;
+// The most entries in the attribute `points`, which gives each level its own number of points.
+inline constexpr int kMaxListedLevels = 32;
 
 struct Level {
   int height;
@@ -17,8 +18,8 @@ struct Level {
   int start;
 };
 
-// An item is one head of one query of one image. Items are numbered in that order from the image
-// inwards, as the output and the points lie in memory.
+// An "item" is one head of one query of one image. Items are numbered as [image, query, head],
+// which is their order in memory in the output and in the sampling locations.
 template <class T>
 struct Problem {
   const T* value;
@@ -30,16 +31,16 @@ struct Problem {
   int images;
   int pixels;
   int heads;
-  int depth;
+  int head_dim;  // The channels of a head.
   int queries;
   int levels;
-  int points;            // Of an item, over all levels.
-  int points_per_level;  // 0 if they are listed.
-  int pixel_packs;       // For the CUDA kernels.
-  int level_ends[kMostListedLevels];
+  int points;            // Per item, over all levels.
+  int points_per_level;  // 0 if `level_ends` is used instead.
+  int pixel_packs;       // The stride between pixels in 16-byte packs. CUDA only.
+  int level_ends[kMaxListedLevels];
 
   OPGRAFT_HD int items() const { return images * queries * heads; }
-  OPGRAFT_HD int pixel_stride() const { return heads * depth; }
+  OPGRAFT_HD int pixel_stride() const { return heads * head_dim; }
 
   OPGRAFT_HD int level_end(int index) const {
     return points_per_level > 0 ? (index + 1) * points_per_level : level_ends[index];
@@ -52,7 +53,7 @@ struct Problem {
     return index;
   }
 
-  // A level that does not lie inside `value` has no pixels.
+  // A level that is not entirely inside `value` is treated as empty.
   OPGRAFT_HD Level level(int index) const {
     const int64_t height = spatial_shapes[2 * int64_t{index}];
     const int64_t width = spatial_shapes[2 * int64_t{index} + 1];
@@ -64,7 +65,7 @@ struct Problem {
 
   // Where a head's channels begin in the first pixel of an image.
   OPGRAFT_HD const T* value_at(int image, int head) const {
-    return value + (int64_t{image} * pixels * heads + head) * depth;
+    return value + (int64_t{image} * pixels * heads + head) * head_dim;
   }
 
   OPGRAFT_HD BilinearTaps taps(int item, int point, const Level& level) const {
@@ -96,7 +97,7 @@ struct Problem {
   OPGRAFT_HD void attend(int item, int channel) const {
     float sum = 0;
     for_each_tap(item, [&](float weight, const T* from) { sum += weight * from[channel]; });
-    y[int64_t{item} * depth + channel] = sum;
+    y[int64_t{item} * head_dim + channel] = sum;
   }
 };
 
