@@ -1,5 +1,6 @@
-// The CPU kernel. A task samples a panel of columns that stays in the cache, and multiplies it.
-// Vectors run along the sites, so the weights are read as they lie.
+// The CPU kernel: im2col and GEMM, one cache-sized panel at a time. A task samples a panel of the
+// im2col matrix and multiplies it at once. SIMD vectors run along the output pixels, so the weights
+// are read in their original layout and need no packing.
 #include <opgraft/simd.h>
 #include <opgraft/transpose.h>
 
@@ -8,27 +9,26 @@
 namespace opgraft::deform {
 namespace {
 
-constexpr int kSites = 64;
-constexpr int kOutputs = 6;  // Whose sums stay in registers.
-constexpr int kChannels = 64;
-constexpr int kRows = 576;       // Of a panel, that are multiplied at once.
-constexpr int kMostTaps = 1024;  // Each takes 16 KiB of the panel.
+constexpr int kPixels = CpuTuning::kPanelPixels;
+constexpr int kOutputs = CpuTuning::kRegisterOutputs;
+constexpr int kChannels = CpuTuning::kPanelChannels;
+constexpr int kRows = CpuTuning::kRowsPerPass;
 
-// `x` is channels-last.
+// One thread's buffers and loops. `p.x` must be channels-last.
 template <int Lanes, class T>
 class Task {
  public:
   explicit Task(const Problem<T>& p)
       : p_(p),
         rows_(std::min(kChannels, p.group_channels()) * p.taps()),
-        panel_(size_t{kSites} * rows_) {}
+        panel_(size_t{kPixels} * rows_) {}
 
-  void run(int first_site, int group, int first_output, int most_outputs) {
-    const int count = std::min(kSites, p_.images * p_.sites() - first_site);
-    const int outputs = std::min(most_outputs, p_.group_outputs() - first_output);
+  void run(int first_pixel, int group, int first_output, int max_outputs) {
+    const int count = std::min(kPixels, p_.images * p_.out_pixels() - first_pixel);
+    const int outputs = std::min(max_outputs, p_.group_outputs() - first_output);
     first_output += group * p_.group_outputs();
-    for (int i = 0; i < count; ++i) sites_[i] = p_.site_at(first_site + i);
-    sums_.assign(size_t{kSites} * round_up(outputs, kOutputs), 0);
+    for (int i = 0; i < count; ++i) out_pixels_[i] = p_.out_pixel_at(first_pixel + i);
+    sums_.assign(size_t{kPixels} * round_up(outputs, kOutputs), 0);
 
     for (int first = 0; first < p_.group_channels(); first += kChannels) {
       const int depth = std::min(kChannels, p_.group_channels() - first);
@@ -45,13 +45,14 @@ class Task {
   }
 
  private:
-  static constexpr int kVectors = Lanes == 16 ? 4 : 2;
-  static constexpr int kStrip = kVectors * Lanes;  // Sites whose sums stay in registers.
+  static constexpr int kVectors =
+      Lanes == 16 ? CpuTuning::kAvx512RegisterVectors : CpuTuning::kRegisterVectors;
+  static constexpr int kStrip = kVectors * Lanes;  // The output pixels of a register tile.
 
   void sample(int count, int tap, int first, int depth) {
     static constexpr T kZeros[kChannels] = {};
-    p_.for_each_run(first, first + depth, [&](int offset_group, int begin, int end) {
-      for (int i = 0; i < count; ++i) taps_[i] = p_.sample(sites_[i], offset_group, tap);
+    p_.for_each_offset_group(first, first + depth, [&](int offset_group, int begin, int end) {
+      for (int i = 0; i < count; ++i) taps_[i] = p_.sample(out_pixels_[i], offset_group, tap);
       for (int i = 0; i < count; ++i) {
         const T* from[4];
         for (int k = 0; k < 4; ++k) {
@@ -80,14 +81,15 @@ class Task {
     return c;
   }
 
+  // Transposes `columns_`, which is [output pixel, channel], into the panel.
   void move_to_panel(int count, int tap, int depth) {
     const int stride = p_.taps() * kStrip;
-    for (int site = 0; site < count; site += Lanes) {
-      float* to = &panel_[(site / kStrip * rows_ + tap) * kStrip + site % kStrip];
+    for (int out_pixel = 0; out_pixel < count; out_pixel += Lanes) {
+      float* to = &panel_[(out_pixel / kStrip * rows_ + tap) * kStrip + out_pixel % kStrip];
       for (int c = 0; c < depth; c += Lanes) {
         Vector<Lanes> square[Lanes];
 #pragma GCC unroll 16
-        for (int i = 0; i < Lanes; ++i) square[i].load(columns_[site + i] + c);
+        for (int i = 0; i < Lanes; ++i) square[i].load(columns_[out_pixel + i] + c);
         transpose(square);
 #pragma GCC unroll 16
         for (int i = 0; i < Lanes; ++i) {
@@ -102,7 +104,7 @@ class Task {
   void multiply(int count, const T* weights, int outputs, int first_row, int rows) {
     for (int output = 0; output < outputs; output += kOutputs) {
       const float* filters[kOutputs];
-      for (int o = 0; o < kOutputs; ++o) {  // Past the end, the last repeats.
+      for (int o = 0; o < kOutputs; ++o) {  // Past the end, repeat the last filter.
         const T* filter = weights + std::min(output + o, outputs - 1) * filter_size();
         if constexpr (std::is_same_v<T, float>) {
           filters[o] = filter;
@@ -111,17 +113,18 @@ class Task {
           filters[o] = widened_[o];
         }
       }
-      for (int site = 0; site < count; site += kStrip) {
-        multiply_tile(filters, &panel_[site * rows_ + first_row * kStrip], rows,
-                      &sums_[kSites * output + site]);
+      for (int out_pixel = 0; out_pixel < count; out_pixel += kStrip) {
+        multiply_tile(filters, &panel_[out_pixel * rows_ + first_row * kStrip], rows,
+                      &sums_[kPixels * output + out_pixel]);
       }
     }
   }
 
+  // The GEMM microkernel.
   static void multiply_tile(const float* const* filters, const float* strip, int rows,
                             float* totals) {
     Vector<Lanes> sums[kOutputs][kVectors]{};
-#pragma GCC unroll 2
+#pragma GCC unroll CpuTuning::kRowUnroll
     for (int64_t row = 0; row < rows; ++row, strip += kStrip) {
       Vector<Lanes> values[kVectors];
 #pragma GCC unroll 4
@@ -135,7 +138,7 @@ class Task {
     }
 #pragma GCC unroll 24
     for (int i = 0; i < kOutputs * kVectors; ++i) {
-      float* at = totals + i / kVectors * kSites + i % kVectors * Lanes;
+      float* at = totals + i / kVectors * kPixels + i % kVectors * Lanes;
       Vector<Lanes> total;
       total.load(at);
       total.lanes += sums[i / kVectors][i % kVectors].lanes;
@@ -144,24 +147,24 @@ class Task {
   }
 
   void store(int count, int first_output, int outputs) const {
-    T* to[kSites];
-    for (int i = 0; i < count; ++i) to[i] = &p_.y_at(sites_[i], first_output);
-    const int64_t stride = p_.y_channels_last ? 1 : p_.sites();
+    T* to[kPixels];
+    for (int i = 0; i < count; ++i) to[i] = &p_.y_at(out_pixels_[i], first_output);
+    const int64_t stride = p_.y_channels_last ? 1 : p_.out_pixels();
     for (int o = 0; o < outputs; ++o) {
       const float bias = p_.bias ? float(p_.bias[first_output + o]) : 0;
-      const float* sums = &sums_[kSites * o];
+      const float* sums = &sums_[kPixels * o];
       for (int i = 0; i < count; ++i) to[i][o * stride] = sums[i] + bias;
     }
   }
 
   const Problem<T>& p_;
-  int rows_;  // Of the panel: one for each channel and tap.
-  Site sites_[kSites]{};
-  BilinearTaps taps_[kSites]{};
-  alignas(kCacheLine) float columns_[kSites][kChannels]{};
-  AlignedArray<float> panel_;  // [strip, channel, tap, site]
+  int rows_;  // The panel has a row for each channel and tap.
+  OutputPixel out_pixels_[kPixels]{};
+  BilinearTaps taps_[kPixels]{};
+  alignas(kCacheLine) float columns_[kPixels][kChannels]{};
+  AlignedArray<float> panel_;  // [strip, channel, tap, pixel in the strip]
   float widened_[kOutputs][kRows]{};
-  AlignedArray<float> sums_;  // [output, site]
+  AlignedArray<float> sums_;  // [output channel, output pixel]
 };
 
 }  // namespace
@@ -169,8 +172,9 @@ class Task {
 template <class T>
 void convolve(const Cpu& ctx, const Problem<T>& p) {
   const auto space = p.workspace();
-  if (!space.is_affordable() || p.group_outputs() < 4 || p.taps() > kMostTaps) {
-    return convolve_generally(ctx, p);
+  if (!space.is_within_budget() || p.group_outputs() < CpuTuning::kMinGroupOutputs ||
+      p.taps() > CpuTuning::kMaxTaps) {
+    return convolve_generic(ctx, p);
   }
 
   Problem<T> prepared = p;
@@ -180,16 +184,18 @@ void convolve(const Cpu& ctx, const Problem<T>& p) {
     prepared.x = x;
   }
 
-  const int64_t blocks = divide_up(p.images * p.sites(), kSites);
-  // Each part samples anew, but few sites would leave threads idle.
-  const int most = round_up(blocks * p.groups < 4 ? 128 : 512, kOutputs);
-  const int64_t parts = divide_up(p.group_outputs(), most);
-  ctx.parallel_for(p.groups * parts * blocks, 1, [&](int64_t begin, int64_t end) {
+  const int64_t panels = divide_up(p.images * p.out_pixels(), kPixels);
+  const bool has_few_panels = panels * p.groups < CpuTuning::kFewPanels;
+  const int task_outputs =
+      round_up(has_few_panels ? CpuTuning::kOutputsPerTaskIfFewPanels : CpuTuning::kOutputsPerTask,
+               kOutputs);
+  const int64_t parts = divide_up(p.group_outputs(), task_outputs);
+  ctx.parallel_for(p.groups * parts * panels, 1, [&](int64_t begin, int64_t end) {
     with_best_lanes([&](auto lanes) {
       Task<lanes, T> task(prepared);
       for (int64_t i = begin; i < end; ++i) {
-        task.run(int(i % blocks) * kSites, int(i / blocks / parts), int(i / blocks % parts) * most,
-                 most);
+        task.run(int(i % panels) * kPixels, int(i / panels / parts),
+                 int(i / panels % parts) * task_outputs, task_outputs);
       }
     });
   });

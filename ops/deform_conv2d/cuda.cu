@@ -1,7 +1,7 @@
 // Chooses a CUDA kernel and its tile.
 #include <algorithm>
 
-#include "product.cuh"
+#include "implicit_gemm.cuh"
 
 namespace opgraft::deform {
 namespace {
@@ -14,66 +14,75 @@ struct Choice {
   int64_t cost;
 };
 
-template <class T, class Tile, bool kExact>
-Choice<T> consider(const Problem<T>& p, int slots) {
+// The launch for one tile shape and its estimated time: the blocks per SM, times the time of a
+// step.
+template <class T, class Tile, bool k3xTf32>
+Choice<T> estimate(const Problem<T>& p, int step_groups) {
   const int output_blocks = divide_up(p.group_outputs(), Tile::kOutputs);
   const int64_t blocks =
-      int64_t{divide_up(p.images * p.sites(), Tile::kSites)} * p.groups * output_blocks;
-  const Launch launch{blocks, Tile::kWarps * kWarp, shared_bytes<T, Tile>(slots),
+      int64_t{divide_up(p.images * p.out_pixels(), Tile::kPixels)} * p.groups * output_blocks;
+  const Launch launch{blocks, Tile::kWarps * kWarp, shared_bytes<T, Tile>(step_groups),
                       kProgrammaticDependentLaunch};
-  // About the nanoseconds of a step: fixed, for sampling, and for multiplying.
-  constexpr int kRate = kExact ? 3 : Tile::kByWarpgroups ? 52 : 28;
-  constexpr int kStep = 100 + 10 * Tile::kSites + Tile::kSites * Tile::kOutputs / kRate;
+  constexpr int kProductsPerNs = k3xTf32            ? CudaTuning::k3xTf32ProductsPerNs
+                                 : Tile::kUsesWgmma ? CudaTuning::kWgmmaProductsPerNs
+                                                    : CudaTuning::kMmaProductsPerNs;
+  constexpr int kStepNs = CudaTuning::kStepFixedNs + CudaTuning::kSampleNsPerPixel * Tile::kPixels +
+                          Tile::kPixels * Tile::kOutputs / kProductsPerNs;
   const bool fits = launch.shared_bytes + kStaticSharedBytes <=
                     size_t(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
-  return {multiply_tiles<T, Tile, kExact>, output_blocks, launch,
-          fits ? divide_up(blocks, multiprocessors()) * kStep : INT64_MAX};
+  return {multiply_tiles<T, Tile, k3xTf32>, output_blocks, launch,
+          fits ? divide_up(blocks, multiprocessors()) * kStepNs : INT64_MAX};
 }
 
-template <class T, bool kExact>
-Choice<T> consider_narrow(const Problem<T>& p, int slots) {
+template <class T, bool k3xTf32>
+Choice<T> estimate_narrow(const Problem<T>& p, int step_groups) {
   if constexpr (sizeof(T) == 2) {
-    // Many offset groups are many taps to work out, for which more warps pay.
-    if (slots >= 4) return consider<T, Tile<64, 64, 4, 8, 2>, kExact>(p, slots);
+    if (step_groups >= CudaTuning::kManyOffsetGroups) {
+      return estimate<T, CudaTuning::NarrowTileManyGroups, k3xTf32>(p, step_groups);
+    }
   }
-  return consider<T, Tile<64, 64, 4, 4, 2>, kExact>(p, slots);
+  return estimate<T, CudaTuning::NarrowTile, k3xTf32>(p, step_groups);
 }
 
-template <class T, bool kExact>
-Choice<T> consider_widest(const Problem<T>& p, int slots) {
+template <class T, bool k3xTf32>
+Choice<T> estimate_wide(const Problem<T>& p, int step_groups) {
   if constexpr (sizeof(T) == 2) {
-    if (has_warpgroups<T>()) return consider<T, WarpgroupTile, kExact>(p, slots);
+    if (has_wgmma<T>()) return estimate<T, WarpgroupTile, k3xTf32>(p, step_groups);
   }
-  // Splitting the operands takes registers, and leaves fewer for sums.
-  return consider<T, Tile<256, kExact ? 48 : 96, 8, 4, 1>, kExact>(p, slots);
+  using Wide = std::conditional_t<k3xTf32, CudaTuning::WideTile3xTf32, CudaTuning::WideTile>;
+  return estimate<T, Wide, k3xTf32>(p, step_groups);
 }
 
-template <class T, bool kExact>
-Choice<T> choose(const Problem<T>& p, int slots) {
+template <class T, bool k3xTf32>
+Choice<T> choose(const Problem<T>& p, int step_groups) {
+  using Medium = std::conditional_t<k3xTf32, CudaTuning::MediumTile3xTf32, CudaTuning::MediumTile>;
   const Choice<T> choices[] = {
-      consider<T, Tile<64, 16, 2, 4, 3>, kExact>(p, slots),
-      consider_narrow<T, kExact>(p, slots),
-      consider<T, Tile<128, kExact ? 32 : 64, 4, 4, 2>, kExact>(p, slots),
-      consider_widest<T, kExact>(p, slots),
+      estimate<T, CudaTuning::SmallTile, k3xTf32>(p, step_groups),
+      estimate_narrow<T, k3xTf32>(p, step_groups),
+      estimate<T, Medium, k3xTf32>(p, step_groups),
+      estimate_wide<T, k3xTf32>(p, step_groups),
   };
   return *std::min_element(std::begin(choices), std::end(choices),
                            [](const auto& a, const auto& b) { return a.cost < b.cost; });
 }
 
+// The largest number of offset groups that the channels of one step belong to.
 template <class T>
-int slots_for(const Problem<T>& p) {
-  constexpr int kStep = kStepPacks * kPack<T>;
-  const int run = p.offset_channels();
-  const int span = std::min(kStep, p.group_channels());
+int count_step_groups(const Problem<T>& p) {
+  constexpr int kStepChannels = kStepPacks * kPack<T>;
+  const int per_group = p.offset_channels();
+  const int span = std::min(kStepChannels, p.group_channels());
   const bool starts_at_steps = p.groups == 1 || p.group_channels() % span == 0;
-  if (starts_at_steps && (run % span == 0 || span % run == 0)) return divide_up(span, run);
-  return std::min({divide_up(span, run) + 1, p.offset_groups, kStepPacks});
+  if (starts_at_steps && (per_group % span == 0 || span % per_group == 0))
+    return divide_up(span, per_group);
+  return std::min({divide_up(span, per_group) + 1, p.offset_groups, kStepPacks});
 }
 
 template <class T>
-bool suits_tensor_cores(const Problem<T>& p) {
+bool can_use_tensor_cores(const Problem<T>& p) {
+  constexpr int kMaxChannels = 1 << 28;  // Keeps Plan::pixel_bytes within an int.
   return p.group_channels() % kPack<T> == 0 && p.offset_channels() % kPack<T> == 0 &&
-         p.channels <= 1 << 28 && p.workspace().is_affordable() &&
+         p.channels <= kMaxChannels && p.workspace().is_within_budget() &&
          (!p.x_channels_last || misalignment(p.x) == 0) && compiled_for(prepare<T>) >= 80;
 }
 
@@ -81,7 +90,7 @@ bool suits_tensor_cores(const Problem<T>& p) {
 
 template <class T>
 void convolve(const Cuda& ctx, const Problem<T>& p) {
-  if (!suits_tensor_cores(p)) return convolve_generally(ctx, p);
+  if (!can_use_tensor_cores(p)) return convolve_generic(ctx, p);
   const auto space = p.workspace();
   const ChannelsLastCopy<T> copy{p.x, ctx.scratch<T>(space.x_bytes / sizeof(T)),
                                  p.x_channels_last ? 0 : p.images, p.channels, p.pixels()};
@@ -89,19 +98,19 @@ void convolve(const Cuda& ctx, const Problem<T>& p) {
   plan.packs = p.group_channels() / kPack<T>;
   plan.pixel_bytes = p.channels * sizeof(T);
   plan.steps = divide_up(plan.packs, kStepPacks) * p.taps();
-  plan.slots = slots_for(p);
+  plan.step_groups = count_step_groups(p);
   Fragments& fragments = plan.fragments;
   fragments = {ctx.scratch<uint4>(space.weight_bytes / sizeof(uint4)),
                divide_up(p.group_outputs(), kTileOutputs), divide_up(plan.packs, 2), 0};
   plan.whole_steps = fragments.channel_tiles / kStepTiles * p.taps();
   fragments.count = p.groups * fragments.output_tiles * p.taps() * fragments.channel_tiles * kWarp;
-  constexpr int kCopiers = ChannelsLastCopy<T>::kThreads;
-  ctx.launch({divide_up(fragments.count, kCopiers) + copy.tiles(), kCopiers}, prepare<T>, p,
-             fragments, copy);
+  constexpr int kPrepareThreads = ChannelsLastCopy<T>::kThreads;
+  ctx.launch({divide_up(fragments.count, kPrepareThreads) + copy.tiles(), kPrepareThreads},
+             prepare<T>, p, fragments, copy);
 
   constexpr bool kIsFp32 = sizeof(T) == 4;
-  const Choice<T> choice =
-      p.allow_tf32 ? choose<T, false>(p, plan.slots) : choose<T, kIsFp32>(p, plan.slots);
+  const Choice<T> choice = p.allow_tf32 ? choose<T, false>(p, plan.step_groups)
+                                        : choose<T, kIsFp32>(p, plan.step_groups);
   plan.offset_packs = p.offset_channels() / kPack<T>;
   plan.taps = p.taps();
   plan.kernel_width = p.horizontal.taps;

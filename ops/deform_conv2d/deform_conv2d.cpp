@@ -9,12 +9,12 @@
 namespace opgraft {
 namespace {
 
-// With no entries it is `fallback`, and shorter lists repeat.
+// An empty list gives `fallback`, and a short list repeats.
 int64_t entry(const std::vector<int64_t>& list, size_t index, int64_t fallback) {
   return list.empty() ? fallback : list[index % list.size()];
 }
 
-bool lies_within(const std::vector<int64_t>& list, int64_t lowest) {
+bool all_in_range(const std::vector<int64_t>& list, int64_t lowest) {
   return std::all_of(list.begin(), list.end(),
                      [&](int64_t each) { return each >= lowest && each <= kMaxSampledExtent; });
 }
@@ -39,18 +39,18 @@ struct DeformConv2d {
 
   Dim output_extent(Rule& r, int axis, Dim in, Dim taps) const {
     const Dim padded = in + entry(padding, axis, 0) + entry(padding, axis + 2, 0);
-    const Dim reach = entry(dilation, axis, 1) * (taps - 1) + 1;
-    r.require(taps >= 1 && reach <= padded, "the dilated kernel must fit into the padded x");
+    const Dim dilated_size = entry(dilation, axis, 1) * (taps - 1) + 1;
+    r.require(taps >= 1 && dilated_size <= padded, "the dilated kernel must fit into the padded x");
     r.require(padded <= kMaxSampledExtent, "x's padded extents must be at most 16,000,000");
-    return max(padded - reach, 0) / entry(stride, axis, 1) + 1;
+    return max(padded - dilated_size, 0) / entry(stride, axis, 1) + 1;
   }
 
   Shape shape(Rule& r, Shape x, Shape offset, Shape weight, std::optional<Shape> bias,
               std::optional<Shape> mask) const {
-    r.require(stride.size() <= 2 && lies_within(stride, 1), "stride must be two positive numbers");
-    r.require(dilation.size() <= 2 && lies_within(dilation, 1),
+    r.require(stride.size() <= 2 && all_in_range(stride, 1), "stride must be two positive numbers");
+    r.require(dilation.size() <= 2 && all_in_range(dilation, 1),
               "dilation must be two positive numbers");
-    r.require(padding.size() <= 4 && padding.size() != 3 && lies_within(padding, 0),
+    r.require(padding.size() <= 4 && padding.size() != 3 && all_in_range(padding, 0),
               "padding must be two or four numbers, from 0 on");
     auto [n, c, h, w] = x.dims<4>();
     auto [outputs, group_channels, rows, columns] = weight.dims<4>();
@@ -76,7 +76,7 @@ struct DeformConv2d {
 
     const deform::Workspace<Dim> space(r.element_size(0), x.numel(), groups, outputs / groups,
                                        group_channels, taps);
-    r.scratch<uint8_t>(select(space.is_affordable(), space.x_bytes + space.weight_bytes, 0));
+    r.scratch<uint8_t>(select(space.is_within_budget(), space.x_bytes + space.weight_bytes, 0));
     return y;
   }
 

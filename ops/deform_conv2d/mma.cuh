@@ -1,5 +1,6 @@
-// Tensor-core products of 16 outputs, 8 sites and 32 bytes of channels, from sm_80 on. In words of
-// 32 bits, the operands of every type are laid out alike.
+// Wrappers for mma.sync and ldmatrix, from sm_80 on. One mma multiplies 16 output channels by 8
+// output pixels, over 32 bytes of input channels. Counted in 32-bit words, the fragments have the
+// same layout for every element type.
 #pragma once
 
 #include <opgraft/device.cuh>
@@ -23,34 +24,38 @@ __device__ void mma(float (&sums)[4], uint4 a, uint2 b) {
 
 #undef OPGRAFT_MMA
 
-// The tensor cores ignore the lowest 13 bits of a float, so half a unit is added first.
+// Rounds to TF32. The tensor cores truncate the lowest 13 bits of a float, so this adds half a TF32
+// ulp first.
 __device__ inline uint32_t tf32_rounded(uint32_t bits) {
   const float unit = bit_cast<float>(bits & 0xff800000U);
   return bit_cast<uint32_t>(fmaf(unit, 0x1p-11F, bit_cast<float>(bits)));
 }
 
-// What that rounding leaves over. Of an infinity it is NaN.
-__device__ inline uint32_t tf32_rest(uint32_t bits) {
+// The residual of that rounding. For an infinity it is NaN.
+__device__ inline uint32_t tf32_residual(uint32_t bits) {
   const float head = bit_cast<float>(tf32_rounded(bits) & 0xffffe000U);
   return bit_cast<uint32_t>(bit_cast<float>(bits) - head);
 }
 
-// Adds a * b. For fp32's accuracy, the operands are split into two TF32 numbers each.
-template <class T, bool kExact>
+// Adds a * b to `sums`. 3xTF32 reaches fp32's accuracy by splitting each operand into a TF32 number
+// and its residual, and making three products.
+template <class T, bool k3xTf32>
 __device__ void multiply_add(float (&sums)[4], uint4 a, uint2 b) {
   if constexpr (sizeof(T) == 2) return mma<T>(sums, a, b);
   const uint4 a_head{tf32_rounded(a.x), tf32_rounded(a.y), tf32_rounded(a.z), tf32_rounded(a.w)};
   const uint2 b_head{tf32_rounded(b.x), tf32_rounded(b.y)};
-  if constexpr (!kExact) return mma<T>(sums, a_head, b_head);
-  // The tensor cores round sums towards 0, so the long sum is made outside them.
+  if constexpr (!k3xTf32) return mma<T>(sums, a_head, b_head);
+  // The tensor cores round sums towards 0, so the long accumulation uses ordinary fp32 additions.
   float part[4] = {};
-  mma<T>(part, {tf32_rest(a.x), tf32_rest(a.y), tf32_rest(a.z), tf32_rest(a.w)}, b_head);
-  mma<T>(part, a_head, {tf32_rest(b.x), tf32_rest(b.y)});
+  mma<T>(part, {tf32_residual(a.x), tf32_residual(a.y), tf32_residual(a.z), tf32_residual(a.w)},
+         b_head);
+  mma<T>(part, a_head, {tf32_residual(b.x), tf32_residual(b.y)});
   mma<T>(part, a_head, b_head);
   for (int i = 0; i < 4; ++i) sums[i] += part[i];
 }
 
-// Four matrices of 8 sites and 16 bytes. Each lane names one of their rows.
+// ldmatrix: loads four matrices of 8 output pixels by 16 bytes. Each lane gives the address of one
+// row.
 __device__ inline uint4 load_matrices([[maybe_unused]] const uint4* row) {
   uint4 words{};
 #if __CUDA_ARCH__ >= 800

@@ -1,4 +1,5 @@
-// A warp that multiplies. Its weights come straight from global memory, a step ahead.
+// A consumer warp, which multiplies the weights by the sampled columns. It loads its weights from
+// global memory straight into registers, one step ahead.
 #pragma once
 
 #include "mma.cuh"
@@ -6,12 +7,12 @@
 
 namespace opgraft::deform {
 
-template <class T, class Tile, bool kExact>
+template <class T, class Tile, bool k3xTf32>
 class Multiplier {
  public:
-  static constexpr int kSites = Tile::kMultipliedSites;
+  static constexpr int kPixels = Tile::kPixelsPerMultiplier;
 
-  // `first_output` counts within the group.
+  // `first_output` is relative to the group.
   __device__ Multiplier(const Plan& plan, int group, int first_output) : plan_(plan) {
     const Fragments& all = plan.fragments;
     const int tile = ::min(first_output / kTileOutputs, all.output_tiles - 1);
@@ -20,27 +21,28 @@ class Multiplier {
     to_second_ = tile + 1 < all.output_tiles ? per_tile : 0;
   }
 
-  __device__ void run(const typename Tile::Columns& columns, int first_site) {
+  __device__ void run(const typename Tile::Columns& columns, int first_pixel) {
     pdl_wait();
     for (int half = 0; half < 2; ++half) load_weights(0, half);
     for (int index = 0; index < plan_.steps; ++index) {
-      meet();
-      if constexpr (Tile::kByWarpgroups) {
-        step_together(columns[index % 2][0], index);
+      block_barrier();
+      if constexpr (Tile::kUsesWgmma) {
+        step_with_wgmma(columns[index % 2][0], index);
       } else {
-        step_alone(columns[index % 2][first_site + lane() % 8], index);
+        step_with_mma(columns[index % 2][first_pixel + lane() % 8], index);
       }
     }
   }
 
-  // `to` is [output, site], from this warp's first of each. `bias` has `outputs`, or is null.
+  // `to` is [output channel, output pixel], and points at this warp's first element. `bias` has
+  // `outputs` elements, or is null.
   __device__ void store(T* to, int pitch, const T* bias, int outputs) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int output = 8 * i + lane() / 4;
       const float added = bias && output < outputs ? float(bias[output]) : 0;
 #pragma unroll
-      for (int n = 0; n < kSites / 8; ++n) {
+      for (int n = 0; n < kPixels / 8; ++n) {
         const float* pair = sums_[i / 2][n] + i % 2 * 2;
         *reinterpret_cast<Pack<T, 2>*>(to + output * pitch + 8 * n + 2 * (lane() % 4)) = {
             T(pair[0] + added), T(pair[1] + added)};
@@ -49,21 +51,21 @@ class Multiplier {
   }
 
  private:
-  __device__ void step_alone(const uint4* column, int index) {
+  __device__ void step_with_mma(const uint4* column, int index) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       multiply(column + ((4 * half + lane() / 8) ^ (lane() % 8)), half);
-      __syncwarp();  // These two keep the compiler from moving the loads.
+      __syncwarp();  // The two __syncwarp calls keep the compiler from moving the loads.
       load_weights(index + 1, half);
       __syncwarp();
     }
   }
 
-  __device__ void step_together(const uint4* columns, int index) {
-    const uint64_t first_pack = warpgroup::describe(columns);
+  __device__ void step_with_wgmma(const uint4* columns, int index) {
+    const uint64_t first_pack = warpgroup::make_descriptor(columns);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      warpgroup::open();
+      warpgroup::fence();
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         const int pack = 4 * half + 2 * k;
@@ -71,16 +73,17 @@ class Multiplier {
         for (int m = 0; m < 2; ++m)
           warpgroup::multiply_add<T>(sums_[m], weights_[half][m][k], first_pack + pack);
       }
-      warpgroup::commit();
+      warpgroup::commit_group();
     }
-    warpgroup::wait_for_all_but<1>();
+    warpgroup::wait_group<1>();
     load_weights(index + 1, 0);
-    warpgroup::wait_for_all_but<0>();
+    warpgroup::wait_group<0>();
     load_weights(index + 1, 1);
-    for (auto& sums : sums_) warpgroup::pin(sums);
+    for (auto& sums : sums_) warpgroup::fence_accumulators(sums);
   }
 
-  // Tiles that a step lacks repeat its last, and meet columns of zeros.
+  // If a step has fewer than kStepTiles tiles, its last tile is loaded again in their place. The
+  // matching columns are zero.
   __device__ void load_weights(int step, int half) {
     const int tiles = ::min(step, plan_.steps - 1) < plan_.whole_steps
                           ? kStepTiles
@@ -96,29 +99,29 @@ class Multiplier {
     if (half == 1 && step + 1 < plan_.steps) next_ += tiles * kWarp;
   }
 
-  // Weights that only one warp reads would push pixels out of the L1 cache.
+  // Weights that only one warp reads bypass the L1 cache, where they would evict input pixels.
   __device__ static uint4 load(const uint4* from) {
-    return kSites == Tile::kSites ? __ldcg(from) : __ldca(from);
+    return kPixels == Tile::kPixels ? __ldcg(from) : __ldca(from);
   }
 
   __device__ void multiply(const uint4* row, int half) {
 #pragma unroll
-    for (int n = 0; n < kSites / 8; ++n) {
+    for (int n = 0; n < kPixels / 8; ++n) {
       const uint4 b = load_matrices(row + 8 * n * kStepPacks);
 #pragma unroll
       for (int m = 0; m < 2; ++m)
-        multiply_add<T, kExact>(sums_[m][n], weights_[half][m][0], {b.x, b.y});
+        multiply_add<T, k3xTf32>(sums_[m][n], weights_[half][m][0], {b.x, b.y});
 #pragma unroll
       for (int m = 0; m < 2; ++m)
-        multiply_add<T, kExact>(sums_[m][n], weights_[half][m][1], {b.z, b.w});
+        multiply_add<T, k3xTf32>(sums_[m][n], weights_[half][m][1], {b.z, b.w});
     }
   }
 
   const Plan& plan_;
-  int next_;       // The first fragment of the next step, for the first 16 outputs.
-  int to_second_;  // From there to that of the second.
+  int next_;       // The next step's first fragment for the warp's first 16 output channels.
+  int to_second_;  // The offset from there to the fragment for its second 16.
   uint4 weights_[2][2][2];
-  float sums_[2][kSites / 8][4] = {};
+  float sums_[2][kPixels / 8][4] = {};
 };
 
 }  // namespace opgraft::deform

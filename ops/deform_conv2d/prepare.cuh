@@ -1,4 +1,5 @@
-// The launch before the product: it makes x channels-last, and the weights tensor-core operands.
+// The kernel that runs before the GEMM. It copies x to channels-last, and reorders the weights into
+// tensor-core fragments.
 #pragma once
 
 #include <opgraft/transpose.cuh>
@@ -7,13 +8,14 @@
 
 namespace opgraft::deform {
 
-// A step of the product is one tap of this many tiles of channels, or of those that are left.
-inline constexpr int kStepTiles = 4;
+// One step of the GEMM's main loop covers one filter tap and this many tiles of input channels, or
+// fewer at the end.
+inline constexpr int kStepTiles = CudaTuning::kStepTiles;
 
 // The weights as [group, 16 outputs, step, tile of channels, lane], padded with zeros.
 struct Fragments {
   uint4* data;
-  int output_tiles;  // Of a group.
+  int output_tiles;  // Per group.
   int channel_tiles;
   int count;
 };
@@ -42,7 +44,7 @@ __device__ void write_fragment(const Problem<T>& p, const Fragments& fragments, 
   fragments.data[index] = bit_cast<uint4>(pack);
 }
 
-// The first blocks take the weights.
+// The first blocks reorder the weights, and the others copy x.
 template <class T>
 __global__ void __launch_bounds__(ChannelsLastCopy<T>::kThreads)
     prepare(const __grid_constant__ Problem<T> p, Fragments fragments, ChannelsLastCopy<T> copy) {

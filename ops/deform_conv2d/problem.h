@@ -1,4 +1,6 @@
-// One call as the kernels see it, and the op's meaning for any part of it.
+// The arguments of one call, and the generic kernel, shared by the CPU and CUDA code.
+//
+// "Outputs" are output channels, and a "tap" is one position of the filter.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -6,33 +8,37 @@
 #include <opgraft/erased.h>
 #include <opgraft/pixels.h>
 
+#include "tuning.h"
+
 namespace opgraft::deform {
 
-// A tile of weights has this many output channels, and 32 bytes of input channels.
+// The weight operand of one mma instruction: this many output channels, by 32 bytes of input
+// channels.
 inline constexpr int kTileOutputs = 16;
 inline constexpr int kTileBytes = 32;
 
-// The workspace holds x channels-last, and the weights in the order that a kernel reads them.
-// `Int` is a Dim or an integer, so that the shape rule and the kernels agree.
+// The workspace holds a channels-last copy of x, and the weights in the order in which the CUDA
+// kernel reads them. `Int` is a Dim or an integer, so that the shape rule and the kernels agree.
 template <class Int>
 struct Workspace {
   Int x_bytes;
   Int weight_bytes;
-  Int most_bytes;
+  Int max_bytes;
 
   Workspace(Int element, Int x_elements, Int groups, Int group_outputs, Int group_channels,
             Int taps)
-      : x_bytes(whole(x_elements * element, kScratchAlignment)),
-        weight_bytes(whole(groups * whole(group_outputs, kTileOutputs) * taps *
-                               whole(group_channels * element, kTileBytes),
-                           kScratchAlignment)),
-        most_bytes((2 * x_elements + groups * group_outputs * group_channels * taps) * element) {}
+      : x_bytes(padded(x_elements * element, kScratchAlignment)),
+        weight_bytes(padded(groups * padded(group_outputs, kTileOutputs) * taps *
+                                padded(group_channels * element, kTileBytes),
+                            kScratchAlignment)),
+        max_bytes((2 * x_elements + groups * group_outputs * group_channels * taps) * element) {}
 
-  // If not, the call takes the general kernel, which needs none.
-  auto is_affordable() const { return x_bytes + weight_bytes <= most_bytes; }
+  // Padding can make the workspace too large. The call then takes the generic kernel, which needs
+  // none.
+  auto is_within_budget() const { return x_bytes + weight_bytes <= max_bytes; }
 
  private:
-  static Int whole(Int count, int64_t unit) { return (count + (unit - 1)) / unit * unit; }
+  static Int padded(Int count, int64_t unit) { return (count + (unit - 1)) / unit * unit; }
 };
 
 struct Axis {
@@ -48,15 +54,14 @@ struct Axis {
   }
 };
 
-// An output pixel.
-struct Site {
+struct OutputPixel {
   int image;
   int y;
   int x;
 };
 
-// The offsets and the mask of one tap, as they lie in memory.
-struct Shift {
+// The offsets and the mask of one tap as loaded, before conversion to float.
+struct RawOffsets {
   uint32_t y;
   uint32_t x;
   uint32_t mask;
@@ -84,7 +89,7 @@ struct Problem {
 
   OPGRAFT_HD int taps() const { return vertical.taps * horizontal.taps; }
   OPGRAFT_HD int pixels() const { return vertical.in * horizontal.in; }
-  OPGRAFT_HD int sites() const { return vertical.out * horizontal.out; }  // Of one image.
+  OPGRAFT_HD int out_pixels() const { return vertical.out * horizontal.out; }  // Per image.
   OPGRAFT_HD int group_channels() const { return channels / groups; }
   OPGRAFT_HD int group_outputs() const { return outputs / groups; }
   OPGRAFT_HD int offset_channels() const { return channels / offset_groups; }
@@ -94,45 +99,50 @@ struct Problem {
     return {sizeof(T), elements, groups, group_outputs(), group_channels(), taps()};
   }
 
-  // In an order in which neighbours in both directions follow each other closely.
-  OPGRAFT_HD Site site_at(int index) const {
-    const Pixel at = in_block_order(index % sites(), vertical.out, horizontal.out, 8, 16);
-    return {index / sites(), at.y, at.x};
+  // In tiled order, so that consecutive indices are close both vertically and horizontally.
+  OPGRAFT_HD OutputPixel out_pixel_at(int index) const {
+    const Pixel at =
+        in_block_order(index % out_pixels(), vertical.out, horizontal.out,
+                       CommonTuning::kPixelBlockRows, CommonTuning::kPixelBlockColumns);
+    return {index / out_pixels(), at.y, at.x};
   }
 
-  OPGRAFT_HD T& y_at(const Site& site, int output) const {
-    const int64_t pixel = site.y * horizontal.out + site.x;
+  OPGRAFT_HD T& y_at(const OutputPixel& out_pixel, int output) const {
+    const int64_t pixel = out_pixel.y * horizontal.out + out_pixel.x;
     const int64_t within =
-        y_channels_last ? pixel * outputs + output : output * int64_t{sites()} + pixel;
-    return y[int64_t{site.image} * outputs * sites() + within];
+        y_channels_last ? pixel * outputs + output : output * int64_t{out_pixels()} + pixel;
+    return y[int64_t{out_pixel.image} * outputs * out_pixels() + within];
   }
 
-  OPGRAFT_HD Shift shift(const Site& site, int offset_group, int tap) const {
+  OPGRAFT_HD RawOffsets raw_offsets(const OutputPixel& out_pixel, int offset_group, int tap) const {
     const int64_t plane =
-        ((int64_t{site.image} * offset_groups + offset_group) * taps() + tap) * sites();
-    const int pixel = site.y * horizontal.out + site.x;
-    return {offset.bits(2 * plane + pixel), offset.bits(2 * plane + sites() + pixel),
+        ((int64_t{out_pixel.image} * offset_groups + offset_group) * taps() + tap) * out_pixels();
+    const int pixel = out_pixel.y * horizontal.out + out_pixel.x;
+    return {offset.bits(2 * plane + pixel), offset.bits(2 * plane + out_pixels() + pixel),
             has_mask ? mask.bits(plane + pixel) : 0};
   }
 
-  // The pixels are numbered through the whole batch.
-  OPGRAFT_HD BilinearTaps sample(const Site& site, int row, int column, const Shift& by) const {
-    return {float(vertical.position(site.y, row)) + offset.value(by.y),
-            float(horizontal.position(site.x, column)) + offset.value(by.x),
+  // The input pixels that the filter tap (row, column) reads. Their indices count through the whole
+  // batch.
+  OPGRAFT_HD BilinearTaps sample(const OutputPixel& out_pixel, int row, int column,
+                                 const RawOffsets& raw) const {
+    return {float(vertical.position(out_pixel.y, row)) + offset.value(raw.y),
+            float(horizontal.position(out_pixel.x, column)) + offset.value(raw.x),
             vertical.in,
             horizontal.in,
-            has_mask ? mask.value(by.mask) : 1,
-            site.image * pixels()};
+            has_mask ? mask.value(raw.mask) : 1,
+            out_pixel.image * pixels()};
   }
 
-  OPGRAFT_HD BilinearTaps sample(const Site& site, int offset_group, int tap) const {
-    return sample(site, tap / horizontal.taps, tap % horizontal.taps,
-                  shift(site, offset_group, tap));
+  OPGRAFT_HD BilinearTaps sample(const OutputPixel& out_pixel, int offset_group, int tap) const {
+    return sample(out_pixel, tap / horizontal.taps, tap % horizontal.taps,
+                  raw_offsets(out_pixel, offset_group, tap));
   }
 
-  // Calls `visit(offset_group, first, last)` for the runs of channels that share their offsets.
+  // Splits the channels [begin, end) by offset group, and calls `visit(offset_group, first, last)`
+  // for each range.
   template <class Visit>
-  OPGRAFT_HD void for_each_run(int begin, int end, const Visit& visit) const {
+  OPGRAFT_HD void for_each_offset_group(int begin, int end, const Visit& visit) const {
     while (begin < end) {
       const int offset_group = begin / offset_channels();
       const int limit = (offset_group + 1) * offset_channels();
@@ -142,20 +152,21 @@ struct Problem {
   }
 };
 
-// The kernel for any size, on both devices. A call takes one site, and some outputs of a group.
+// The kernel for any size, on both devices. One call computes one output pixel, for up to `Outputs`
+// output channels of one group.
 template <class T, int Outputs>
-struct GeneralKernel {
+struct GenericKernel {
   Problem<T> p;
 
   OPGRAFT_HD int parts() const { return divide_up(p.group_outputs(), Outputs); }
-  int64_t count() const { return int64_t{p.images} * p.sites() * p.groups * parts(); }
+  int64_t count() const { return int64_t{p.images} * p.out_pixels() * p.groups * parts(); }
 
   OPGRAFT_HD void operator()(int64_t index) const {
-    const int pixel = int(index % p.sites());
-    const int part = int(index / p.sites() % parts());
-    const int group = int(index / p.sites() / parts() % p.groups);
-    const Site site{int(index / p.sites() / parts() / p.groups), pixel / p.horizontal.out,
-                    pixel % p.horizontal.out};
+    const int pixel = int(index % p.out_pixels());
+    const int part = int(index / p.out_pixels() % parts());
+    const int group = int(index / p.out_pixels() / parts() % p.groups);
+    const OutputPixel out_pixel{int(index / p.out_pixels() / parts() / p.groups),
+                                pixel / p.horizontal.out, pixel % p.horizontal.out};
     const int first_output = group * p.group_outputs() + part * Outputs;
     const int outputs = p.group_outputs() - part * Outputs;
     const int first_channel = group * p.group_channels();
@@ -163,24 +174,25 @@ struct GeneralKernel {
 
     float totals[Outputs] = {};
     for (int tap = 0; tap < p.taps(); ++tap) {
-      float sums[Outputs] = {};  // Short sums round less.
-      p.for_each_run(
-          first_channel, first_channel + p.group_channels(), [&](int of, int begin, int end) {
-            const BilinearTaps taps = p.sample(site, of, tap);
-            for (int channel = begin; channel < end; ++channel) {
-              const float value = blend(taps, site.image, channel);
-              const T* weight =
-                  p.weight + first_output * filter + (channel - first_channel) * p.taps() + tap;
-              for (int o = 0; o < Outputs; ++o) {
-                if (o < outputs) sums[o] += weight[o * filter] * value;
-              }
-            }
-          });
+      float sums[Outputs] = {};  // Partial sums reduce the rounding error.
+      p.for_each_offset_group(first_channel, first_channel + p.group_channels(),
+                              [&](int offset_group, int begin, int end) {
+                                const BilinearTaps taps = p.sample(out_pixel, offset_group, tap);
+                                for (int channel = begin; channel < end; ++channel) {
+                                  const float value = blend(taps, out_pixel.image, channel);
+                                  const T* weight = p.weight + first_output * filter +
+                                                    (channel - first_channel) * p.taps() + tap;
+                                  for (int o = 0; o < Outputs; ++o) {
+                                    if (o < outputs) sums[o] += weight[o * filter] * value;
+                                  }
+                                }
+                              });
       for (int o = 0; o < Outputs; ++o) totals[o] += sums[o];
     }
     for (int o = 0; o < Outputs; ++o) {
       if (o >= outputs) continue;
-      p.y_at(site, first_output + o) = totals[o] + (p.bias ? float(p.bias[first_output + o]) : 0);
+      p.y_at(out_pixel, first_output + o) =
+          totals[o] + (p.bias ? float(p.bias[first_output + o]) : 0);
     }
   }
 
@@ -199,9 +211,10 @@ struct GeneralKernel {
 };
 
 template <class Ctx, class T>
-void convolve_generally(const Ctx& ctx, const Problem<T>& p) {
+void convolve_generic(const Ctx& ctx, const Problem<T>& p) {
   const auto run = [&](const auto& kernel) { ctx.for_each(kernel.count(), kernel); };
-  p.group_outputs() == 1 ? run(GeneralKernel<T, 1>{p}) : run(GeneralKernel<T, 16>{p});
+  constexpr int kOutputs = CommonTuning::kGenericOutputs;
+  p.group_outputs() == 1 ? run(GenericKernel<T, 1>{p}) : run(GenericKernel<T, kOutputs>{p});
 }
 
 template <class T>

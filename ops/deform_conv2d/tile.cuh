@@ -1,7 +1,8 @@
 // How a block of the tensor-core kernel divides its work.
 //
-// A step is one tap of 128 bytes of channels. Some warps sample the columns of a step into shared
-// memory, while the others multiply those of the step before.
+// One step of the main loop covers one filter tap and 128 bytes of input channels. The warps are
+// specialised: producers (Sampler) write a step's im2col columns to shared memory, while consumers
+// (Multiplier) multiply those of the previous step.
 #pragma once
 
 #include "prepare.cuh"
@@ -10,42 +11,45 @@
 namespace opgraft::deform {
 
 inline constexpr int kStepPacks = 2 * kStepTiles;
+static_assert(kStepPacks * sizeof(uint4) == 128, "the swizzle is for rows of 128 bytes");
 
-// A warp that multiplies has 32 outputs.
-template <int Outputs, int Sites, int Multipliers, int Samplers, int Resident>
+// Each multiplier warp computes 32 output channels. tuning.h lists the shapes in use.
+template <int Outputs, int Pixels, int MultiplierWarps, int SamplerWarps, int BlocksPerSm>
 struct Tile {
   static constexpr int kOutputs = Outputs;
-  static constexpr int kSites = Sites;
-  static constexpr int kMultipliers = Multipliers;
-  static constexpr int kWarps = Multipliers + Samplers;
-  static constexpr int kResident = Resident;  // Blocks on a multiprocessor.
-  static constexpr int kMultipliedSites = Sites / (Multipliers / (Outputs / 32));
-  static constexpr int kSampledSites = Sites / Samplers;
-  static constexpr bool kByWarpgroups = false;
+  static constexpr int kPixels = Pixels;
+  static constexpr int kMultiplierWarps = MultiplierWarps;
+  static constexpr int kWarps = MultiplierWarps + SamplerWarps;
+  static constexpr int kBlocksPerSm = BlocksPerSm;
+  static constexpr int kPixelsPerMultiplier = Pixels / (MultiplierWarps / (Outputs / 32));
+  static constexpr int kPixelsPerSampler = Pixels / SamplerWarps;
+  static constexpr bool kUsesWgmma = false;
 
-  // For two steps. A site's packs are permuted, so that stores and matrix loads spread over banks.
-  using Columns = uint4[2][Sites][kStepPacks];
+  // Double-buffered. The packs of an output pixel are XOR-swizzled, so that stores and ldmatrix are
+  // free of bank conflicts.
+  using Columns = uint4[2][Pixels][kStepPacks];
 };
 
-// Sampling is bound by latency, so it gains from more warps. They fit beside so many sums only
-// where warps can hand each other registers.
-struct WarpgroupTile : Tile<256, warpgroup::kSites, 8, 8, 1> {
-  static constexpr bool kByWarpgroups = true;
-  static constexpr int kMultiplierRegisters = 160;
-  static constexpr int kSamplerRegisters = 96;
+// The tile that multiplies with wgmma.
+struct WarpgroupTile : CudaTuning::WideTileWgmma {
+  static_assert(kPixels == warpgroup::kPixels, "the wgmma instruction has a fixed width");
+  static constexpr bool kUsesWgmma = true;
+  static constexpr int kMultiplierRegisters = CudaTuning::kWgmmaMultiplierRegisters;
+  static constexpr int kSamplerRegisters = CudaTuning::kWgmmaSamplerRegisters;
 };
 
+// The constants of a launch that the host precomputes.
 struct Plan {
   Fragments fragments;
-  int packs;        // Of a group's channels.
-  int pixel_bytes;  // Of all channels.
-  int slots;        // The most offset groups that a step meets.
+  int packs;        // The packs of input channels in a group.
+  int pixel_bytes;  // The size of a pixel of x, over all groups.
+  int step_groups;  // The most offset groups that one step covers.
   int steps;
-  int whole_steps;
+  int whole_steps;  // The steps that have all kStepTiles tiles.
   FastDivmod offset_packs;
   FastDivmod taps;
   FastDivmod kernel_width;
-  FastDivmod output_blocks;  // Of a group.
+  FastDivmod output_blocks;  // Per group.
   FastDivmod groups;
 };
 
@@ -57,8 +61,9 @@ struct Step {
       : tap(plan.taps.divmod(index)), first_pack(index * kStepPacks) {}
 };
 
-// The two kinds of warp meet from different loops, which __syncthreads does not allow.
-__device__ inline void meet() { __barrier_sync(0); }
+// A block-wide barrier. Producers and consumers reach it from different loops, which __syncthreads
+// does not allow.
+__device__ inline void block_barrier() { __barrier_sync(0); }
 
 __device__ inline int lane() { return threadIdx.x % kWarp; }
 

@@ -1,6 +1,6 @@
-// Hopper's asynchronous products, which only sm_90a has. Four warps make one together, each for 16
-// outputs of its own. Weights and sums lie in registers as for mma.cuh, and columns in shared
-// memory.
+// Wrappers for wgmma, Hopper's asynchronous warpgroup MMA, which needs sm_90a. The four warps of a
+// warpgroup issue it together, each for 16 output channels. The weights and the sums are in
+// registers, in the layouts of mma.cuh, and the columns are in shared memory.
 #pragma once
 
 #include <opgraft/device.cuh>
@@ -13,12 +13,14 @@ inline constexpr bool kIsAvailable = true;
 inline constexpr bool kIsAvailable = false;
 #endif
 
-inline constexpr int kSites = 96;
+// The N of the instruction m64n96k16.
+inline constexpr int kPixels = 96;
 
-// Columns of 128 bytes, whose packs are permuted within blocks of this size and alignment.
+// The 128-byte swizzle repeats every 8 columns. The buffer must be aligned to that period.
 inline constexpr int kSwizzleBytes = 1024;
 
-__device__ inline uint64_t describe(const uint4* first_pack) {
+// The shared-memory matrix descriptor of the columns.
+__device__ inline uint64_t make_descriptor(const uint4* first_pack) {
   const uint64_t address = __cvta_generic_to_shared(first_pack) >> 4 & 0x3fff;
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
   return kSwizzle128 | uint64_t{kSwizzleBytes >> 4} << 32 | 1 << 16 | address;
@@ -36,9 +38,10 @@ __device__ inline uint64_t describe(const uint4* first_pack) {
                : OPGRAFT_16_SUMS(0), OPGRAFT_16_SUMS(4), OPGRAFT_16_SUMS(8)               \
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
-// Starts to add a * b, where `b` is described. A batch of these stands between `open` and `commit`.
+// Starts adding a * b to `sums`, where `b` is a matrix descriptor. Call `fence` before a group of
+// these, and `commit_group` after it.
 template <class T>
-__device__ void multiply_add(float (&sums)[kSites / 8][4], uint4 a, uint64_t b) {
+__device__ void multiply_add(float (&sums)[kPixels / 8][4], uint4 a, uint64_t b) {
   static_assert(sizeof(T) == 2);
   if constexpr (std::is_same_v<T, half>) OPGRAFT_WGMMA("f16");
   if constexpr (std::is_same_v<T, bfloat16>) OPGRAFT_WGMMA("bf16");
@@ -48,30 +51,36 @@ __device__ void multiply_add(float (&sums)[kSites / 8][4], uint4 a, uint64_t b) 
 #undef OPGRAFT_16_SUMS
 #undef OPGRAFT_4_SUMS
 
-__device__ inline void open() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ inline void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int Batches>
-__device__ void wait_for_all_but() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Batches) : "memory");
+__device__ inline void fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_group() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Follows the wait, since the compiler takes sums to be ready as soon as they are started.
-__device__ inline void pin(float (&sums)[kSites / 8][4]) {
+// Waits until at most `Pending` committed groups are still running.
+template <int Pending>
+__device__ void wait_group() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// Call this after `wait_group`. The compiler assumes that the sums are ready as soon as a wgmma is
+// issued, and might otherwise read them before the wait.
+__device__ inline void fence_accumulators(float (&sums)[kPixels / 8][4]) {
   for (auto& four : sums) {
     for (float& sum : four) asm volatile("" : "+f"(sum)::"memory");
   }
 }
 
-// Lets the products see what this thread has stored.
-__device__ inline void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Makes this thread's stores to shared memory visible to wgmma.
+__device__ inline void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 template <int Registers>
-__device__ void grow_to() {
+__device__ void increase_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 template <int Registers>
-__device__ void shrink_to() {
+__device__ void decrease_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 

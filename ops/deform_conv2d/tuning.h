@@ -1,0 +1,114 @@
+// The tuning table of deform_conv2d: its thresholds and tile sizes, by architecture.
+//
+// docs/benchmarks.md times the op as a whole. No figure is recorded for a single value unless its
+// comment gives one, so the comments say what each value trades off.
+#pragma once
+
+namespace opgraft::deform {
+
+// The work of one CUDA block: output channels by output pixels. Defined in tile.cuh.
+template <int Outputs, int Pixels, int MultiplierWarps, int SamplerWarps, int BlocksPerSm>
+struct Tile;
+
+// For both devices.
+struct CommonTuning {
+  // Output pixels are numbered in blocks of this shape, so that a tile covers a compact patch of
+  // the image. Taller blocks reuse more input rows, and wider ones make longer contiguous stores.
+  static constexpr int kPixelBlockRows = 8;
+  static constexpr int kPixelBlockColumns = 16;
+
+  // The output channels for which the generic kernel reuses each sample. Each takes registers.
+  static constexpr int kGenericOutputs = 16;
+};
+
+// Measured on an H100.
+struct Sm90Tuning {
+  // ---- The tiles. Each call takes the one with the lowest estimated time ----
+
+  // Larger tiles sample each pixel for more outputs and reuse each weight for more pixels. Smaller
+  // ones give a small layer enough blocks to fill the GPU. 3xTF32 needs registers for the split
+  // operands, which leaves room for only half as many accumulators.
+  using SmallTile = Tile<64, 16, 2, 4, 3>;
+  using NarrowTile = Tile<64, 64, 4, 4, 2>;
+  using MediumTile = Tile<128, 64, 4, 4, 2>;
+  using MediumTile3xTf32 = Tile<128, 32, 4, 4, 2>;
+  using WideTile = Tile<256, 96, 8, 4, 1>;
+  using WideTile3xTf32 = Tile<256, 48, 8, 4, 1>;
+
+  // Replaces NarrowTile for 16-bit types once a step covers kManyOffsetGroups. Each offset group
+  // has its own bilinear taps to compute, so more sampler warps pay off.
+  using NarrowTileManyGroups = Tile<64, 64, 4, 8, 2>;
+  static constexpr int kManyOffsetGroups = 4;
+
+  // Replaces WideTile for 16-bit types in code for sm_90a, and multiplies with wgmma. Sampling is
+  // bound by latency, so it gains from eight warps. They fit beside this many accumulators only
+  // because setmaxnreg moves registers from the sampler warps to the multiplier warps.
+  using WideTileWgmma = Tile<256, 96, 8, 8, 1>;
+  static constexpr int kWgmmaMultiplierRegisters = 160;
+  static constexpr int kWgmmaSamplerRegisters = 96;
+  // ---- The estimated time of one step of a block, in approximate nanoseconds ----
+
+  // A fixed part, and the sampling of each output pixel. The runs that these and the rates below
+  // were taken from are not recorded.
+  static constexpr int kStepFixedNs = 100;
+  static constexpr int kSampleNsPerPixel = 10;
+
+  // The multiplication: how many of the tile's outputs times pixels finish per nanosecond.
+  static constexpr int kMmaProductsPerNs = 28;
+  static constexpr int kWgmmaProductsPerNs = 52;
+  static constexpr int k3xTf32ProductsPerNs = 3;
+
+  // ---- Within a block ----
+
+  // The 32-byte tiles of input channels in one step. Four make a cache line of each pixel. The
+  // 128-byte swizzle of the shared memory depends on this value.
+  static constexpr int kStepTiles = 4;
+
+  // A sampler warp with at most this many output pixels prefetches the offsets of all offset groups
+  // of a step. With more pixels, it has the registers for only one load per lane.
+  static constexpr int kMaxPixelsToPrefetchAllOffsets = 16;
+
+  // The unroll factor of the loop that writes a contiguous y. It trades code size for stores in
+  // flight.
+  static constexpr int kCopyOutUnroll = 4;
+};
+
+// Measured on x86-64.
+struct X86Tuning {
+  // The size of the im2col panel, for each tap. A larger panel reuses each weight more often, as
+  // long as it stays in the cache.
+  static constexpr int kPanelPixels = 64;
+  static constexpr int kPanelChannels = 64;
+
+  // The rows of the panel (channels times taps) that are multiplied in one pass: all of them for a
+  // 3x3 filter. More rows update the sums in memory less often, but take more of the cache.
+  static constexpr int kRowsPerPass = 576;
+
+  // The register tile of the GEMM microkernel: output channels, by vectors of pixels. Its sums take
+  // 12 of AVX2's 16 registers, and 24 of AVX-512's 32. The rest hold the operands.
+  static constexpr int kRegisterOutputs = 6;
+  static constexpr int kRegisterVectors = 2;
+  static constexpr int kAvx512RegisterVectors = 4;
+
+  // The unroll factor of the microkernel's loop. It trades code size for fewer branches.
+  static constexpr int kRowUnroll = 2;
+
+  // Groups with fewer output channels take the generic kernel, since they would leave much of the
+  // register tile unused.
+  static constexpr int kMinGroupOutputs = 4;
+
+  // Filters with more taps take the generic kernel, since each tap takes 16 KiB of the panel.
+  static constexpr int kMaxTaps = 1024;
+
+  // The output channels of one task. Each task samples its panel again, so large tasks do less work
+  // in total. But with fewer than kFewPanels panels, they would leave threads idle.
+  static constexpr int kOutputsPerTask = 512;
+  static constexpr int kFewPanels = 4;
+  static constexpr int kOutputsPerTaskIfFewPanels = 128;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::deform
