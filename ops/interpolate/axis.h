@@ -1,5 +1,6 @@
 // Resizing is separable. An Axis says which inputs an output reads along one axis, and with what
-// weights. It is the only place that knows; every kernel, on both devices, asks it.
+// weights. Every kernel, on both devices, gets that from here. A "tap" is one such input with its
+// weight, and a "window" is all taps of one output.
 #pragma once
 
 #include <opgraft/portable.h>
@@ -11,7 +12,7 @@ namespace opgraft::resize {
 
 enum class Filter : uint8_t {
   nearest,
-  // PyTorch picks the pixel in float, and a tie goes where that rounding sends it.
+  // PyTorch computes the nearest pixel in fp32, so that rounding decides the ties.
   float_nearest,
   float_nearest_exact,
   linear,
@@ -23,10 +24,10 @@ enum class Filter : uint8_t {
 struct Window {
   int begin;
   int end;
-  float center;  // From `begin`.
+  float center;  // Relative to `begin`.
 };
 
-// Indices inside an axis.
+// A range of indices that is entirely inside an axis.
 struct Span {
   int first;
   int count;
@@ -51,28 +52,31 @@ struct Lobes {
 struct Axis {
   int in = 1;
   int out = 1;
-  // Output i lies at i * step + origin. In float that would be a pixel off in a long signal.
+  // Output i is at the input position i * step + origin. In fp32, that could be a whole pixel off
+  // in a long signal.
   double step = 1;
   double origin = 0;
   double radius = 0;
-  float squeeze = 1;  // Antialiasing widens the filter by 1 / squeeze. 0 makes it flat.
+  // Multiplies a distance before the filter is evaluated. Antialiasing widens the filter by its
+  // inverse, and 0 gives a box filter.
+  float distance_scale = 1;
   Lobes lobes = Lobes::triangle();
   int max_taps = 1;
   Filter filter = Filter::nearest;
-  bool exclude_outside = false;  // Or else the edge repeats.
+  bool exclude_outside = false;  // If false, taps outside the axis repeat the edge.
 
   OPGRAFT_HD bool is_identity() const {
     return filter == Filter::nearest && in == out && step == 1 && origin == 0;
   }
   OPGRAFT_HD bool is_nearest() const { return filter < Filter::linear; }
-  // Whether output i is input i / 2. Beyond 2^23, coordinates in float lose count.
+  // Whether output i is input i / 2. Beyond 2^23, fp32 coordinates are no longer exact.
   bool doubles() const {
     const bool rounds_down =
         filter == Filter::nearest ? origin >= 0 && origin < 0.5 : out < 1 << 23;
     return is_nearest() && rounds_down && step == 0.5 && out == 2 * in;
   }
-  // Whether `taps` describes it.
-  OPGRAFT_HD bool has_fixed_taps() const { return squeeze == 1; }
+  // Whether the method `taps` applies, which it does unless the filter is widened.
+  OPGRAFT_HD bool has_fixed_taps() const { return distance_scale == 1; }
 
   OPGRAFT_HD int clamp(int input) const {
     const int below_end = input < in - 1 ? input : in - 1;
@@ -101,16 +105,16 @@ struct Axis {
     return {int(begin), int(std::floor(center + radius)) + 1, float(center - begin)};
   }
 
-  // To be divided by the sum over the window. One formula serves all filters, with no branch.
+  // Not normalised: divide by the sum over the window. One branch-free formula covers all filters.
   OPGRAFT_HD float weight(const Window& window, int input) const {
-    const float distance = fabsf(float(input - window.begin) - window.center) * squeeze;
+    const float distance = fabsf(float(input - window.begin) - window.center) * distance_scale;
     const float inner = inner_lobe(distance);
     const float outer = outer_lobe((distance < 2 ? distance : 2) - 1);
     const float weight = distance < 1 ? inner : outer;
     return is_excluded(input) ? 0 : weight;
   }
 
-  // N is 1 for nearest, 2 for linear and 4 for cubic. Any of them fits an identity.
+  // N is 1 for nearest, 2 for linear and 4 for cubic. Any N works for an identity axis.
   template <int N>
   OPGRAFT_HD Taps<N> taps(int output) const {
     if constexpr (N == 1) {
@@ -120,7 +124,8 @@ struct Axis {
       const double left = std::floor(center);
       const auto t = float(center - left);
       if constexpr (N == 2) {
-        return {int(left), {1 - t, t}};  // Excluding a tap leaves the edge, as repeating it does.
+        // With two taps, excluding the outside one and repeating the edge give the same result.
+        return {int(left), {1 - t, t}};
       } else {
         const Taps<4> all{int(left) - 1,
                           {outer_lobe(t), inner_lobe(t), inner_lobe(1 - t), outer_lobe(1 - t)}};

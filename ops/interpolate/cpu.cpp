@@ -1,5 +1,6 @@
-// The CPU kernel makes one output row at a time, in float, from buffers that stay in the cache.
-// Resizing along the width is the dear step, so it runs on whichever side has fewer rows.
+// The CPU kernel computes one output row at a time, in fp32, from buffers that stay in the cache.
+// Resizing along the width is the expensive step, so it is applied to the input rows or to the
+// output rows, whichever are fewer.
 #include <utility>
 
 #include "cpu_blend.h"
@@ -9,9 +10,8 @@
 namespace opgraft::resize {
 namespace {
 
-constexpr int kCachedRows = 4;
-constexpr int kTermsPerBlend = 64;
-constexpr int kLongestFlattened = 1 << 13;
+constexpr int kCachedRows = CpuTuning::kCachedRows;
+constexpr int kTermsPerBlend = CpuTuning::kTermsPerBlend;
 
 struct Tables {
   WeightTable depth;
@@ -48,7 +48,8 @@ class RowMaker {
  private:
   static constexpr float kOne = 1;
 
-  // Neighbouring outputs share input rows, so the last few stay, already resized.
+  // Neighbouring output rows read the same input rows, so a ring buffer keeps the last few, already
+  // resized along the width.
   void resize_then_blend(int y, float* out) {
     const auto [begin, count, weights] = tables_.height[y];
     const int slot_mask = g_.height.max_taps - 1;
@@ -67,7 +68,7 @@ class RowMaker {
   const float* blend_inputs(const WeightTable::Entry& rows) {
     const int64_t length = g_.in_row();
     const T* first = plane_ + int64_t{slices_.begin} * g_.in_slice() + rows.begin * length;
-    if (reads_all_rows_) lookahead_.advance_to(first + rows.count * length);
+    if (reads_all_rows_) prefetcher_.advance_to(first + rows.count * length);
     if constexpr (std::is_same_v<T, float>) {
       const T* end = x_ + int64_t{g_.planes} * g_.in_plane();
       const bool has_slack = end - first >= length + RowResizer::kSlack;
@@ -87,7 +88,8 @@ class RowMaker {
     return add_terms(terms, count, sum);
   }
 
-  // Long sums go in parts, which keeps their error small. Buffers 0 and 1 take turns as the total.
+  // Long sums are made in parts, which keeps the rounding error small. The running total alternates
+  // between buffers 0 and 1, and buffer 2 holds the part.
   float* add_terms(const Term<T>* terms, int count, const float* sum) {
     float* part = blended_[sum ? 2 : 0];
     blend<N>(terms, count, g_.in_row(), part);
@@ -106,7 +108,7 @@ class RowMaker {
   RowBuffers blended_;
   RowBuffers resized_;
 
-  Lookahead lookahead_;
+  Prefetcher prefetcher_;
   const T* plane_ = nullptr;
   WeightTable::Entry slices_{};
   int next_row_ = 0;  // The first input row that is not yet resized.
@@ -118,9 +120,9 @@ void run(const Cpu& ctx, const Geometry& g, const T* x, T* y) {
   const int height = g.height.out;
   const int64_t rows = int64_t{g.planes} * g.depth.out * height;
   const int64_t elements = g.planes * (int64_t{g.in_plane()} + g.out_plane());
-  // A task starts with no rows cached, so it needs enough of them to make up for that.
-  const int64_t fewest_rows = g.height.out > g.height.in ? 32 : 4;
-  const int64_t grain = std::max(fewest_rows, kElementsPerTask * rows / elements);
+  const int64_t min_rows =
+      g.height.out > g.height.in ? CpuTuning::kMinTaskRowsEnlarging : CpuTuning::kMinTaskRows;
+  const int64_t grain = std::max(min_rows, CpuTuning::kElementsPerTask * rows / elements);
 
   ctx.parallel_for(rows, grain, [&](int64_t row, int64_t end) {
     with_best_lanes([&](auto lanes) {
@@ -136,11 +138,11 @@ void run(const Cpu& ctx, const Geometry& g, const T* x, T* y) {
   });
 }
 
-// The mean of a small plane is that of one long row, which vectors handle better than many short
-// ones.
+// Treats global average pooling of a small plane as the mean of one long row, which vectorises
+// better than many short rows.
 Geometry flattened_if_pooled(Geometry g) {
   const bool pools = g.width.filter == Filter::box && g.out_plane() == 1;
-  if (!pools || g.in_plane() > kLongestFlattened) return g;
+  if (!pools || g.in_plane() > CpuTuning::kMaxFlattenedPlane) return g;
   g.width.max_taps = g.width.in = g.in_plane();
   g.width.step = g.width.in;
   g.depth = g.height = {};

@@ -3,6 +3,8 @@
 
 #include <opgraft/simd.h>
 
+#include "tuning.h"
+
 namespace opgraft::resize {
 
 template <class T>
@@ -11,9 +13,9 @@ struct Term {
   float weight;
 };
 
-// kVectors vectors of N elements, from `at` on.
+// Blends kVectors vectors of N elements, from the offset `at` on.
 template <int N, int kVectors, class T>
-void blend_piece(const Term<T>* terms, int count, int64_t at, float* out) {
+void blend_vectors(const Term<T>* terms, int count, int64_t at, float* out) {
   Vector<N> sums[kVectors];
   for (int i = 0; i < kVectors; ++i) {
     sums[i].load(terms[0].row + at + i * N);
@@ -37,10 +39,12 @@ void blend(const Term<T>* terms, int count, int64_t length, float* out) {
   }
   int64_t at = 0;
   if constexpr (N > 1) {
-    for (; at + 4 * N <= length; at += 4 * N) blend_piece<N, 4>(terms, count, at, out);
+    constexpr int kVectors = CpuTuning::kBlendVectors;
+    for (; at + kVectors * N <= length; at += kVectors * N)
+      blend_vectors<N, kVectors>(terms, count, at, out);
   }
   for (; at < length; at += N)
-    blend_piece<N, 1>(terms, count, at + N < length ? at : length - N, out);
+    blend_vectors<N, 1>(terms, count, at + N < length ? at : length - N, out);
 }
 
 }  // namespace opgraft::resize

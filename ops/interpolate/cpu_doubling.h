@@ -21,11 +21,11 @@ void run_doubling(const Cpu& ctx, const Geometry& g, const T* x, T* y) {
   // The compiler vectorises copies of integers, but not of structs.
   using Bits = std::conditional_t<sizeof(T) == 4, T, uint16_t>;
   const int64_t length = g.in_row();
-  const int64_t grain = kElementsPerTask / (2 * length) + 1;
+  const int64_t grain = CpuTuning::kElementsPerTask / (2 * length) + 1;
   ctx.parallel_for(g.planes * g.height.out, grain, [&](int64_t begin, int64_t end) {
     vectorized([&] {
-      Lookahead reading;
-      Lookahead writing;
+      Prefetcher reading;
+      Prefetcher writing;
       for (int64_t row = begin; row < end; ++row) {
         const Bits* in = reinterpret_cast<const Bits*>(x) + row / 2 * length;
         Bits* out = reinterpret_cast<Bits*>(y) + row * 2 * length;

@@ -1,4 +1,4 @@
-// How the CPU kernels hold rows, and move through the tensors' memory.
+// Row buffers, prefetching and output for the CPU kernels.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +7,7 @@
 
 namespace opgraft::resize {
 
-inline constexpr int64_t kElementsPerTask = 1 << 17;
-
-// Rows of floats, each starting a cache line and followed by RowResizer's slack.
+// Rows of floats. Each is aligned to a cache line and followed by RowResizer::kSlack floats.
 class RowBuffers {
  public:
   RowBuffers(int rows, int64_t length)
@@ -25,9 +23,9 @@ class RowBuffers {
   AlignedArray<float> storage_;
 };
 
-// Keeps the cache a little ahead of a pass through memory. Rows that are short, or visited in
-// bursts, throw the hardware's own prefetcher off.
-class Lookahead {
+// Software prefetching for a forward pass through memory. The hardware prefetcher does not keep up
+// with rows that are short or are accessed in bursts.
+class Prefetcher {
  public:
   void advance_to(const void* position) {
     const uintptr_t goal = reinterpret_cast<uintptr_t>(position) + kDistance;
@@ -38,12 +36,13 @@ class Lookahead {
   }
 
  private:
-  static constexpr uintptr_t kDistance = 4096;
+  static constexpr uintptr_t kDistance = CpuTuning::kPrefetchBytes;
 
   uintptr_t next_ = 0;
 };
 
-// Floats go straight to the output, unless their slack would reach into another task's part.
+// Writes output rows. An fp32 row is computed in place, unless the slack after it would overwrite
+// another task's rows. Other rows go through a buffer.
 template <class T>
 class RowWriter {
  public:
@@ -53,7 +52,7 @@ class RowWriter {
   // `make(row)` fills in the next row.
   template <class Make>
   void write(const Make& make) {
-    lookahead_.advance_to(y_ + length_);
+    prefetcher_.advance_to(y_ + length_);
     float* row = buffer_[0];
     if constexpr (std::is_same_v<T, float>) {
       if (end_ - y_ >= length_ + RowResizer::kSlack) row = y_;
@@ -68,7 +67,7 @@ class RowWriter {
   T* end_;
   int64_t length_;
   RowBuffers buffer_;
-  Lookahead lookahead_;
+  Prefetcher prefetcher_;
 };
 
 }  // namespace opgraft::resize

@@ -9,27 +9,33 @@ namespace opgraft::resize {
 
 class RowResizer {
  public:
-  // This many floats after the end of a row may be read, or in the output overwritten.
+  // Vector loops may read this many floats past the end of an input row, and overwrite as many past
+  // the end of an output row.
   static constexpr int kSlack = 32;
 
   explicit RowResizer(const Geometry& g)
       : pixels_(g.width.out),
         channels_(g.channels),
         taps_(g.width.max_taps),
-        table_(g.width, channels_ == 1 && taps_ > 4 ? 16 : 1),
+        table_(g.width, channels_ == 1 && taps_ > kMaxScalarTaps ? kMaxLanes : 1),
         shuffles_(g, table_) {}
 
   template <int N>
   void resize(const float* in, float* out) const {
     if (shuffles_) return shuffles_(in, out);
-    if (channels_ > 4) return sum_pixels<N>(in, out);
-    if (channels_ > 1) return sum_pixels<4>(in, out);
-    if (taps_ > 4) return dot_products<N>(in, out);
+    if (channels_ > kMinLanes) return sum_pixels<N>(in, out);
+    if (channels_ > 1) return sum_pixels<kMinLanes>(in, out);
+    if (taps_ > kMaxScalarTaps) return dot_products<N>(in, out);
     sum_scalars(in, out);
   }
 
  private:
-  // N channels at a time. What spills past a pixel's last channel, the next pixel overwrites.
+  static constexpr int kMaxScalarTaps = CpuTuning::kMaxScalarTaps;
+  static constexpr int kMinLanes = 4;  // The narrowest and the widest Vector.
+  static constexpr int kMaxLanes = 16;
+
+  // Sums N channels at a time. A store may run past a pixel's last channel, and the next pixel then
+  // overwrites the excess.
   template <int N>
   void sum_pixels(const float* in, float* out) const {
     const int64_t channels = channels_;
@@ -58,29 +64,30 @@ class RowResizer {
     for (int x = 0; x < pixels_; ++x) {
       const auto [begin, count, weights] = table_[x];
       float sum = weights[0] * in[begin];
-      for (int k = 1; k < 4 && k < count; ++k) sum += weights[k] * in[begin + k];
+      for (int k = 1; k < kMaxScalarTaps && k < count; ++k) sum += weights[k] * in[begin + k];
       out[x] = sum;
     }
   }
 
   template <int N>
   void dot_products(const float* in, float* __restrict out) const {
-    constexpr int kRun = 32 * N;  // Summing in runs keeps the error of a huge window small.
+    constexpr int kPart = CpuTuning::kDotProductVectors * N;  // The taps in one partial sum.
     for (int x = 0; x < pixels_; ++x) {
       const auto [begin, count, weights] = table_[x];
       Vector<N> factors;
       Vector<N> values;
 
-      // The last vector first. A NaN past the window must stay out, which weight 0 does not ensure.
+      // Start with the last, partial vector. Its lanes past the window are masked, since a weight
+      // of 0 would not cancel a NaN there.
       const int last = (count - 1) / N * N;
       factors.load(weights + last);
       values.load(in + begin + last);
       values.keep_first(count - last);
       Vector<N> total{factors.lanes * values.lanes};
 
-      for (int run = 0; run < last; run += kRun) {
+      for (int part = 0; part < last; part += kPart) {
         Vector<N> sum{};
-        for (int k = run; k < std::min(last, run + kRun); k += N) {
+        for (int k = part; k < std::min(last, part + kPart); k += N) {
           factors.load(weights + k);
           values.load(in + begin + k);
           sum.lanes += factors.lanes * values.lanes;

@@ -17,7 +17,8 @@ struct Cursor {
   int advance;
 };
 
-// kTaps is at.taps, or 0 for any number. Sums start at -0, the one number that changes no other.
+// kTaps equals at.taps, or is 0 for any number. Sums start at -0, the only exact additive identity:
+// starting at +0 would turn a result of -0 into +0.
 template <int kTaps>
 __attribute__((target(OPGRAFT_AVX512))) void run_avx512(Cursor at, const float* in, float* out) {
   for (; at.start < at.end; out += at.advance) {
@@ -59,13 +60,17 @@ void run(int lanes, const Cursor& start, const float* in, float* out) {
 
 Shuffles::Shuffles(const Geometry& g, const WeightTable& table)
     : lanes_(best_lanes()), taps_(g.width.max_taps) {
-  const bool repays_planning = int64_t{g.planes} * g.depth.out * g.height.out >= 8;
-  if (lanes_ < 8 || g.channels >= lanes_ / 2 || !repays_planning) return;
+  const bool has_enough_rows =
+      int64_t{g.planes} * g.depth.out * g.height.out >= CpuTuning::kMinShuffleRows;
+  constexpr int kAvx2Lanes = 8;  // Narrower vectors have no variable shuffle.
+  if (lanes_ < kAvx2Lanes || g.channels >= lanes_ / CpuTuning::kShuffleLanesPerChannel ||
+      !has_enough_rows)
+    return;
 
-  // With too few lanes in use, RowResizer's other loops are faster.
-  const int fewest = std::max(g.channels + 2, taps_ * 2 / 3);
+  const int min_lanes = std::max(g.channels + CpuTuning::kMinShuffleLanesOverChannels,
+                                 taps_ * CpuTuning::kMinShuffleLanesPerThreeTaps / 3);
   advance_ = int(std::min<double>(lanes_, (2 * lanes_ - 1) / std::max(g.width.step, 1.0) + 1));
-  for (; advance_ >= fewest; --advance_) {
+  for (; advance_ >= min_lanes; --advance_) {
     if (plan(g, table)) return;
   }
   starts_.clear();
@@ -83,8 +88,8 @@ bool Shuffles::plan(const Geometry& g, const WeightTable& table) {
     int* indices = &indices_[shuffle * lanes_];
     for (int lane = 0; lane < used; ++lane) {
       const auto [begin, count, weights] = table[(first + lane) / g.channels];
-      // A short window repeats its last input with weight 0. That would turn an infinite mean to
-      // NaN.
+      // A short window is padded by repeating its last input with the weight 0. For a box filter,
+      // that would turn an infinite mean into NaN.
       if (k >= count && g.width.filter == Filter::box) return false;
       indices[lane] = (begin + std::min(k, count - 1)) * g.channels + (first + lane) % g.channels;
       weights_[shuffle * lanes_ + lane] = k < count ? weights[k] : 0;

@@ -13,7 +13,7 @@ namespace opgraft::resize {
 
 class Shuffles {
  public:
-  // The result is empty where shuffles would not pay, or the CPU lacks them.
+  // The object converts to false if shuffles would be slower, or the CPU has none.
   Shuffles(const Geometry& g, const WeightTable& table);
 
   explicit operator bool() const { return !starts_.empty(); }
@@ -24,7 +24,7 @@ class Shuffles {
 
   int lanes_;
   int taps_;
-  int advance_ = 0;  // The lanes in use: fewer, the more the row shrinks.
+  int advance_ = 0;  // The outputs per vector. The more the row shrinks, the fewer there are.
   // For each group of outputs and each tap: where the two vectors start, and for each lane its
   // index into them and its weight.
   std::vector<int> starts_;

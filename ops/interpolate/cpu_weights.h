@@ -1,4 +1,4 @@
-// An Axis, tabulated for the CPU.
+// The windows and weights of an Axis, precomputed for the CPU.
 #pragma once
 
 #include <opgraft/cpu.h>
@@ -24,7 +24,7 @@ class WeightTable {
       : pitch_(size_t(std::min(axis.max_taps, axis.in) + padding - 1) / padding * padding),
         spans_(axis.out),
         weights_(axis.out * pitch_) {
-    // Dispatched for the sake of rounding, which is slow in baseline x86.
+    // `vectorized` is here for the rounding instructions, which baseline x86 lacks.
     vectorized([&] {
       for (int output = 0; output < axis.out; ++output) fill(axis, output);
     });
@@ -37,7 +37,7 @@ class WeightTable {
  private:
   void fill(const Axis& axis, int output) {
     float* weights = &weights_[output * pitch_];
-    if (axis.filter == Filter::linear && axis.has_fixed_taps()) {  // A shortcut for long signals.
+    if (axis.filter == Filter::linear && axis.has_fixed_taps()) {  // A fast path for long signals.
       const Taps<2> taps = axis.taps<2>(output);
       spans_[output] = axis.inside(taps.begin, taps.begin + 2);
       if (spans_[output].count == 2) {

@@ -8,19 +8,20 @@
 namespace opgraft::resize {
 namespace {
 
+// Chooses between tiled_kernel and direct_kernel for the stencil S.
 template <class S, class T>
-void walk_with(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
+void launch_stencil(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (is_pack_aligned(x, g.channels) && is_pack_aligned(y, g.channels)) {
     return launch_direct<S, true>(ctx, g, x, y);
   }
   const bool reads_most_of_a_tile =
-      g.height.in < (S::kHeight + 0.5) * g.height.out && g.width.in <= 4 * g.width.out;
+      g.height.in < (S::kHeight + CudaTuning::kTiledRowSlack) * g.height.out &&
+      g.width.in <= CudaTuning::kMaxTiledColumnsPerOutput * g.width.out;
   if (reads_most_of_a_tile) {
-    // Threads a pack apart collide in shared memory's banks: the more so when rows shrink, and
-    // when a warp spans several planes, which 4 taps cannot afford.
-    const bool packs = is_pack_aligned(y, g.out_row()) && g.width.step <= 1.5 &&
-                       (S::kWidth < 4 || g.out_row() >= 16 * kPack<T>);
-    if (packs ? try_tiled<S, true>(ctx, g, x, y) : try_tiled<S, false>(ctx, g, x, y)) return;
+    const bool use_packs =
+        is_pack_aligned(y, g.out_row()) && g.width.step <= CudaTuning::kMaxPackedStep &&
+        (S::kWidth < 4 || g.out_row() >= CudaTuning::kMinPacksPerCubicRow * kPack<T>);
+    if (use_packs ? try_tiled<S, true>(ctx, g, x, y) : try_tiled<S, false>(ctx, g, x, y)) return;
   }
   launch_direct<S, false>(ctx, g, x, y);
 }
@@ -31,17 +32,17 @@ bool try_short_windows(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
     return false;
   }
   const int taps = std::max({g.depth.max_taps, g.height.max_taps, g.width.max_taps});
-  const bool is_flat = g.depth.max_taps == 1;
+  const bool is_2d = g.depth.max_taps == 1;
   if (taps == 1) {
-    walk_with<Stencil<1, 1, 1>>(ctx, g, x, y);
-  } else if (taps == 2 && is_flat && g.height.max_taps == 1) {
-    walk_with<Stencil<1, 1, 2>>(ctx, g, x, y);
-  } else if (taps == 2 && is_flat) {
-    walk_with<Stencil<1, 2, 2>>(ctx, g, x, y);
+    launch_stencil<Stencil<1, 1, 1>>(ctx, g, x, y);
+  } else if (taps == 2 && is_2d && g.height.max_taps == 1) {
+    launch_stencil<Stencil<1, 1, 2>>(ctx, g, x, y);
+  } else if (taps == 2 && is_2d) {
+    launch_stencil<Stencil<1, 2, 2>>(ctx, g, x, y);
   } else if (taps == 2) {
-    walk_with<Stencil<2, 2, 2>>(ctx, g, x, y);
-  } else if (is_flat && g.height.max_taps == 4) {
-    walk_with<Stencil<1, 4, 4>>(ctx, g, x, y);
+    launch_stencil<Stencil<2, 2, 2>>(ctx, g, x, y);
+  } else if (is_2d && g.height.max_taps == 4) {
+    launch_stencil<Stencil<1, 4, 4>>(ctx, g, x, y);
   } else {
     return false;
   }

@@ -1,24 +1,28 @@
-// The first half of the reduce kernel: resizing along depth and height.
+// The vertical pass of the reduce kernel: resizing along depth and height.
 #pragma once
 
 #include "cuda_schedule.cuh"
 
 namespace opgraft::resize {
 
-inline constexpr int kReducedRows = 8;
+inline constexpr int kReducedRows = CudaTuning::kReducedRows;
 
-// Of a reduced row's column in shared memory. Each 32 columns start one bank further on, so that
-// threads a power of two apart do not collide.
+// The index in shared memory of a column of a reduced row. One word of padding after every 32
+// columns avoids bank conflicts between threads whose columns are a power of two apart.
 OPGRAFT_HD inline int reduced_index(int row, int column) {
   return row * 32 + column % 32U + column / 32U * (kReducedRows * 32 + 1);
 }
 
-// A thread's columns, one pack or every n-th element, and their sums for the open rows.
-template <class T, bool kPacked, int kOpen>
+// A thread's columns and their running sums for the open output rows. The columns are one pack if
+// `kPacked`, and otherwise are blockDim.x apart.
+template <class T, bool kPacked, int kOpenRows>
 struct ColumnSums {
-  static constexpr int kCount = kPacked ? kPack<T> : 4;
-  // Loads in flight. With that many sums, few threads fit on a multiprocessor, so each needs more.
-  static constexpr int kBatch = kPacked && kOpen == 4 ? kLongestBatch : 4;
+  static constexpr int kCount = kPacked ? kPack<T> : CudaTuning::kReduceColumnsUnpacked;
+  // The rows that are loaded together.
+  static constexpr int kBatch = kPacked && kOpenRows == 4
+                                    ? CudaTuning::kReduceLoadsInFlightCubicPacked
+                                    : CudaTuning::kReduceLoadsInFlight;
+  static_assert(kBatch <= kMaxBatch);
 
   struct Elements {
     T items[kCount];
@@ -26,24 +30,26 @@ struct ColumnSums {
   using Loaded = std::conditional_t<kPacked, uint4, Elements>;
 
   int sources[kPacked ? 1 : kCount];  // The columns' offsets in x, without the row's.
-  Values<kCount> sums[kOpen] = {};
-  float totals[kOpen] = {};
+  Values<kCount> sums[kOpenRows] = {};
+  float totals[kOpenRows] = {};
 
-  // Complete rows go to `reduced`, the one that is now oldest as `row`. Negative ones are dropped.
-  __device__ void follow(const Step<kOpen>* steps, int count, const T* x, int row, float* reduced) {
+  // Runs through the steps, and stores each completed row in `reduced`. `row` is the index there of
+  // the oldest open row. Rows with a negative index are discarded.
+  __device__ void accumulate(const Step<kOpenRows>* steps, int count, const T* x, int row,
+                             float* reduced) {
     reduced += reduced_index(0, kPacked ? threadIdx.x * kCount : threadIdx.x);
-    for (const Step<kOpen>* end = steps + count; steps < end; steps += kBatch) {
+    for (const Step<kOpenRows>* end = steps + count; steps < end; steps += kBatch) {
       Loaded batch[kBatch];
 #pragma unroll
       for (int s = 0; s < kBatch; ++s) batch[s] = load(x, steps[s].offset);
 #pragma unroll
       for (int s = 0; s < kBatch; ++s) {
-        const Step<kOpen> step = steps[s];
+        const Step<kOpenRows> step = steps[s];
         const Values<kCount> values = widened(batch[s]);
         if (step.advances) {
           store_oldest(row++, reduced);
           add<1>(step, values);
-        } else if (kOpen > 1 || step.weights[0] != 0) {  // Padding would turn infinity into NaN.
+        } else if (kOpenRows > 1 || step.weights[0] != 0) {  // Skips padding: 0 * infinity is NaN.
           add<0>(step, values);
         }
       }
@@ -74,18 +80,19 @@ struct ColumnSums {
     }
   }
 
-  // The rows move up by kShift places on the way, which costs nothing.
+  // Adds a step to the open rows, and moves them down by kShift slots. The move is free, since each
+  // multiply-add just writes to a different register.
   template <int kShift>
-  __device__ void add(const Step<kOpen>& step, const Values<kCount>& values) {
+  __device__ void add(const Step<kOpenRows>& step, const Values<kCount>& values) {
 #pragma unroll
-    for (int k = 0; k < kOpen - kShift; ++k) {
+    for (int k = 0; k < kOpenRows - kShift; ++k) {
       sums[k] = sums[k + kShift];
       sums[k].add(step.weights[k], values);
       totals[k] = totals[k + kShift] + step.weights[k];
     }
     if constexpr (kShift == 1) {
-      sums[kOpen - 1] = values * step.weights[kOpen - 1];
-      totals[kOpen - 1] = step.weights[kOpen - 1];
+      sums[kOpenRows - 1] = values * step.weights[kOpenRows - 1];
+      totals[kOpenRows - 1] = step.weights[kOpenRows - 1];
     }
   }
 

@@ -1,5 +1,6 @@
-// Moves a tile between global and shared memory in whole packs, however its rows are aligned. The
-// trick is to give each element the same misalignment on both sides.
+// Copies a tile between global and shared memory in 16-byte packs, however its rows are aligned.
+// This works because the layout in shared memory gives each element the same misalignment that it
+// has in global memory.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
@@ -8,14 +9,15 @@
 
 namespace opgraft::resize {
 
-// The least pitch in shared memory for runs of `length` that lie `stride` apart in global memory.
+// The smallest pitch in shared memory that preserves the misalignment of rows of `length` elements
+// that are `stride` apart in global memory.
 template <class T>
 int matching_pitch(int length, int stride) {
   return length + ((stride - length) & (kPack<T> - 1));
 }
 
-// `count` runs of `length` consecutive elements.
-struct Runs {
+// A strided 2-D copy: `count` rows of `length` consecutive elements.
+struct Copy2d {
   int count;
   int length;
   int from_stride;
@@ -24,17 +26,22 @@ struct Runs {
 
 // The whole block calls this. `copy_pack(to, from)` moves one aligned pack.
 template <class T, class CopyPack>
-__device__ void copy_runs(Runs runs, const T* from, T* to, const CopyPack& copy_pack) {
-  if (runs.length == runs.from_stride && runs.length == runs.to_stride) {
-    runs = {1, runs.count * runs.length, 0, 0};
+__device__ void copy_rows(Copy2d copy, const T* from, T* to, const CopyPack& copy_pack) {
+  if (copy.length == copy.from_stride && copy.length == copy.to_stride) {
+    copy = {1, copy.count * copy.length, 0, 0};
   }
-  // A team of threads for each run: the block, a warp, or for many short runs a quarter of one.
-  const int warps = blockDim.x / 32;
+  // Each row is copied by a team of threads: the whole block, a warp, or part of a warp if there
+  // are many short rows.
+  const int warps = blockDim.x / kWarp;
   int team_size = blockDim.x;
   int teams = 1;
   int team = 0;
-  if (runs.count >= warps) {
-    const int shift = runs.count >= 2 * warps && runs.length < 32 * kPack<T> ? 3 : 5;
+  if (copy.count >= warps) {
+    constexpr int kWarpLog2 = 5;
+    const int shift =
+        copy.count >= CudaTuning::kManyCopyRowsPerWarp * warps && copy.length < kWarp * kPack<T>
+            ? CudaTuning::kSmallCopyTeamLog2
+            : kWarpLog2;
     team_size = 1 << shift;
     teams = blockDim.x >> shift;
     team = threadIdx.x >> shift;
@@ -42,28 +49,28 @@ __device__ void copy_runs(Runs runs, const T* from, T* to, const CopyPack& copy_
   const int member = threadIdx.x - team * team_size;
 
 #pragma unroll 1
-  for (int run = team; run < runs.count; run += teams) {
-    const T* source = from + run * runs.from_stride;
-    T* target = to + run * runs.to_stride;
-    const int head = ::min(-misalignment(source) & (kPack<T> - 1), runs.length);
-    const int tail = runs.length - ((runs.length - head) & (kPack<T> - 1));
+  for (int row = team; row < copy.count; row += teams) {
+    const T* source = from + row * copy.from_stride;
+    T* target = to + row * copy.to_stride;
+    const int head = ::min(-misalignment(source) & (kPack<T> - 1), copy.length);
+    const int tail = copy.length - ((copy.length - head) & (kPack<T> - 1));
 #pragma unroll 1
     for (int at = head + member * kPack<T>; at < tail; at += team_size * kPack<T>) {
       copy_pack(target + at, source + at);
     }
     const bool in_head = member < head;
-    const bool in_tail = tail + member < runs.length;
-    const T early = in_head ? source[member] : T{};
-    const T late = in_tail ? source[tail + member] : T{};
-    if (in_head) target[member] = early;
-    if (in_tail) target[tail + member] = late;
+    const bool in_tail = tail + member < copy.length;
+    const T head_value = in_head ? source[member] : T{};
+    const T tail_value = in_tail ? source[tail + member] : T{};
+    if (in_head) target[member] = head_value;
+    if (in_tail) target[tail + member] = tail_value;
   }
 }
 
-// Starts the copy; `wait_for_fetches` ends it.
+// Starts an asynchronous copy (cp.async) to shared memory. `wait_for_fetches` completes it.
 template <class T>
-__device__ void fetch_runs(Runs runs, const T* global, T* shared) {
-  copy_runs(runs, global, shared,
+__device__ void fetch_rows(Copy2d copy, const T* global, T* shared) {
+  copy_rows(copy, global, shared,
             [](T* to, const T* from) { __pipeline_memcpy_async(to, from, sizeof(uint4)); });
 }
 
@@ -74,9 +81,9 @@ __device__ inline void wait_for_fetches() {
 }
 
 template <class T>
-__device__ void flush_runs(Runs runs, const T* shared, T* global) {
+__device__ void store_rows(Copy2d copy, const T* shared, T* global) {
   __syncthreads();
-  copy_runs(runs, shared, global, [](T* to, const T* from) {
+  copy_rows(copy, shared, global, [](T* to, const T* from) {
     *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
   });
 }

@@ -1,17 +1,18 @@
-// Walks straight over global memory. That suits channels-last, where a tap is a whole pack, and
-// shrinking, where most of a staged tile would go unread. It also takes what no tile can hold.
+// The sliding-window kernel that reads global memory directly. That suits channels-last, where a
+// tap is a whole pack, and strong shrinking, where most of a tile would never be read. It is also
+// the fallback when no tile fits in shared memory.
 #pragma once
 
-#include "cuda_walk.cuh"
+#include "cuda_sliding_window.cuh"
 
 namespace opgraft::resize {
 
-inline constexpr int kDirectThreads = 128;
-inline constexpr int kDirectColumns = 4;  // For a thread that has no pack.
+inline constexpr int kDirectThreads = CudaTuning::kDirectThreads;
+inline constexpr int kDirectColumns = CudaTuning::kDirectColumns;
 
 struct DirectGrid {
-  int columns;  // Of all planes: elements, or packs.
-  int rows;     // For a block.
+  int columns;  // Over all planes, in packs if kPacked and otherwise in elements.
+  int rows;     // Per block.
   FastDivmod per_pixel, per_row;
   FastDivmod column_blocks, row_blocks;
 };
@@ -26,7 +27,7 @@ __global__ void __launch_bounds__(kDirectThreads)
   const int first_column = grid.column_blocks.divmod(z) * kDirectThreads * kCount + threadIdx.x;
   const int first_row = grid.row_blocks.divmod(z) * grid.rows;
   const int rows = ::min(grid.rows, g.height.out - first_row);
-  const auto* row_taps = share_row_taps<S::kHeight>(g.height, first_row, rows);
+  const auto* row_taps = compute_row_taps<S::kHeight>(g.height, first_row, rows);
   const Column<S::kDepth> slices(g.depth, z, 0, g.in_slice());
 
   Column<S::kWidth> columns[kCount];
@@ -55,7 +56,7 @@ __global__ void __launch_bounds__(kDirectThreads)
     });
   };
   y += z * g.out_slice() + first_row * g.out_row();
-  walk(g.height, row_taps, rows, load, [&](const auto& values) {
+  slide_window(g.height, row_taps, rows, load, [&](const auto& values) {
     if constexpr (kPacked) {
       store_pack(y + targets[0], values);
     } else {
@@ -76,11 +77,12 @@ void launch_direct(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   grid.columns = g.planes * g.width.out * grid.per_pixel;
   grid.column_blocks = divide_up(grid.columns, kDirectThreads * (kPacked ? 1 : kDirectColumns));
 
-  // Long walks reuse input rows, but the GPU must have enough blocks to hide their latency.
   const int64_t one_row_blocks = int64_t{grid.column_blocks} * g.depth.out * g.height.out;
-  const int most_rows = g.height.step < 1 ? 4 * S::kHeight : 4;
-  const int64_t rows = std::clamp<int64_t>(one_row_blocks / (8 * multiprocessors()), 1, most_rows);
-  grid.rows = even_part(g.height.out, int(rows));
+  const int max_rows = g.height.step < 1 ? CudaTuning::kDirectRowsPerTap * S::kHeight
+                                         : CudaTuning::kDirectRowsWhenShrinking;
+  const int64_t rows = std::clamp<int64_t>(
+      one_row_blocks / (CudaTuning::kDirectBlocksPerSm * multiprocessors()), 1, max_rows);
+  grid.rows = even_part_size(g.height.out, int(rows));
   grid.row_blocks = divide_up(g.height.out, grid.rows);
 
   const int64_t blocks = int64_t{grid.column_blocks} * grid.row_blocks * g.depth.out;

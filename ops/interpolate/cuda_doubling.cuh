@@ -1,12 +1,12 @@
-// Nearest neighbour to twice the height and width, as in every feature pyramid. It needs no
-// coordinates, so a thread can be worth launching for one store, and memory is written in order.
+// Nearest neighbour to twice the height and width, as in every feature pyramid. It computes no
+// coordinates, so a thread is cheap enough to make just one store, and memory is written in order.
 #pragma once
 
 #include "cuda_tools.cuh"
 
 namespace opgraft::resize {
 
-inline constexpr int kDoublingThreads = 256;
+inline constexpr int kDoublingThreads = CudaTuning::kDoublingThreads;
 
 template <class T, bool kChannelsLast>
 __global__ void doubling_kernel(int packs, FastDivmod per_pixel, FastDivmod per_row,

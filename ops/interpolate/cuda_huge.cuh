@@ -1,11 +1,12 @@
-// A block for each output: for windows of hundreds of inputs a side, which no tile holds.
+// The kernel with one block per output, for windows of hundreds of inputs per side, which fit in no
+// tile.
 #pragma once
 
 #include "cuda_tools.cuh"
 
 namespace opgraft::resize {
 
-inline constexpr int kHugeThreads = 1024;
+inline constexpr int kHugeThreads = CudaTuning::kHugeThreads;
 
 template <class T>
 __global__ void __launch_bounds__(kHugeThreads, 1)
@@ -18,7 +19,8 @@ __global__ void __launch_bounds__(kHugeThreads, 1)
   const Window deep = g.depth.window(slice % g.depth.out);
   x += slice / g.depth.out * g.in_plane() + blockIdx.x % g.channels;
 
-  // Threads along x share a row of the window. Over so many rows, float would lose accuracy.
+  // The threads along threadIdx.x share a row of the window. The rows are summed in double, since
+  // there are so many that fp32 would lose accuracy.
   double sum = 0;
   double total = 0;
   for (int k = deep.begin; k < deep.end; ++k) {
@@ -27,7 +29,7 @@ __global__ void __launch_bounds__(kHugeThreads, 1)
       float row_sum = 0;
       float row_total = 0;
       const T* from = x + (g.depth.clamp(k) * g.in_slice() + g.height.clamp(j) * g.in_row());
-#pragma unroll 8
+#pragma unroll CudaTuning::kHugeUnroll
       for (int i = across.begin + threadIdx.x; i < across.end; i += blockDim.x) {
         const float weight = g.width.weight(across, i);
         row_sum += weight * from[g.width.clamp(i) * g.channels];
@@ -57,9 +59,10 @@ __global__ void __launch_bounds__(kHugeThreads, 1)
 
 template <class T>
 void launch_huge(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
-  // A warp for each row, unless rows are too short for one or too few for all.
+  // One warp per row of the window. Shorter rows get fewer threads, and if there are too few rows
+  // to occupy the block, each gets more.
   int across = 1;
-  while (across < std::min(g.width.max_taps, 32)) across *= 2;
+  while (across < std::min(g.width.max_taps, int{kWarp})) across *= 2;
   while (kHugeThreads / across > g.height.max_taps) across *= 2;
   ctx.launch({g.planes * g.out_plane(), {across, kHugeThreads / across}}, huge_window_kernel<T>, g,
              x, y);

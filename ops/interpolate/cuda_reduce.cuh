@@ -1,6 +1,7 @@
-// The kernel for long windows (antialiasing, area), where reading is the limit. It works in rounds.
-// Threads stream down the input's columns and leave a few reduced rows in shared memory. Then each
-// takes an output column, and uses every weight that it computes for all of those rows.
+// The kernel for long windows (antialiasing, area), which is bound by reading x. It works in rounds
+// of two passes. In the vertical pass, threads stream down the input's columns and store a few
+// reduced rows in shared memory. In the horizontal pass, each thread takes an output column, and
+// applies each weight that it computes to all of those rows.
 #pragma once
 
 #include "cuda_column_sums.cuh"
@@ -8,15 +9,16 @@
 
 namespace opgraft::resize {
 
-inline constexpr int kMostReduceThreads = 256;
+inline constexpr int kMaxReduceThreads = CudaTuning::kMaxReduceThreads;
 
-// One output column of every reduced row. Input pixel i is their column `start + i * stride`.
+// The horizontal pass for one output column of every reduced row. Input pixel i is in their column
+// `start + i * stride`.
 __device__ inline Values<kReducedRows> reduce_rows(const Axis& width, int pixel,
                                                    const float* reduced, int start, int stride) {
   const Window window = width.window(pixel);
   Values<kReducedRows> sums{};
   float total = 0;
-#pragma unroll 4
+#pragma unroll CudaTuning::kReduceUnroll
   for (int input = window.begin; input < window.end; ++input) {
     const float weight = width.weight(window, input);
     const float* column = reduced + reduced_index(0, start + width.clamp(input) * stride);
@@ -27,17 +29,19 @@ __device__ inline Values<kReducedRows> reduce_rows(const Axis& width, int pixel,
   return sums * __fdividef(1, total);
 }
 
-// Caps the registers just above what each variant needs: left alone, the compiler takes far more.
-constexpr int least_reduce_blocks(bool packed, int open) {
-  if (open == 4) return packed ? 2 : 3;
-#if __CUDA_ARCH__ >= 800  // Before that, a multiprocessor has no room for 5.
-  if (open == 1 && !packed) return 5;
+// The second argument of __launch_bounds__.
+constexpr int reduce_blocks_per_sm(bool packed, int open) {
+  if (open == 4)
+    return packed ? CudaTuning::kReduceBlocksPerSmCubicPacked
+                  : CudaTuning::kReduceBlocksPerSmCubicUnpacked;
+#if __CUDA_ARCH__ >= 800
+  if (open == 1 && !packed) return CudaTuning::kReduceBlocksPerSmOneRowUnpacked;
 #endif
-  return 4;
+  return CudaTuning::kReduceBlocksPerSm;
 }
 
-template <class T, bool kPacked, int kOpen>
-__global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacked, kOpen))
+template <class T, bool kPacked, int kOpenRows>
+__global__ void __launch_bounds__(kMaxReduceThreads, reduce_blocks_per_sm(kPacked, kOpenRows))
     reduce_kernel(Geometry g, ReduceTiling tile, const T* __restrict__ x, T* __restrict__ y) {
   int block = blockIdx.x;
   const int first_channel = tile.channel_tiles.divmod(block) * tile.channels;
@@ -49,7 +53,7 @@ __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacke
   const int planes = ::min(tile.planes, g.planes - first_plane);
   const int first_input = g.width.clamp(g.width.window(first_pixel).begin) & -tile.pixel_unit;
 
-  ColumnSums<T, kPacked, kOpen> columns;
+  ColumnSums<T, kPacked, kOpenRows> columns;
   int column = kPacked ? threadIdx.x * kPack<T> : threadIdx.x;
   for (int& source : columns.sources) {
     int plane = column;
@@ -61,17 +65,18 @@ __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacke
     column += blockDim.x;
   }
 
-  Step<kOpen>* const steps = dynamic_shared<Step<kOpen>>();
-  float* const reduced = reinterpret_cast<float*>(steps + tile.most_steps);
+  Step<kOpenRows>* const steps = dynamic_shared<Step<kOpenRows>>();
+  float* const reduced = reinterpret_cast<float*>(steps + tile.max_steps);
   y += first_plane * g.out_plane() + z * g.out_slice() + first_channel;
 
   for (int row = first_row; row < end_row; row += tile.rows_per_round) {
     const int rows = ::min(tile.rows_per_round, end_row - row);
-    // The first row sees all of its window only if the open rows before it are run through.
-    const int lead = row == first_row ? kOpen - 1 : 0;
-    const int count = list_steps<columns.kBatch>(g, z, row - lead, row + rows, steps);
+    // The first row's window starts while earlier rows are still open. So the first round also runs
+    // through those rows, and discards them.
+    const int warmup_rows = row == first_row ? kOpenRows - 1 : 0;
+    const int count = list_steps<columns.kBatch>(g, z, row - warmup_rows, row + rows, steps);
     __syncthreads();
-    columns.follow(steps, count, x, -lead - 1, reduced);
+    columns.accumulate(steps, count, x, -warmup_rows - 1, reduced);
     __syncthreads();
 
     for (int i = threadIdx.x; i < planes * tile.pixels * tile.channels; i += blockDim.x) {
@@ -88,33 +93,35 @@ __global__ void __launch_bounds__(kMostReduceThreads, least_reduce_blocks(kPacke
         if (r < rows) to[r * g.out_row()] = values[r];
       }
     }
-    if constexpr (kOpen == 1) break;  // Such a tile is one round, and saying so frees registers.
+    // With one open row, a tile is always a single round. Telling the compiler so frees registers.
+    if constexpr (kOpenRows == 1) break;
   }
 }
 
 // Launches nothing and returns false if a window is too large for a tile.
-template <bool kPacked, int kOpen, class T>
+template <bool kPacked, int kOpenRows, class T>
 bool try_reduce(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
-  constexpr int kCount = ColumnSums<T, kPacked, kOpen>::kCount;
-  static_assert(kMostReduceColumns <= kMostReduceThreads * kCount);
-  // Overlapping windows favour wide tiles, whose margins are read twice less often.
-  constexpr int kUsualColumns = kOpen > 1 ? kMostReduceColumns : 128 * kCount;
+  constexpr int kCount = ColumnSums<T, kPacked, kOpenRows>::kCount;
+  static_assert(kMaxReduceColumns <= kMaxReduceThreads * kCount);
+  constexpr int kUsualColumns =
+      kOpenRows > 1 ? kMaxReduceColumns : CudaTuning::kUsualReduceThreads * kCount;
 
   ReduceTiling tile;
-  if (!plan_rounds<kOpen>(g, tile) ||
+  if (!plan_rounds<kOpenRows>(g, tile) ||
       !plan_columns(g, kPacked ? kPack<T> : 1, kUsualColumns, tile)) {
     return false;
   }
-  const int threads = round_up(divide_up(tile.planes * tile.in_pixels * tile.channels, kCount), 32);
+  const int threads =
+      round_up(divide_up(tile.planes * tile.in_pixels * tile.channels, kCount), kWarp);
   const size_t bytes =
-      tile.most_steps * sizeof(Step<kOpen>) + reduced_index(0, threads * kCount) * sizeof(float);
-  const auto kernel = reduce_kernel<T, kPacked, kOpen>;
+      tile.max_steps * sizeof(Step<kOpenRows>) + reduced_index(0, threads * kCount) * sizeof(float);
+  const auto kernel = reduce_kernel<T, kPacked, kOpenRows>;
 
   const int64_t strips =
       int64_t{tile.channel_tiles} * tile.across * tile.slices * divide_up(g.planes, tile.planes);
-  tile.rows = kOpen == 1 ? even_part(g.height.out, tile.rows_per_round)
-                         : rows_for_whole_waves(g.height.out, strips, kOpen - 1,
-                                                resident_blocks(kernel, threads, bytes));
+  tile.rows = kOpenRows == 1 ? even_part_size(g.height.out, tile.rows_per_round)
+                             : rows_for_whole_waves(g.height.out, strips, kOpenRows - 1,
+                                                    resident_blocks(kernel, threads, bytes));
   tile.down = divide_up(g.height.out, tile.rows);
   ctx.launch({strips * tile.down, threads, bytes}, kernel, g, tile, x, y);
   return true;

@@ -1,28 +1,26 @@
-// Walks over a tile of the input in shared memory: the kernel for enlarging, where writing is the
-// limit. If output rows are aligned, a thread owns one pack of each and stores it. If not, threads
-// take every n-th column, and the output too is gathered in shared memory and leaves in packs.
+// The sliding-window kernel that reads a tile of the input from shared memory. It is for enlarging,
+// which is bound by writing y. If output rows are aligned (kPacked), a thread owns one pack of each
+// row and stores it directly. Otherwise a thread's columns are blockDim.x apart, and the output is
+// also collected in shared memory, so that it can be stored in packs.
 #pragma once
 
 #include <numeric>
 
 #include "cuda_copy.cuh"
-#include "cuda_walk.cuh"
+#include "cuda_sliding_window.cuh"
 
 namespace opgraft::resize {
 
-inline constexpr int kMostTiledThreads = 256;
-// Blocks load, compute and store in turn, so a multiprocessor needs about 8 to overlap them.
-inline constexpr size_t kUsualTileBytes = 24 * 1024;
-inline constexpr size_t kMostTileBytes = 46 * 1024;
-inline constexpr int kFewestTileRows = 4;
+inline constexpr int kMaxTiledThreads = CudaTuning::kMaxTiledThreads;
+inline constexpr int kMinTileRows = CudaTuning::kMinTileRows;
 
-// For a thread. With a power of two, the common widths 2^n + 1 would leave a warp nearly idle.
+// The output columns of one thread.
 template <class T, class S, bool kPacked>
 inline constexpr int kTiledColumns = kPacked          ? kPack<T>
-                                     : S::kWidth == 4 ? 3
-                                                      : 6;
+                                     : S::kWidth == 4 ? CudaTuning::kUnpackedCubicColumns
+                                                      : CudaTuning::kUnpackedColumns;
 
-// Where a tile lies in shared memory, in elements.
+// The layout of a tile in shared memory, in elements.
 struct TileLayout {
   int row_pitch;
   int plane_pitch;
@@ -39,7 +37,7 @@ struct Tiling {
 };
 
 template <class T, class S, bool kPacked>
-__global__ void __launch_bounds__(kMostTiledThreads)
+__global__ void __launch_bounds__(kMaxTiledThreads)
     tiled_kernel(Geometry g, Tiling tile, const T* __restrict__ x, T* __restrict__ y) {
   constexpr int kCount = kTiledColumns<T, S, kPacked>;
 
@@ -56,9 +54,10 @@ __global__ void __launch_bounds__(kMostTiledThreads)
   const Span in_rows = inputs_of<S::kHeight>(g.height, first_row, rows);
   const Span in_pixels =
       whole_rows ? Span{0, g.width.in} : inputs_of<S::kWidth>(g.width, first_pixel, pixels);
-  const Runs in_runs =
-      whole_rows ? Runs{planes, in_rows.count * g.in_row(), g.in_plane(), tile.in.plane_pitch}
-                 : Runs{in_rows.count, in_pixels.count * g.channels, g.in_row(), tile.in.row_pitch};
+  const Copy2d in_copy =
+      whole_rows
+          ? Copy2d{planes, in_rows.count * g.in_row(), g.in_plane(), tile.in.plane_pitch}
+          : Copy2d{in_rows.count, in_pixels.count * g.channels, g.in_row(), tile.in.row_pitch};
   x += first_plane * g.in_plane() + in_rows.first * g.in_row() + in_pixels.first * g.channels;
   y += first_plane * g.out_plane() + z * g.out_slice() + first_row * g.out_row() +
        first_pixel * g.channels;
@@ -70,9 +69,9 @@ __global__ void __launch_bounds__(kMostTiledThreads)
   for (int k = 0; k < S::kDepth; ++k) {
     const T* slice = x + slices.offsets[k];
     slice_starts[k] = k * tile.in.size + misalignment(slice);
-    fetch_runs(in_runs, slice, shared + slice_starts[k]);
+    fetch_rows(in_copy, slice, shared + slice_starts[k]);
   }
-  const auto* row_taps = share_row_taps<S::kHeight>(g.height, first_row, rows);
+  const auto* row_taps = compute_row_taps<S::kHeight>(g.height, first_row, rows);
 
   Column<S::kWidth> columns[kCount];
   int targets[kCount];  // Negative for a column outside the tile.
@@ -101,27 +100,27 @@ __global__ void __launch_bounds__(kMostTiledThreads)
   if constexpr (kPacked) {
     if (targets[0] < 0) return;
     y += targets[0];
-    walk(g.height, row_taps, rows, load, [&](const Values<kCount>& values) {
+    slide_window(g.height, row_taps, rows, load, [&](const Values<kCount>& values) {
       store_pack(y, values);
       y += g.out_row();
     });
   } else {
     T* const gathered = shared + S::kDepth * tile.in.size + misalignment(y);
     T* row = gathered;
-    walk(g.height, row_taps, rows, load, [&](const Values<kCount>& values) {
+    slide_window(g.height, row_taps, rows, load, [&](const Values<kCount>& values) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         if (targets[i] >= 0) row[targets[i]] = values[i];
       }
       row += tile.out.row_pitch;
     });
-    flush_runs(whole_rows ? Runs{planes, rows * g.out_row(), tile.out.plane_pitch, g.out_plane()}
-                          : Runs{rows, pixels * g.channels, tile.out.row_pitch, g.out_row()},
+    store_rows(whole_rows ? Copy2d{planes, rows * g.out_row(), tile.out.plane_pitch, g.out_plane()}
+                          : Copy2d{rows, pixels * g.channels, tile.out.row_pitch, g.out_row()},
                gathered, y);
   }
 }
 
-// For `rows` rows of `length` elements in each plane of the tile.
+// The layout for `rows` rows of `length` elements in each plane of the tile.
 template <class T>
 TileLayout lay_out(const Tiling& tile, int rows, int length, int row_stride, int plane_stride) {
   TileLayout layout;
@@ -135,45 +134,49 @@ TileLayout lay_out(const Tiling& tile, int rows, int length, int row_stride, int
 template <class S, bool kPacked, class T>
 bool try_tiled(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   constexpr int kCount = kTiledColumns<T, S, kPacked>;
-  constexpr int kUsualColumns = (kCount == 6 ? 96 : 128) * kCount;
+  constexpr int kUsualThreads = kCount == CudaTuning::kUnpackedColumns
+                                    ? CudaTuning::kUsualTiledThreadsUnpacked
+                                    : CudaTuning::kUsualTiledThreads;
+  constexpr int kUsualColumns = kUsualThreads * kCount;
 
-  // Tiles of a packed output start at a pack.
+  // If kPacked, each tile must start at a 16-byte boundary, which comes every `unit` pixels.
   const int unit = kPacked ? kPack<T> / std::gcd(kPack<T>, g.channels) : 1;
-  const int most_units = kMostTiledThreads * kCount / unit / g.channels;
-  if (most_units * unit < std::min(4, g.width.out)) return false;
+  const int max_units = kMaxTiledThreads * kCount / unit / g.channels;
+  if (max_units * unit < std::min(int{CudaTuning::kMinTilePixels}, g.width.out)) return false;
 
   Tiling tile;
-  tile.pixels = unit * even_part(g.width.out / unit, most_units);
+  tile.pixels = unit * even_part_size(g.width.out / unit, max_units);
   tile.across = divide_up(g.width.out, tile.pixels);
   tile.slices = g.depth.out;
   tile.channels = g.channels;
   tile.pixel_bytes = g.channels * sizeof(T);
   tile.row_length = tile.pixels * g.channels;
   const bool whole_rows = tile.across == 1;
-  tile.planes = whole_rows ? even_part(g.planes, std::max(kUsualColumns / tile.row_length, 1)) : 1;
+  tile.planes =
+      whole_rows ? even_part_size(g.planes, std::max(kUsualColumns / tile.row_length, 1)) : 1;
   const int in_pixels =
       whole_rows ? g.width.in : std::min(input_span(g.width, tile.pixels, S::kWidth), g.width.in);
-  const int64_t stacks = int64_t{tile.across} * g.depth.out * divide_up(g.planes, tile.planes);
+  const int64_t strips = int64_t{tile.across} * g.depth.out * divide_up(g.planes, tile.planes);
 
-  // The tallest tile that leaves room for several on a multiprocessor, and work for all of those.
-  const int64_t plenty = 3 * multiprocessors();
-  int rows =
-      int(std::clamp<int64_t>(stacks * g.height.out / plenty, kFewestTileRows, kMostWalkedRows));
+  // Take the tallest tile of which several fit on an SM, and which still makes enough blocks.
+  const int64_t target_blocks = CudaTuning::kTiledBlocksPerSm * multiprocessors();
+  int rows = int(
+      std::clamp<int64_t>(strips * g.height.out / target_blocks, kMinTileRows, kMaxRowsPerBlock));
   for (;; rows = tile.rows - 1) {
-    tile.rows = even_part(g.height.out, rows);
+    tile.rows = even_part_size(g.height.out, rows);
     const int in_rows = std::min(input_span(g.height, tile.rows, S::kHeight), g.height.in);
     tile.in = lay_out<T>(tile, in_rows, in_pixels * g.channels, g.in_row(), g.in_plane());
     tile.out = kPacked ? TileLayout{g.out_row(), g.out_plane(), 0}
                        : lay_out<T>(tile, tile.rows, tile.row_length, g.out_row(), g.out_plane());
     const size_t bytes = (size_t{S::kDepth} * tile.in.size + tile.out.size) * sizeof(T);
-    const bool is_lowest = tile.rows <= kFewestTileRows;
-    if (bytes <= (is_lowest ? kMostTileBytes : kUsualTileBytes)) {
+    const bool is_min_height = tile.rows <= kMinTileRows;
+    if (bytes <= (is_min_height ? CudaTuning::kMaxTileBytes : CudaTuning::kUsualTileBytes)) {
       tile.down = divide_up(g.height.out, tile.rows);
-      const int threads = round_up(divide_up(tile.planes * tile.row_length, kCount), 32);
-      ctx.launch({stacks * tile.down, threads, bytes}, tiled_kernel<T, S, kPacked>, g, tile, x, y);
+      const int threads = round_up(divide_up(tile.planes * tile.row_length, kCount), kWarp);
+      ctx.launch({strips * tile.down, threads, bytes}, tiled_kernel<T, S, kPacked>, g, tile, x, y);
       return true;
     }
-    if (is_lowest) return false;
+    if (is_min_height) return false;
   }
 }
 

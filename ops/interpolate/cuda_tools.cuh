@@ -1,4 +1,4 @@
-// Small parts that the CUDA kernels share.
+// Helpers that the CUDA kernels share.
 #pragma once
 
 #include <opgraft/device.cuh>
@@ -7,12 +7,15 @@
 
 namespace opgraft::resize {
 
-// The smallest part size that cuts `total` into as few parts as `most` does.
-inline int even_part(int total, int most) { return divide_up(total, divide_up(total, most)); }
+// Cuts `total` into as few parts of at most `max_size` as possible, and returns the smallest size
+// that does so. The parts are then nearly equal.
+inline int even_part_size(int total, int max_size) {
+  return divide_up(total, divide_up(total, max_size));
+}
 
-// The most inputs that `outputs` consecutive outputs read, edges not counted off.
+// An upper bound on the inputs that `outputs` consecutive outputs read, ignoring the edges.
 inline int input_span(const Axis& axis, int outputs, int taps) {
-  // A position may round the other way; in float, by more than one far along an axis.
+  // Rounding can move a position by one input. In fp32, far along an axis, it can move it by more.
   const int rounding = 1 + (axis.is_identity() ? 0 : axis.in >> 21);
   return int(std::ceil((outputs - 1) * axis.step)) + taps + rounding;
 }

@@ -32,7 +32,7 @@ Axis with_filter(Axis axis, Mode mode, float cubic_a, double stretch) {
   axis.filter = is_cubic ? Filter::cubic : Filter::linear;
   axis.lobes = is_cubic ? Lobes::keys_cubic(cubic_a) : Lobes::triangle();
   axis.radius = (is_cubic ? 2 : 1) * stretch;
-  axis.squeeze = float(1 / stretch);
+  axis.distance_scale = float(1 / stretch);
   axis.max_taps = int(std::ceil(2 * axis.radius));
   return axis;
 }
@@ -43,14 +43,14 @@ Axis as_pytorch(const Interpolate& op, Axis axis, bool is_small_image) {
   if (op.mode == Mode::area) {
     if (in == out) return identity(in);
     axis.filter = Filter::box;
-    axis.squeeze = 0;
+    axis.distance_scale = 0;
     axis.step = double(in) / out;
     axis.max_taps = divide_up(in + out - std::gcd(in, out), out);
     return axis;
   }
   if (op.mode == Mode::nearest || op.mode == Mode::nearest_exact) {
-    // PyTorch's kernel for small images takes a factor of 1.1 for 1 if the size allows, and 2.1
-    // for 2.
+    // PyTorch's kernel for small images ignores the factor if the output has exactly the input's
+    // length or twice that, as can happen with 1.1 or 2.1.
     if (op.mode == Mode::nearest && is_small_image && (out == in || out == 2 * in)) {
       axis.step = double(in) / out;
     }
@@ -58,11 +58,11 @@ Axis as_pytorch(const Interpolate& op, Axis axis, bool is_small_image) {
     return axis;
   }
 
-  // Only plain bicubic heeds a factor that leaves the size as it is.
+  // If the size stays the same, only bicubic without antialiasing still applies the factor.
   const bool is_cubic = op.mode == Mode::cubic || op.mode == Mode::bicubic;
   if (in == out && (op.antialias || !is_cubic)) return identity(in);
   if (op.align_corners) axis.step = corner_step(axis);
-  // Antialiasing follows Pillow, which knows half-pixel centres only.
+  // Antialiasing follows Pillow, which has only half-pixel centres.
   axis.origin = op.align_corners && !op.antialias ? 0 : half_pixel_origin(axis);
   axis.exclude_outside = op.antialias;
   return with_filter(axis, op.mode, op.antialias ? -0.5F : -0.75F, op.antialias ? axis.step : 1);
@@ -110,7 +110,7 @@ Geometry simplified(Geometry g) {
   if (!g.depth.is_identity()) return g;
   g.planes *= g.depth.in;
   g.depth = {};
-  // Kernels spread the cost of a column's weights over rows, so independent signals become rows.
+  // Kernels reuse a column's weights for all rows, so independent 1-D signals become rows.
   if (g.height.is_identity()) {
     g.height = identity(g.planes * g.height.in);
     g.planes = 1;

@@ -1,4 +1,4 @@
-// One form for every rank, layout and convention.
+// The canonical form to which every rank, layout and convention is reduced.
 #pragma once
 
 #include <algorithm>
@@ -6,12 +6,14 @@
 
 #include "axis.h"
 #include "interpolate.h"
+#include "tuning.h"
 
 namespace opgraft::resize {
 
-// Kernels index with int. A grid may overshoot its work, and a window be four times its axis.
+// Kernels index with int. These limits leave headroom for a CUDA grid that overshoots its work, and
+// for a window that is four times as long as its axis.
 inline constexpr int64_t kMaxElements = (int64_t{1} << 31) - (1 << 16);
-inline constexpr int64_t kMaxExtent = 1 << 28;
+inline constexpr int64_t kMaxAxisLength = 1 << 28;
 
 // Both tensors are dense [planes, depth, height, width, channels]. A contiguous tensor has a plane
 // for each of its channels, and `channels` is 1.
@@ -32,10 +34,11 @@ struct Geometry {
   bool is_doubling() const { return depth.is_identity() && height.doubles() && width.doubles(); }
 };
 
-// How `op` takes spatial axis `axis` of x to that of y.
+// Describes how `op` resizes the spatial axis `axis`.
 Axis make_axis(const Interpolate& op, int axis, int in, int out, bool is_small_image);
 
-// Moves leading axes that stay as they are to where kernels handle them best.
+// Merges leading axes that are not resized into the planes or the rows, where kernels handle them
+// best.
 Geometry simplified(Geometry g);
 
 // Calls `body(geometry, x, y)` on parts of the batch that an int can index.
@@ -44,7 +47,9 @@ void for_each_part(const Interpolate& op, const In<T>& x, const Out<T>& y, const
   Geometry g;
   Axis* const from_last[] = {&g.width, &g.height, &g.depth};
   const int axes = x.rank() - 2;
-  const bool is_small_image = axes == 2 && y.size(2) + y.size(3) <= 128;
+  // PyTorch's own threshold for a kernel that gives different results. It is not a tuning value.
+  constexpr int kPyTorchSmallImage = 128;
+  const bool is_small_image = axes == 2 && y.size(2) + y.size(3) <= kPyTorchSmallImage;
   for (int axis = 0; axis < axes; ++axis) {
     *from_last[axes - 1 - axis] =
         make_axis(op, axis, int(x.size(axis + 2)), int(y.size(axis + 2)), is_small_image);

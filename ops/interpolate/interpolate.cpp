@@ -7,7 +7,7 @@ namespace {
 
 using Mode = Interpolate::Mode;
 
-// An attribute that would have no effect is more likely a mistake than a wish.
+// Rejects attributes that would have no effect, since they are most likely mistakes.
 void check_attributes(Rule& r, const Interpolate& op) {
   const bool pytorch_only = op.mode == Mode::nearest_exact || op.mode == Mode::area;
   const bool has_filter = op.mode != Mode::nearest && !pytorch_only;
@@ -25,7 +25,7 @@ void check_attributes(Rule& r, const Interpolate& op) {
               "nearest-exact, area and align_corners need coordinate_transformation_mode=pytorch");
   }
   for (const double factor : op.scale_factor) {
-    r.require(factor > 0 && factor <= resize::kMaxExtent, "scale_factor must be in (0, 2^28]");
+    r.require(factor > 0 && factor <= resize::kMaxAxisLength, "scale_factor must be in (0, 2^28]");
   }
 }
 
@@ -51,7 +51,7 @@ Shape Interpolate::shape(Rule& r, const Shape& x, const std::optional<Shape>& si
                                    : Dim(size[axis]);
     r.require(out >= 0, "a size must not be negative");
     r.require(in > 0 || out == 0, "an empty axis cannot be resized");
-    r.require(max(in, out) <= resize::kMaxExtent, "a resized axis must be at most 2^28 long");
+    r.require(max(in, out) <= resize::kMaxAxisLength, "a resized axis must be at most 2^28 long");
     y.push_back(out);
   }
 

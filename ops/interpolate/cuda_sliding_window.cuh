@@ -1,12 +1,13 @@
-// The inner loop for filters of 1, 2 or 4 taps. A thread owns a few columns and walks down them. It
-// keeps the last input rows in registers, already resized along depth and width, so an output costs
-// one multiply-add for each vertical tap.
+// The inner loop for filters of 1, 2 or 4 taps. A thread owns a few columns and slides a window
+// down them. It keeps the last input rows in registers, already resized along depth and width, so
+// an output costs one multiply-add for each vertical tap.
 #pragma once
 
 #include "cuda_tools.cuh"
 
 namespace opgraft::resize {
 
+// The number of taps along each axis.
 template <int Depth, int Height, int Width>
 struct Stencil {
   static constexpr int kDepth = Depth;
@@ -14,15 +15,16 @@ struct Stencil {
   static constexpr int kWidth = Width;
 };
 
-inline constexpr int kMostWalkedRows = 32;
+inline constexpr int kMaxRowsPerBlock = CudaTuning::kMaxRowsPerBlock;
 
 template <int N>
 struct alignas(N == 1 ? 8 : 16) RowTaps : Taps<N> {};
 
-// The taps of output rows [first, first + count), for the whole block. A barrier must follow.
+// The whole block calls this to compute the taps of the output rows [first, first + count) into
+// shared memory. A barrier must follow.
 template <int N>
-__device__ const RowTaps<N>* share_row_taps(const Axis& height, int first, int count) {
-  __shared__ RowTaps<N> taps[kMostWalkedRows];
+__device__ const RowTaps<N>* compute_row_taps(const Axis& height, int first, int count) {
+  __shared__ RowTaps<N> taps[kMaxRowsPerBlock];
   for (int row = threadIdx.x; row < count; row += blockDim.x) {
     taps[row] = {height.taps<N>(first + row)};
   }
@@ -66,7 +68,7 @@ __device__ auto weighted_sum(const float (&weights)[N], const Term& term) {
   }
 }
 
-// One value for each of `columns`, from the input row that `read(offset)` looks into.
+// Resizes one input row along the width, for each of `columns`. `read(offset)` loads from that row.
 template <int N, int Count, class Read>
 __device__ Values<Count> sample(const Column<N> (&columns)[Count], const Read& read) {
   Values<Count> values;
@@ -78,10 +80,11 @@ __device__ Values<Count> sample(const Column<N> (&columns)[Count], const Read& r
   return values;
 }
 
-// `load(input_row)` gives Values, and `store(values)` takes them for one output row after another.
+// Computes `count` output rows. `load(input_row)` returns the thread's Values of an input row, and
+// `store(values)` is called for each output row in order.
 template <int N, class Load, class Store>
-__device__ void walk(const Axis& height, const RowTaps<N>* rows, int count, const Load& load,
-                     const Store& store) {
+__device__ void slide_window(const Axis& height, const RowTaps<N>* rows, int count,
+                             const Load& load, const Store& store) {
   decltype(load(0)) recent[N] = {};
   int next = INT32_MIN;
 #pragma unroll 1

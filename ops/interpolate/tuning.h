@@ -1,0 +1,188 @@
+// The tuning table of interpolate: its thresholds and tile sizes, by architecture.
+//
+// docs/benchmarks.md times the op as a whole. No figure is recorded for a single value unless its
+// comment gives one, so the comments say what each value trades off.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opgraft::resize {
+
+// Measured on an H100.
+struct Sm90Tuning {
+  // ---- doubling_kernel and huge_window_kernel ----
+
+  // The threads in a block. They are independent, so this sets only the number of blocks.
+  static constexpr int kDoublingThreads = 256;
+
+  // One block reads a whole window, so it is as large as a block can be. Unrolling its inner loop
+  // trades code size for loads in flight.
+  static constexpr int kHugeThreads = 1024;
+  static constexpr int kHugeUnroll = 8;
+
+  // ---- The choice of tiled_kernel over direct_kernel ----
+
+  // A tile is worth copying only if most of it is read. So x must have fewer rows per output row
+  // than the vertical taps plus this slack, and at most this many columns per output column.
+  static constexpr double kTiledRowSlack = 0.5;
+  static constexpr int kMaxTiledColumnsPerOutput = 4;
+
+  // When each thread of tiled_kernel owns a pack of outputs, neighbouring threads read shared
+  // memory a pack apart, with bank conflicts. These get worse as the width shrinks, and when rows
+  // are so short that a warp spans several planes, which four taps cannot afford.
+  static constexpr double kMaxPackedStep = 1.5;
+  static constexpr int kMinPacksPerCubicRow = 16;
+
+  // ---- tiled_kernel ----
+
+  // The largest block, and the narrowest tile worth making. Wider tiles have less halo.
+  static constexpr int kMaxTiledThreads = 256;
+  static constexpr int kMinTilePixels = 4;
+
+  // The columns of a thread that does not own a pack. Each keeps its taps in registers. With a
+  // power of two, the common widths 2^n + 1 would leave one warp nearly idle.
+  static constexpr int kUnpackedColumns = 6;
+  static constexpr int kUnpackedCubicColumns = 3;
+
+  // Narrow planes are put side by side in a tile until they occupy about this many threads. The
+  // second value is for threads with kUnpackedColumns. Larger blocks amortise their setup, but
+  // fewer of them fit on an SM.
+  static constexpr int kUsualTiledThreads = 128;
+  static constexpr int kUsualTiledThreadsUnpacked = 96;
+
+  // A block loads, computes and stores one after another, so an SM needs about 8 blocks to overlap
+  // these phases. Only a tile of the minimum height may exceed the usual size, and it stays within
+  // the 48 KiB that every GPU gives a block.
+  static constexpr size_t kUsualTileBytes = size_t{24} * 1024;
+  static constexpr size_t kMaxTileBytes = size_t{46} * 1024;
+
+  // Taller tiles reuse more input rows, but the grid should keep this many blocks per SM. The
+  // maximum also applies to direct_kernel, since it sizes the table of row taps.
+  static constexpr int kMinTileRows = 4;
+  static constexpr int kMaxRowsPerBlock = 32;
+  static constexpr int kTiledBlocksPerSm = 3;
+
+  // A tile is copied with a whole block or a warp for each row. If rows have less than a pack for
+  // each lane and there are this many per warp, teams of 2^3 lanes take them instead. Smaller teams
+  // leave fewer lanes idle, but make shorter contiguous accesses.
+  static constexpr int kManyCopyRowsPerWarp = 2;
+  static constexpr int kSmallCopyTeamLog2 = 3;
+
+  // ---- direct_kernel ----
+
+  // The threads in a block, and the columns of a thread that does not own a pack. More columns keep
+  // more loads in flight, but take registers.
+  static constexpr int kDirectThreads = 128;
+  static constexpr int kDirectColumns = 4;
+
+  // The most output rows in a block: per vertical tap when enlarging, and in total otherwise. More
+  // rows reuse more input rows, but the grid should keep this many blocks per SM to hide latency.
+  static constexpr int kDirectRowsPerTap = 4;
+  static constexpr int kDirectRowsWhenShrinking = 4;
+  static constexpr int kDirectBlocksPerSm = 8;
+
+  // ---- reduce_kernel ----
+
+  // The largest block, and the usual one if windows do not overlap. Overlapping windows take the
+  // widest tile instead, because each tile reads its halo again.
+  static constexpr int kMaxReduceThreads = 256;
+  static constexpr int kUsualReduceThreads = 128;
+
+  // The occupancy for __launch_bounds__, which caps the registers just above what each variant
+  // needs. Without a cap, the compiler takes far more. "Cubic" has four open rows. The last value
+  // applies only from sm_80 on, since Turing has no room for 5 such blocks.
+  static constexpr int kReduceBlocksPerSm = 4;
+  static constexpr int kReduceBlocksPerSmCubicPacked = 2;
+  static constexpr int kReduceBlocksPerSmCubicUnpacked = 3;
+  static constexpr int kReduceBlocksPerSmOneRowUnpacked = 5;
+
+  // The input columns of a tile, the size of its list of steps, and the output rows of one round.
+  // Together they stay within the 48 KiB of shared memory that every GPU gives a block. More rows
+  // reuse each horizontal weight more often.
+  static constexpr int kMaxReduceColumns = 1024;
+  static constexpr int kMaxScheduleBytes = 12 * 1024;
+  static constexpr int kReducedRows = 8;
+
+  // The columns of a thread that does not own a pack. Each takes registers for every open row.
+  static constexpr int kReduceColumnsUnpacked = 4;
+
+  // The rows that a thread loads together. With packs and four open rows, the sums take so many
+  // registers that few threads fit on an SM, so each needs more loads in flight.
+  static constexpr int kReduceLoadsInFlight = 4;
+  static constexpr int kReduceLoadsInFlightCubicPacked = 8;
+
+  // The unroll factor of the horizontal pass. It trades code size for loads in flight.
+  static constexpr int kReduceUnroll = 4;
+
+  // With fewer output pixels than this, a tile would be mostly halo.
+  static constexpr int kMinReducePixels = 4;
+
+  // Channels-last tensors are split into tiles of this many channels at most, in multiples of a
+  // 16-bit pack. More channels make longer contiguous reads, but leave room for fewer pixels.
+  static constexpr int kTileChannelMultiple = 8;
+  static constexpr int kMaxTileChannels = 64;
+
+  // A small call gets narrower tiles, down to this many columns, so that every SM has a few.
+  static constexpr int kReduceTilesPerSm = 3;
+  static constexpr int kMinReduceColumns = 256;
+
+  // For the search for a tile's height: the tallest that is tried, and the time of a round's
+  // horizontal pass, which is about that of the vertical pass over two output rows.
+  static constexpr int kMaxReduceRows = 64;
+  static constexpr int kHorizontalPassCost = 2;
+};
+
+// Measured on x86-64.
+struct X86Tuning {
+  // The work in one task. Larger tasks cost less to schedule, and smaller ones balance better
+  // across threads.
+  static constexpr int64_t kElementsPerTask = 1 << 17;
+
+  // A task starts with no resized rows cached, so it needs enough output rows to amortise that.
+  static constexpr int64_t kMinTaskRowsEnlarging = 32;
+  static constexpr int64_t kMinTaskRows = 4;
+
+  // When enlarging, filters with up to this many vertical taps keep their input rows already
+  // resized. Four covers cubic.
+  static constexpr int kCachedRows = 4;
+
+  // The rows, and the vectors within a row, in one partial sum. Shorter parts reduce the rounding
+  // error of a huge window, but cost more additions.
+  static constexpr int kTermsPerBlend = 64;
+  static constexpr int kDotProductVectors = 32;
+
+  // The independent sums when rows are blended. More of them hide the latency of a multiply-add,
+  // but take registers.
+  static constexpr int kBlendVectors = 4;
+
+  // The mean of a plane with up to this many elements is computed as that of one long row. That
+  // vectorises better than many short rows, but needs a weight for each element.
+  static constexpr int kMaxFlattenedPlane = 1 << 13;
+
+  // The distance of software prefetching. Too near, and a line arrives late; too far, and it may be
+  // evicted before it is used.
+  static constexpr uintptr_t kPrefetchBytes = 4096;
+
+  // Rows of one channel with more taps than this use vectorised dot products. Shorter windows would
+  // leave most lanes empty.
+  static constexpr int kMaxScalarTaps = 4;
+
+  // Building the shuffle tables is a pass over a row, which pays off only over this many rows.
+  static constexpr int kMinShuffleRows = 8;
+
+  // Shuffles must use at least the channel count plus the first value in lanes, and the second
+  // value for every three taps. With fewer lanes in use, RowResizer's other loops are faster.
+  static constexpr int kMinShuffleLanesOverChannels = 2;
+  static constexpr int kMinShuffleLanesPerThreeTaps = 2;
+
+  // Shuffles also need a vector with more than this many lanes per channel. Otherwise the loop that
+  // vectorises over the channels is used.
+  static constexpr int kShuffleLanesPerChannel = 2;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::resize
