@@ -1,6 +1,8 @@
-// Sampling along one axis: from a grid coordinate to pixels and their weights, on both devices.
+// Sampling along one axis, on both devices: from a grid coordinate to input pixels and weights.
 //
-// `K` is the number of taps: 1 for nearest, 2 for bilinear, 4 for bicubic.
+// A "tap" is one input pixel with its weight. `K` is the number of taps along an axis: 1 for
+// nearest, 2 for bilinear, 4 for bicubic. A "window" is a point's taps after they have been shifted
+// inside x.
 #pragma once
 
 #include <algorithm>
@@ -39,17 +41,18 @@ OPGRAFT_HD inline float reflect(float distance) {
   return fabsf(distance - 4.0F * rintf(0.25F * distance));
 }
 
-// K neighbouring pixels, from `first` on.
+// K consecutive pixels from `first` on, and their weights.
 template <int K>
 struct Span {
   int first;
   float weight[K];
 };
 
-// Its functions take a distance from the edge, after `reflect` if that is the padding.
+// The methods take a distance from the first edge: the result of `from_edge`, and for reflection
+// padding that of `reflect`.
 class Axis {
  public:
-  static constexpr int kNowhere = -1;
+  static constexpr int kOutside = -1;
 
   Axis() = default;
   Axis(const GridSample& op, int size, int stride)
@@ -67,7 +70,7 @@ class Axis {
     } else if (padding_ == Padding::reflection) {
       low_ = shift_;
       high_ = float(size);
-    } else {  // From here outwards every tap is outside.
+    } else {  // Beyond these bounds, every tap is outside the axis.
       low_ = -3;
       high_ = float(size + 1);
     }
@@ -98,23 +101,25 @@ class Axis {
     }
   }
 
-  // The pixel that a tap reads, or kNowhere. Only bicubic pads tap by tap.
+  // The pixel that a tap reads, or kOutside. Only bicubic applies the padding to each tap; the
+  // other modes have applied it to the position.
   template <int K>
   OPGRAFT_HD int source(int tap) const {
     const int last = size_ - 1;
     const int edge = clamp(tap, 0, last);
     if (tap == edge) return tap;
-    if (K != 4 || padding_ == Padding::zeros) return kNowhere;
+    if (K != 4 || padding_ == Padding::zeros) return kOutside;
     if (padding_ == Padding::border) return edge;
     const int repeats_edge = align_corners_ ? 0 : 1;
     return clamp(2 * edge - tap + (tap < 0 ? -repeats_edge : repeats_edge), 0, last);
   }
 
-  // The taps moved inside the axis, with the padding folded into their weights, so that a kernel
-  // reads them without a test. On an axis shorter than K, those past its end weigh nothing.
+  // The taps shifted inside the axis, with the padding folded into their weights, so that a kernel
+  // can read them without bounds checks. On an axis shorter than K, the taps past its end have the
+  // weight 0.
   template <int K>
   OPGRAFT_HD Span<K> window(float distance) const {
-    if constexpr (K == 2) {  // The general fold, in closed form.
+    if constexpr (K == 2) {  // The general case below, in closed form.
       const float at = position(distance);
       const int first = clamp(int(at), 0, last_start_);
       const float t = at - float(first);
@@ -130,17 +135,18 @@ class Axis {
     }
   }
 
-  // How many pixels a window's `tap` lies past its first one.
+  // The offset, in pixels, of a window's `tap` from its first tap.
   OPGRAFT_HD int step(int tap) const { return tap == 0 ? 0 : steps_[tap]; }
 
  private:
-  // In pixels, rounded as PyTorch rounds it. The clamp is the whole rule for non-finite values.
+  // The position in pixels, rounded as PyTorch rounds it. The clamp alone determines what
+  // non-finite coordinates do.
   OPGRAFT_HD float position(float distance) const {
     return clamp(distance * scale_ + shift_, low_, high_);
   }
 
   int size_ = 1;
-  int last_start_ = 0;  // Of a window.
+  int last_start_ = 0;  // The last pixel at which a window can start.
   int stride_ = 0;
   int steps_[4] = {};
   float has_second_ = 0;

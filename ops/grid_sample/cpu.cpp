@@ -5,9 +5,7 @@ namespace opgraft {
 namespace grid_sample {
 namespace {
 
-constexpr int kTapsPerTask = 1 << 17;
-
-// Some channels of up to kBatch points.
+// The channels [begin, end) of up to kBatch points, from `point` on.
 struct Batch {
   int image;
   int begin;
@@ -22,13 +20,16 @@ void sample_planes(const Problem<T>& p, const Batch& batch, bool scattered) {
     const T* x = p.x_at(batch.image, channel);
     T* y = p.y_at(batch.image, channel, batch.point);
     if (p.axes[0].size() >= K) {
-      // After the last plane comes the first one again, a batch further on.
+      // Prefetch for the next plane. After the last plane, that is the first plane of the next
+      // batch.
       const bool is_last = channel + 1 == batch.end;
       const int64_t planes = is_last ? batch.begin - channel : 1;
       const int further = is_last ? windows.count : 0;
       prefetch(y, planes * p.points + further, windows.count);
-      const Lookahead ahead =
-          scattered ? Lookahead{} : Lookahead{planes * p.pixels + further, 2 * p.axes[1].stride()};
+      const PrefetchOffsets ahead =
+          scattered ? PrefetchOffsets{}
+                    : PrefetchOffsets{planes * p.pixels + further,
+                                      CpuTuning::kPrefetchRowsAhead * p.axes[1].stride()};
       vectorized([&] { blend_plane(windows, x, ahead, y); });
     } else {
       blend_channels<1>(windows, p, 1, x, y);
@@ -45,10 +46,12 @@ void sample_channels_last(const Problem<T>& p, const Batch& batch) {
   const Windows<K, D> windows(p, batch.image, batch.point);
   const T* x = p.x_at(batch.image, 0);
   T* y = p.y_at(batch.image, 0, batch.point);
-  if (p.channels >= 16) {
-    vectorized([&] { blend_channels<16>(windows, p, p.channels, x, y); });
-  } else if (p.channels >= 4) {
-    blend_channels<4>(windows, p, p.channels, x, y);
+  constexpr int kWide = CpuTuning::kWideChannels;
+  constexpr int kNarrow = CpuTuning::kNarrowChannels;
+  if (p.channels >= kWide) {
+    vectorized([&] { blend_channels<kWide>(windows, p, p.channels, x, y); });
+  } else if (p.channels >= kNarrow) {
+    blend_channels<kNarrow>(windows, p, p.channels, x, y);
   } else {
     blend_channels<1>(windows, p, p.channels, x, y);
   }
@@ -58,31 +61,32 @@ void sample_channels_last(const Problem<T>& p, const Batch& batch) {
   }
 }
 
+// Whether most of a sample of consecutive points are far apart.
 template <class T>
 bool is_scattered(const Problem<T>& p) {
-  constexpr int kProbes = 32;
+  constexpr int kProbes = CpuTuning::kScatterProbes;
   const int64_t spacing = (p.images * p.points - 1) / kProbes;
   if (spacing == 0) return false;
   int far = 0;
   for (int probe = 0; probe < kProbes; ++probe) {
-    float apart = 0;
+    float distance_in_pixels = 0;
     for (int d = 0; d < p.dims; ++d) {
       const int64_t offset = probe * spacing * p.dims + d;
-      apart += fabsf(p.distance(offset + p.dims) - p.distance(offset)) * p.axes[d].scale();
+      distance_in_pixels +=
+          fabsf(p.distance(offset + p.dims) - p.distance(offset)) * p.axes[d].scale();
     }
-    far += int{apart > kFarInPixels};
+    far += int{distance_in_pixels > CommonTuning::kScatteredDistance};
   }
   return far > kProbes / 2;
 }
 
-// Channels that share their windows. What they have in use must stay cached: a few rows of each
-// plane in a warp, but whole planes if the points are scattered.
+// The number of channels that reuse one batch of windows.
 template <class T>
 int channel_group(const Problem<T>& p, bool scattered) {
   if (p.channels_last) return p.channels;
-  constexpr size_t kCachedBytes = 4'000'000;
-  const int most = std::min(p.channels, 16);
-  return scattered ? clamp(int(kCachedBytes / sizeof(T) / p.pixels), 1, most) : most;
+  constexpr size_t kCachedBytes = CpuTuning::kScatteredCacheBytes;
+  const int max_planes = std::min(p.channels, CpuTuning::kMaxPlanesPerGroup);
+  return scattered ? clamp(int(kCachedBytes / sizeof(T) / p.pixels), 1, max_planes) : max_planes;
 }
 
 template <int K, int D, class T>
@@ -92,7 +96,7 @@ void sample(const Cpu& ctx, const Problem<T>& p) {
   const int64_t groups = divide_up(int64_t{p.channels}, group);
   const int64_t batches = divide_up(p.points, kBatch);
   const int64_t taps = int64_t{std::min(p.points, kBatch)} * group * power(K, D);
-  const int64_t grain = std::max<int64_t>(kTapsPerTask / taps, 1);
+  const int64_t grain = std::max<int64_t>(CpuTuning::kTapsPerTask / taps, 1);
   ctx.parallel_for(p.images * groups * batches, grain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int channel = int(i / batches % groups) * group;

@@ -5,19 +5,21 @@
 
 namespace opgraft::grid_sample {
 
-// The hardware cannot foresee the loads of a warp. These offsets from a window say what to fetch.
-struct Lookahead {
+// The hardware prefetcher cannot predict the loads of an image warp. These offsets from a window
+// say what to prefetch in software.
+struct PrefetchOffsets {
   int64_t next_plane;  // To the same window in the plane that is sampled next.
   int64_t below;       // To a row that later batches will reach.
 };
 
-// Lays the rows of the windows side by side, with one move each: K times fewer loads than gather
-// instructions make. Not inlined, because assembling wide vectors here costs more than it saves.
+// Gathers the rows of the windows into dense arrays, with one move per row. That is K times fewer
+// loads than gather instructions make. It is not inlined, because the compiler would then assemble
+// wide vectors here, which costs more than it saves.
 template <int K, int Rows, class T>
 __attribute__((noinline)) void copy_rows(const T* x, const int* row_steps,
-                                         const int* __restrict firsts, int count, Lookahead ahead,
-                                         T (*__restrict rows)[kBatch * K]) {
-  constexpr int kPointsPerPrefetch = 4;
+                                         const int* __restrict firsts, int count,
+                                         PrefetchOffsets ahead, T (*__restrict rows)[kBatch * K]) {
+  constexpr int kPointsPerPrefetch = CpuTuning::kPointsPerPrefetch;
   const T* sources[Rows];
   for (int row = 0; row < Rows; ++row) sources[row] = x + row_steps[row];
   const auto copy = [&](int point) {
@@ -34,11 +36,11 @@ __attribute__((noinline)) void copy_rows(const T* x, const int* row_steps,
   for (; point < count; ++point) copy(point);
 }
 
-// One plane that is at least K wide, vectorised over the points.
+// Samples one plane that is at least K pixels wide, vectorised over the points.
 template <int K, int D, class T>
-void blend_plane(const Windows<K, D>& windows, const T* x, Lookahead ahead, T* __restrict y) {
+void blend_plane(const Windows<K, D>& windows, const T* x, PrefetchOffsets ahead, T* __restrict y) {
   constexpr int kRows = Windows<K, D>::kRows;
-  constexpr int kRowsAtOnce = std::min(kRows, 4);
+  constexpr int kRowsAtOnce = std::min(kRows, CpuTuning::kRowsPerPass);
   const int count = windows.count;
   alignas(64) T rows[kRowsAtOnce][kBatch * K];
   alignas(64) float sums[kBatch];
@@ -62,12 +64,12 @@ void blend_plane(const Windows<K, D>& windows, const T* x, Lookahead ahead, T* _
   }
 }
 
-// At least N adjacent channels of each point, vectorised over N of them.
+// Samples `channels` adjacent channels of each point, N at a time. `channels` must be at least N.
 template <int N, int K, int D, class T>
 void blend_channels(const Windows<K, D>& windows, const Problem<T>& p, int channels,
                     const T* __restrict x, T* __restrict y) {
   constexpr int kTaps = power(K, D);
-  constexpr int kPixelsAhead = 256;
+  constexpr int kPixelsAhead = CpuTuning::kPrefetchPixelsAhead;
   const int64_t stride = p.pixel_stride;
   int64_t steps[kTaps];
   for (int tap = 0; tap < kTaps; ++tap) {
@@ -83,7 +85,7 @@ void blend_channels(const Windows<K, D>& windows, const Problem<T>& p, int chann
     prefetch(first, steps[kTaps - 1] + kPixelsAhead * stride);
     for (int next = 0; next < channels; next += N) {
       const int begin = std::min(next, channels - N);  // The last vector overlaps the one before.
-#pragma GCC unroll 1                                   // Or the vectoriser finds no loop left.
+#pragma GCC unroll 1                                   // Unrolled, it would not be vectorised.
       for (int c = 0; c < N; ++c) {
         float sum = 0;
 #pragma GCC unroll 64

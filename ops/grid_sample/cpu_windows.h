@@ -1,13 +1,14 @@
-// The windows of a batch of points, laid out for loops that run over the points.
+// The windows of a batch of points, as a structure of arrays, so that loops over the points
+// vectorise.
 #pragma once
 
 #include "problem.h"
 
 namespace opgraft::grid_sample {
 
-inline constexpr int kBatch = 512;  // Its windows and their pixels stay in the L1 cache.
+inline constexpr int kBatch = CpuTuning::kBatchPoints;
 
-// Through an integer, since the place may lie outside the tensor.
+// The address is computed as an integer, since it may be outside the tensor.
 template <class T>
 void prefetch(const T* data, int64_t offset) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data) + offset * sizeof(T);
@@ -62,7 +63,7 @@ struct Windows {
  private:
   void locate(const Axis* axes, const float* distances) {
     vectorized([this, axes, distances] {
-      const int points = count;  // Copies, which the stores below cannot alias.
+      const int points = count;  // Local copies, which the stores below cannot alias.
       std::fill_n(first, points, 0);
       for (int d = 0; d < D; ++d) {
         const Axis axis = axes[d];

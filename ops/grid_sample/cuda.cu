@@ -8,14 +8,15 @@ namespace opgraft {
 namespace grid_sample {
 namespace {
 
-// Channels per block. More of them spread the cost of finding the windows, so they are split only
-// to fill the GPU and, while they are many, to add a second wave that evens out the first.
-int channel_share(int channels, int64_t blocks, int blocks_per_sm) {
-  constexpr int kMany = 16;
-  const int64_t room = int64_t{blocks_per_sm} * multiprocessors();
-  const int64_t in_two_waves = std::min<int64_t>(2 * room / blocks, channels / kMany);
-  const int shares = int(std::max({int64_t{1}, room / blocks, in_two_waves}));
-  return divide_up(divide_up(channels, shares), kTexelChannels) * kTexelChannels;
+// The channels that one block takes, as a multiple of a texel's. `blocks` is the size of the grid
+// before the channels are split.
+int channels_per_block(int channels, int64_t blocks, int blocks_per_sm) {
+  const int64_t wave = int64_t{blocks_per_sm} * multiprocessors();
+  const int64_t for_extra_waves =
+      std::min<int64_t>(CudaTuning::kChannelSplitWaves * wave / blocks,
+                        channels / CudaTuning::kMinChannelsForExtraWaves);
+  const int splits = int(std::max({int64_t{1}, wave / blocks, for_extra_waves}));
+  return divide_up(divide_up(channels, splits), kTexelChannels) * kTexelChannels;
 }
 
 template <int K, int D, class T>
@@ -27,32 +28,35 @@ Interleaved<T> maybe_interleave(const Cuda& ctx, const Problem<T>& p) {
   const int groups = divide_up(p.channels, kTexelChannels);
   const Interleaved<T> copy{ctx.scratch<bool>(1),
                             ctx.scratch<Texel<T>>(images * groups * p.pixels)};
-  ctx.launch({2 * multiprocessors(), kThreads}, interleave_if_scattered<D, T>, p, copy,
-             FastDivmod(p.pixels), FastDivmod(groups));
+  ctx.launch({CudaTuning::kInterleaveBlocksPerSm * multiprocessors(), kThreads},
+             interleave_if_scattered<D, T>, p, copy, FastDivmod(p.pixels), FastDivmod(groups));
   return copy;
 }
 
-// Launches a kernel whose last parameter is `copy`. Starting early hides half of what the probe
-// costs a smooth grid.
+// Launches a sampling kernel, whose last parameter is `copy`. Programmatic dependent launch hides
+// half of the time that interleave_if_scattered adds for a smooth grid.
 template <class T, class... Parameters, class... Arguments>
 void launch_after(const Cuda& ctx, const Interleaved<T>& copy, Extent3 blocks, size_t shared_bytes,
                   void (*kernel)(Parameters...), Arguments... arguments) {
-  ctx.launch({blocks, kThreads, shared_bytes, /*starts_early=*/copy.texels != nullptr}, kernel,
-             arguments..., copy);
+  const bool use_pdl = copy.texels != nullptr;
+  ctx.launch({blocks, kThreads, shared_bytes, use_pdl}, kernel, arguments..., copy);
 }
 
 template <int K, int D, class T>
-bool suits_tiles(const Problem<T>& p) {
-  const bool is_dense = p.pixels <= std::max<int64_t>(int64_t{3} * p.points, kBoxTexels<T>);
-  const bool fills_gpu = p.images * p.y_image_stride >= 1 << 19;
-  const bool tiles_fit_int = p.points <= 1 << 28;
+bool should_use_tiles(const Problem<T>& p) {
+  constexpr int kMaxPoints = 1 << 28;  // Keeps the indices of overhanging tiles within an int.
+  const bool is_dense =
+      p.pixels <= std::max<int64_t>(CudaTuning::kMaxTiledPixelsPerPoint * p.points, kBoxTexels<T>);
+  const bool fills_gpu = p.images * p.y_image_stride >= CudaTuning::kMinTiledOutputs;
+  const bool tiles_fit_int = p.points <= kMaxPoints;
   const bool holds_windows =
       std::all_of(p.axes, p.axes + D, [](const Axis& axis) { return axis.size() >= K; });
-  // Turing's shared memory holds a single box, which leaves nothing to overlap its staging.
   return is_dense && fills_gpu && tiles_fit_int && holds_windows &&
-         device_attribute(cudaDevAttrComputeCapabilityMajor) >= 8;
+         device_attribute(cudaDevAttrComputeCapabilityMajor) >=
+             CudaTuning::kMinTiledComputeCapability;
 }
 
+// Bilinear sampling has a kernel for each channel count that fits in one texel.
 template <int K, int D, class T>
 auto tiles_kernel([[maybe_unused]] int channels) {
   if constexpr (K == 2) {
@@ -66,20 +70,24 @@ auto tiles_kernel([[maybe_unused]] int channels) {
 template <int K, int D, class T>
 bool try_tiles(const Cuda& ctx, const Problem<T>& p) {
   using Policy = TilePolicy<K, D>;
-  constexpr int kRun = kLongestRun<T>;
-  const int run = p.axes[0].size() % kRun == 0 && is_aligned<kRun>(p.x) ? kRun : 1;
-  if (!suits_tiles<K, D>(p) || (D == 3 && run < kRun)) return false;
+  constexpr int kLoadWidth = kMaxLoadWidth<T>;
+  const int load_width =
+      p.axes[0].size() % kLoadWidth == 0 && is_aligned<kLoadWidth>(p.x) ? kLoadWidth : 1;
+  if (!should_use_tiles<K, D>(p) || (D == 3 && load_width < kLoadWidth)) return false;
   Tiling<D, Policy::kPoints> tiling(p);
   if (!tiling.is_mostly_full()) return false;
 
-  // If a whole plane can be staged, every box fits, however the points are scattered.
-  const bool every_box_fits = p.pixels <= kMostBoxTexels;
+  // If a whole plane fits in shared memory, so does every bounding box, however scattered the
+  // points are.
+  const bool every_box_fits = p.pixels <= CudaTuning::kMaxWholePlaneTexels;
   const int capacity = every_box_fits ? std::max(p.pixels, kBoxTexels<T>) : kBoxTexels<T>;
-  const int blocks_per_sm = std::min(Policy::kBlocksPerSm, capacity > kBoxTexels<T> ? 3 : 4);
-  tiling.share_channels(channel_share(p.channels, tiling.tiles(), blocks_per_sm));
+  const int fitting_blocks = capacity > kBoxTexels<T> ? CudaTuning::kBlocksPerSmWithWholePlane
+                                                      : CudaTuning::kBlocksPerSmWithUsualBox;
+  const int blocks_per_sm = std::min(Policy::kBlocksPerSm, fitting_blocks);
+  tiling.set_channels_per_block(channels_per_block(p.channels, tiling.tiles(), blocks_per_sm));
   launch_after(ctx, every_box_fits ? Interleaved<T>{} : maybe_interleave<K, D>(ctx, p),
                tiling.blocks(), capacity * sizeof(Texel<T>), tiles_kernel<K, D, T>(p.channels), p,
-               tiling, run, capacity);
+               tiling, load_width, capacity);
   return true;
 }
 
@@ -87,39 +95,42 @@ template <int K, int D, class T>
 void launch_planes(const Cuda& ctx, const Problem<T>& p) {
   const int points = p.images * p.points;
   if (p.channels == 1) {
-    constexpr int kPoints = power(K, D) <= 4 ? 3 : 1;  // About a dozen loads in flight.
+    constexpr int kPoints = power(K, D) <= CudaTuning::kOnePlaneMaxTapsForSeveralPoints
+                                ? CudaTuning::kOnePlanePointsPerThread
+                                : 1;
     return ctx.launch({divide_up(points, kPoints * kThreads), kThreads},
                       sample_one_plane<K, D, kPoints, T>, p, FastDivmod(p.points));
   }
-  if constexpr (TilePolicy<K, D>::template kPays<T>) {
+  if constexpr (CudaTuning::kUsesTiles<K, D, T>) {
     if (try_tiles<K, D>(ctx, p)) return;
   }
   const int blocks = divide_up(points, kThreads);
-  const int share = channel_share(p.channels, blocks, /*blocks_per_sm=*/6);
-  launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, share)}, 0,
-               sample_planes<K, D, T>, p, FastDivmod(p.points), share);
+  const int block_channels = channels_per_block(p.channels, blocks, CudaTuning::kPlanesBlocksPerSm);
+  launch_after(ctx, maybe_interleave<K, D>(ctx, p), {blocks, divide_up(p.channels, block_channels)},
+               0, sample_planes<K, D, T>, p, FastDivmod(p.points), block_channels);
 }
 
-// The threads of a point read at least a sector at a time, and each has two turns if it can.
-template <int K, int D, int N, bool kWhole, class T>
+template <int K, int D, int N, bool kVectorized, class T>
 void launch_packs(const Cuda& ctx, const Problem<T>& p) {
   const int packs = divide_up(p.channels, N);
-  const int sharers = N == 1 ? divide_up(packs, 4) : std::max(std::min(packs, 2), packs / 2);
-  const int lanes = p.channels_last ? std::min(sharers, kWarp) : 1;
+  const int threads_per_point = N == 1 ? divide_up(packs, CudaTuning::kScalarsPerThread)
+                                       : std::max(std::min(packs, CudaTuning::kMinThreadsPerPoint),
+                                                  packs / CudaTuning::kPacksPerThread);
+  const int lanes = p.channels_last ? std::min(threads_per_point, kWarp) : 1;
   const int points = kThreads / lanes;
   ctx.launch({divide_up(p.images * p.points, points), {lanes, points}},
-             sample_packs<K, D, N, kWhole, T>, p, FastDivmod(p.points));
+             sample_packs<K, D, N, kVectorized, T>, p, FastDivmod(p.points));
 }
 
 template <int K, int D, class T>
 void sample(const Cuda& ctx, const Problem<T>& p) {
-  // Tricubic's 64 taps are rare and slow to compile, so they get the general kernel alone.
-  if constexpr (power(K, D) <= 16) {
+  if constexpr (power(K, D) <= CudaTuning::kMaxSpecializedTaps) {
     if (p.channels_last) {
       if (is_pack_aligned(p.x, p.channels) && is_pack_aligned(p.y, p.channels)) {
         return launch_packs<K, D, kPack<T>, true>(ctx, p);
       }
-      // A pixel's channels are loaded together, or scattered points would evict it in between.
+      // Load several channels of a pixel together. Otherwise, with scattered points, its cache line
+      // would be evicted between the loads.
       return launch_packs<K, D, kTexelChannels, false>(ctx, p);
     }
     if (p.axes[0].size() >= K) return launch_planes<K, D>(ctx, p);

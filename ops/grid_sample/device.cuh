@@ -1,11 +1,13 @@
-// Small tools for the CUDA kernels that know nothing about sampling.
+// CUDA helpers that are not specific to sampling.
 #pragma once
 
 #include <opgraft/device.cuh>
 
+#include "tuning.h"
+
 namespace opgraft::grid_sample {
 
-inline constexpr int kThreads = 256;
+inline constexpr int kThreads = CudaTuning::kBlockThreads;
 
 // For __launch_bounds__: Turing runs at most 1024 threads per multiprocessor.
 constexpr OPGRAFT_HD int resident_blocks(int wanted) {
@@ -21,7 +23,7 @@ bool is_aligned(const T* data) {
   return reinterpret_cast<uintptr_t>(data) % sizeof(Pack<T, N>) == 0;
 }
 
-// Through the read-only path, which also frees the compiler to move loads above stores.
+// Loads through the read-only data cache, which also lets the compiler move the load above stores.
 template <int N, class T>
 __device__ Pack<T, N> load(const T* source) {
   constexpr int kBytes = N * sizeof(T);
@@ -31,10 +33,12 @@ __device__ Pack<T, N> load(const T* source) {
   return bit_cast<Pack<T, N>>(__ldg(reinterpret_cast<const Bits*>(source)));
 }
 
-// A Divisor for a kernel to make, for numbers below 2^13. The margin outweighs the rounding errors.
-class SmallDivisor {
+// Fast division by a divisor that is known only inside a kernel, for numbers below 2^13. The
+// reciprocal is scaled up slightly, by more than its rounding error, so that the quotients are
+// exact.
+class SmallFastDivide {
  public:
-  __device__ explicit SmallDivisor(int value) : inverse_(invert(value)) {}
+  __device__ explicit SmallFastDivide(int value) : inverse_(invert(value)) {}
   __device__ int divide(int n) const { return int(__umulhi(2 * n, inverse_)); }
 
  private:
@@ -54,17 +58,18 @@ __device__ inline int warp_min(int value) {
 #endif
 }
 
-// Gives every thread the block's minimum of each value. For one use per kernel.
+// A block-wide minimum of each value, returned to every thread. It has no trailing barrier, so a
+// kernel may call it only once.
 template <int Count>
 __device__ void block_min(int (&values)[Count]) {
   constexpr int kWarps = kThreads / kWarp;
-  __shared__ int of_warp[Count][kWarps];
+  __shared__ int warp_minima[Count][kWarps];
   for (int i = 0; i < Count; ++i) {
     const int least = warp_min(values[i]);
-    if (threadIdx.x % kWarp == 0) of_warp[i][threadIdx.x / kWarp] = least;
+    if (threadIdx.x % kWarp == 0) warp_minima[i][threadIdx.x / kWarp] = least;
   }
   __syncthreads();
-  for (int i = 0; i < Count; ++i) values[i] = warp_min(of_warp[i][threadIdx.x % kWarps]);
+  for (int i = 0; i < Count; ++i) values[i] = warp_min(warp_minima[i][threadIdx.x % kWarps]);
 }
 
 }  // namespace opgraft::grid_sample

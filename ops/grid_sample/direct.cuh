@@ -6,9 +6,9 @@
 
 namespace opgraft::grid_sample {
 
-// A point of the whole grid, as a point of one image.
-struct Place {
-  __device__ Place(const FastDivmod& per_image, int index)
+// Splits an index into the whole grid into an image and a point within it.
+struct PointIndex {
+  __device__ PointIndex(const FastDivmod& per_image, int index)
       : image(per_image.divide(index)), point(index - image * per_image) {}
 
   int image;
@@ -22,10 +22,10 @@ __device__ Point<D> point_at(const Problem<T>& p, int index) {
   return point[0];
 }
 
-// For images of one channel, at least K wide. With no other channels to hide the latency of the
-// grid and then of x, a thread takes several points.
+// For images that have one channel and are at least K pixels wide. There are no other channels to
+// hide the latency of loading the grid and then x, so a thread takes several points.
 template <int K, int D, int Points, class T>
-__global__ void __launch_bounds__(kThreads, resident_blocks(5))
+__global__ void __launch_bounds__(kThreads, resident_blocks(CudaTuning::kOnePlaneBlocksPerSm))
     sample_one_plane(const __grid_constant__ Problem<T> p, FastDivmod per_image) {
   const int count = p.images * p.points;
   const int first = blockIdx.x * Points * kThreads + threadIdx.x;
@@ -52,15 +52,16 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(5))
   }
   if (!isnan(total)) return;
   for (int n = 0; n < Points && first + n * kThreads < count; ++n) {
-    const Place place(per_image, first + n * kThreads);
-    resample_nans<K, D>(p, place.image, place.point, 0, 1);
+    const PointIndex at(per_image, first + n * kThreads);
+    resample_nans<K, D>(p, at.image, at.point, 0, 1);
   }
 }
 
-// For planes at least K wide. blockIdx.y picks `share` channels.
+// For contiguous tensors that are at least K pixels wide. blockIdx.y selects a range of
+// `block_channels` channels.
 template <int K, int D, class T>
 __global__ void __launch_bounds__(kThreads)
-    sample_planes(const __grid_constant__ Problem<T> p, FastDivmod per_image, int share,
+    sample_planes(const __grid_constant__ Problem<T> p, FastDivmod per_image, int block_channels,
                   Interleaved<T> interleaved) {
   const int index = blockIdx.x * kThreads + threadIdx.x;
   const int last = p.images * p.points - 1;
@@ -71,38 +72,40 @@ __global__ void __launch_bounds__(kThreads)
   if (index > last) return;
 
   const Window<K, D> window[] = {{p.axes, mine}};
-  const auto [image, point] = Place(per_image, index);
-  const int begin = blockIdx.y * share;
-  const int channels = ::min(share, p.channels - begin);
+  const auto [image, point] = PointIndex(per_image, index);
+  const int begin = blockIdx.y * block_channels;
+  const int channels = ::min(block_channels, p.channels - begin);
   T* y = p.y_at(image, begin, point);
   const bool has_nan =
       scattered && interleaved.wait()
-          ? sweep(p, TexelSource<T>(p, image, begin, interleaved), window, channels, y)
-          : sweep(p, PlaneSource<T>(p, image, begin), window, channels, y);
+          ? sample_channels(p, TexelSource<T>(p, image, begin, interleaved), window, channels, y)
+          : sample_channels(p, PlaneSource<T>(p, image, begin), window, channels, y);
   if (has_nan) resample_nans<K, D>(p, image, point, begin, begin + channels);
   interleaved.join();
 }
 
-// N channels in one access, or, one by one, as many of them as are `left`.
-template <int N, bool kWhole, class T>
-__device__ Pack<T, N> load_channels(const T* x, int left) {
-  if constexpr (kWhole) return load<N>(x);
+// Loads N channels: in one access if `kVectorized`, and otherwise one by one, up to the `remaining`
+// that exist.
+template <int N, bool kVectorized, class T>
+__device__ Pack<T, N> load_channels(const T* x, int remaining) {
+  if constexpr (kVectorized) return load<N>(x);
   Pack<T, N> pack{};
   for (int c = 0; c < N; ++c) {
-    if (c == 0 || c < left) pack.items[c] = load<1>(x + c).items[0];
+    if (c == 0 || c < remaining) pack.items[c] = load<1>(x + c).items[0];
   }
   return pack;
 }
 
-// For any size and layout if N is 1, and else for channels-last tensors, which hold aligned packs
-// of N if `kWhole`. The threads along x share a point and take turns at its channels.
-template <int K, int D, int N, bool kWhole, class T>
+// With N = 1, this is the generic kernel for any size and layout. Otherwise the tensors are
+// channels-last, and with `kVectorized` their pixels consist of aligned packs of N channels. The
+// threads along threadIdx.x share a point and stride over its channels.
+template <int K, int D, int N, bool kVectorized, class T>
 __global__ void __launch_bounds__(kThreads)
     sample_packs(const __grid_constant__ Problem<T> p, FastDivmod per_image) {
   const int index = blockIdx.x * blockDim.y + threadIdx.y;
   if (index >= p.images * p.points) return;
   const Window<K, D> window(p.axes, point_at<D>(p, index));
-  const auto [image, point] = Place(per_image, index);
+  const auto [image, point] = PointIndex(per_image, index);
   const int first = window.first_pixel(p.axes);
   const int begin = threadIdx.x * N;
   const int step = blockDim.x * N;
@@ -114,14 +117,15 @@ __global__ void __launch_bounds__(kThreads)
   for (int channel = begin; channel < p.channels; channel += step) {
     const auto sums = window.template blend<N>([&](int i, int j, int k) {
       const int pixel = first + p.axes[0].step(i) + p.row_step(j, k);
-      return load_channels<N, kWhole>(x + int64_t{pixel} * p.pixel_stride, p.channels - channel);
+      return load_channels<N, kVectorized>(x + int64_t{pixel} * p.pixel_stride,
+                                           p.channels - channel);
     });
     Pack<T, N> pack;
     for (int c = 0; c < N; ++c) {
       pack.items[c] = sums.items[c];
-      if (!kWhole && channel + c < p.channels) y[c] = pack.items[c];
+      if (!kVectorized && channel + c < p.channels) y[c] = pack.items[c];
     }
-    if (kWhole) *reinterpret_cast<Pack<T, N>*>(y) = pack;
+    if (kVectorized) *reinterpret_cast<Pack<T, N>*>(y) = pack;
     total += sums.total();
     x += int64_t{step} * p.x_channel_stride;
     y += int64_t{step} * p.y_channel_stride;

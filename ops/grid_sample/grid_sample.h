@@ -3,6 +3,8 @@
 
 #include <opgraft/opgraft.h>
 
+#include "tuning.h"
+
 namespace opgraft {
 
 struct GridSample {
@@ -24,7 +26,7 @@ struct GridSample {
           .channels_last("x", "y")
           .doc("Samples x at the points of a grid, as F.grid_sample.");
 
-  // Along each axis.
+  // The input pixels that a point reads along each axis.
   int taps() const { return mode == Mode::nearest ? 1 : mode == Mode::bilinear ? 2 : 4; }
 
   Shape shape(Rule& r, Shape x, Shape grid) const;
@@ -37,18 +39,18 @@ struct GridSample {
 
 namespace grid_sample {
 
-// The CUDA kernels interleave planes in groups of this many, so that one load serves them all.
-inline constexpr int kTexelChannels = 4;
+// A "texel" is one pixel of this many channels, stored side by side so that one load fetches them
+// all. The CUDA kernels interleave contiguous planes into texels.
+inline constexpr int kTexelChannels = CudaTuning::kTexelChannels;
 
-// Whether a CUDA call gets the workspace for an interleaved copy of x (interleave.cuh). It must
-// read enough windows, of `rows` rows each, to pay for the copy, and last long enough to hide a
-// second launch. `pixels` and `points` are those of the whole batch, as Dims or as integers.
+// Whether a CUDA call gets the workspace for an interleaved copy of x (see interleave.cuh). A
+// window has `rows` rows. `pixels` and `points` count the whole batch. `Int` is a Dim or an
+// integer, so that the shape rule and the kernels agree.
 template <class Int>
 auto may_interleave(int rows, Int channels, Int pixels, Int points) {
-  constexpr int kFewestOutputs = 1 << 20;
-  constexpr int kMostInputs = 1 << 27;
-  return channels > 1 && pixels <= 2 * rows * points && channels * points >= kFewestOutputs &&
-         channels * pixels <= kMostInputs;
+  return channels > 1 && pixels <= CudaTuning::kMaxPixelsPerWindowRow * rows * points &&
+         channels * points >= CudaTuning::kMinInterleavedOutputs &&
+         channels * pixels <= CudaTuning::kMaxInterleavedInputs;
 }
 
 }  // namespace grid_sample

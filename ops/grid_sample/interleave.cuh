@@ -1,32 +1,34 @@
-// For grids of scattered points. There, each row of each window costs a 32-byte sector of the L2
-// cache per channel; from a copy of x in texels it costs one per four channels. The host cannot see
-// the grid, so this kernel probes it, and ends at once if its points are close together.
+// A pre-pass for grids of scattered points. Reading planes, each row of each window costs one
+// 32-byte sector of the L2 cache per channel. Reading a copy of x in texels, it costs one sector
+// per four channels. The host cannot see the grid, so this kernel samples it, and exits at once if
+// its points are close together.
 #pragma once
 
-#include "sweep.cuh"
+#include "channel_loop.cuh"
 
 namespace opgraft::grid_sample {
 
-// In the workspace. Both are null if the call has none.
+// The copy of x in the workspace. Both pointers are null if the call has no workspace.
 template <class T>
 struct Interleaved {
   bool* is_filled = nullptr;
   Texel<T>* texels = nullptr;  // [image][group of channels][pixel]
 
-  // Whether the copy was made. The sampling kernel may start before that is settled.
+  // Waits for the pre-pass, and returns whether it made the copy. With programmatic dependent
+  // launch, the sampling kernel may start before that is decided.
   __device__ bool wait() const {
     if (is_filled == nullptr) return false;
     pdl_wait();
     return __ldcg(reinterpret_cast<const uint8_t*>(is_filled)) != 0;
   }
 
-  // The sampling kernel ends with this, so that the call cannot end before both kernels have.
+  // The sampling kernel calls this last, so that it cannot finish before the pre-pass has.
   __device__ void join() const {
     if (blockIdx.x == 0) wait();
   }
 };
 
-// Reads the copy.
+// A source for `sample_channels` that reads the copy.
 template <class T>
 class TexelSource {
  public:
@@ -41,12 +43,12 @@ class TexelSource {
     return window.first_pixel(p_.axes);
   }
 
-  __device__ void open(int /*left*/) {}
-  __device__ void close(int /*left*/) { texels_ += p_.pixels; }
+  __device__ void begin_group(int /*remaining*/) {}
+  __device__ void end_group(int /*remaining*/) { texels_ += p_.pixels; }
 
   template <int K, int D>
   __device__ Values<kTexelChannels> blend(const Window<K, D>& window, int first,
-                                          int /*left*/) const {
+                                          int /*remaining*/) const {
     return window.template blend<kTexelChannels>(
         [&](int i, int j, int k) { return advance(texels_, first + p_.row_step(j, k))[i]; });
   }
@@ -56,12 +58,14 @@ class TexelSource {
   const Texel<T>* texels_;
 };
 
-// Whether `a` lies far from `b` in most threads of the warp.
+// Whether `a` is far from `b` in most lanes of the warp.
 template <int D>
 __device__ bool are_scattered(const Axis* axes, const Point<D>& a, const Point<D>& b) {
-  float apart = 0;
-  for (int d = 0; d < D; ++d) apart += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
-  return __popc(__ballot_sync(~0U, apart > kFarInPixels)) > kWarp / 2;
+  float distance_in_pixels = 0;
+  for (int d = 0; d < D; ++d)
+    distance_in_pixels += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
+  return __popc(__ballot_sync(~0U, distance_in_pixels > CommonTuning::kScatteredDistance)) >
+         kWarp / 2;
 }
 
 template <int D, class T>
@@ -79,11 +83,11 @@ __global__ void __launch_bounds__(kThreads)
   if (thread == 0) *copy.is_filled = scattered;
   if (!scattered) return;
 
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = CudaTuning::kInterleaveLoadsInFlight;
   const int count = p.images * groups * p.pixels;
   const int threads = gridDim.x * kThreads;
   for (int first = thread; first < count; first += kInFlight * threads) {
-    Runs<1, T> loaded[kInFlight];
+    PlanePixels<1, T> loaded[kInFlight];
     for (int n = 0; n < kInFlight; ++n) {
       int rest = ::min(first + n * threads, count - 1);
       const int pixel = pixels.divmod(rest);

@@ -1,4 +1,4 @@
-// One call as the kernels of both devices see it. `D` is the number of spatial axes.
+// The arguments of one call, shared by the CPU and CUDA kernels. `D` is the number of spatial axes.
 #pragma once
 
 #include <opgraft/erased.h>
@@ -11,11 +11,8 @@ constexpr OPGRAFT_HD int power(int base, int exponent) {
   return exponent == 0 ? 1 : base * power(base, exponent - 1);
 }
 
-// A grid is scattered if most of its consecutive points lie further apart than this.
-inline constexpr float kFarInPixels = 16;
-
-// A pixel is a position in x, and a point one in the grid and in y. Axes come in the order of the
-// grid's coordinates, so the width is first.
+// A "pixel" is a position in x, and a "point" is a position in the grid and in y. Axes are in the
+// order of the grid's coordinates, so the width is first.
 template <class T>
 struct Problem {
   template <class Coordinate>
@@ -49,7 +46,7 @@ struct Problem {
     return y + unsigned(image) * y_image_stride + int64_t{channel} * y_channel_stride +
            int64_t{point} * pixel_stride;
   }
-  // How many pixels row j of slice k of a window lies past the window's first.
+  // The offset, in pixels, of row j of slice k of a window from the window's first pixel.
   OPGRAFT_HD int row_step(int j, int k) const { return axes[1].step(j) + axes[2].step(k); }
   OPGRAFT_HD int64_t grid_offset(int image, int point) const {
     return int64_t{image * points + point} * dims;
@@ -68,14 +65,14 @@ struct Problem {
   int dims;
   int images;
   int channels;
-  int pixels = 1;  // Of one image.
-  int points = 1;  // Of one image.
+  int pixels = 1;  // Per image.
+  int points = 1;  // Per image.
   int pixel_stride;
   int x_channel_stride;
   int y_channel_stride;
   int64_t x_image_stride;
   int64_t y_image_stride;
-  int extents[3] = {1, 1, 1};  // Of y.
+  int extents[3] = {1, 1, 1};  // The spatial extents of y.
   Axis axes[3];
 };
 
@@ -91,9 +88,9 @@ void specialize(const Problem<T>& p, const Body& body) {
   return with_taps(std::integral_constant<int, 4>{});
 }
 
-// A window that was moved covers pixels that are no taps. They weigh nothing, which is exact unless
-// they hold NaN or infinity, and then the sum is NaN. So kernels hand each NaN that they wrote to
-// this function, which follows the definition.
+// A window that was shifted covers pixels that are not taps. They have the weight 0, which is exact
+// unless they hold NaN or infinity, and then the sum is NaN. So kernels call this function for each
+// NaN that they wrote. It recomputes the output from the op's definition, with bounds checks.
 template <int K, int D, class T>
 OPGRAFT_HD void resample_if_nan(const Problem<T>& p, int image, int channel, int point) {
   T& y = *p.y_at(image, channel, point);
@@ -113,7 +110,7 @@ OPGRAFT_HD void resample_if_nan(const Problem<T>& p, int image, int channel, int
     bool inside = true;
     for (int d = 0, rest = tap; d < D; ++d, rest /= K) {
       const int source = p.axes[d].template source<K>(spans[d].first + rest % K);
-      inside = inside && source != Axis::kNowhere;
+      inside = inside && source != Axis::kOutside;
       pixel += int64_t{source} * p.axes[d].stride();
       weight *= spans[d].weight[rest % K];
     }

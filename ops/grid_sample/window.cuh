@@ -11,7 +11,8 @@ struct Point {
   float distance[D];  // From the first edge of each axis.
 };
 
-// `index` counts through the whole grid. The type is tested once, so that the loads overlap.
+// `index` counts through the whole grid. The grid's type is tested once, outside the loop, so that
+// the loads overlap.
 template <class T, int Count, int D>
 __device__ void load_points(const Problem<T>& p, const int (&index)[Count],
                             Point<D> (&points)[Count]) {
@@ -66,7 +67,7 @@ struct Window {
   }
 };
 
-// Out of line, to keep this rare path from costing the kernels registers.
+// Not inlined, so that this rare path does not add to the kernels' register use.
 template <int K, int D, class T>
 __device__ __noinline__ void resample_nans(const Problem<T>& p, int image, int point, int begin,
                                            int end) {

@@ -1,0 +1,179 @@
+// The tuning table of grid_sample: its thresholds and tile sizes, by architecture.
+//
+// docs/benchmarks.md times the op as a whole. No figure is recorded for a single value unless its
+// comment gives one, so the comments say what each value trades off.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opgraft::grid_sample {
+
+// For both devices.
+struct CommonTuning {
+  // A grid counts as scattered if most consecutive points are more than this many pixels apart.
+  // A lower value uses the methods for scattered grids on more grids that the cache would serve.
+  static constexpr float kScatteredDistance = 16;
+};
+
+// Measured on an H100.
+struct Sm90Tuning {
+  // ---- All kernels ----
+
+  // Larger blocks make larger tiles, with less halo per point, but fewer blocks.
+  static constexpr int kBlockThreads = 256;
+
+  // The channels in a texel, which one load fetches together. More of them need fewer loads, but
+  // more registers and shared memory.
+  static constexpr int kTexelChannels = 4;
+
+  // Channels are split across blocks to fill the GPU once. They are split further, up to this many
+  // waves, while each block keeps kMinChannelsForExtraWaves. The second wave evens out the first,
+  // but every block computes the windows of its points again.
+  static constexpr int64_t kChannelSplitWaves = 2;
+  static constexpr int kMinChannelsForExtraWaves = 16;
+
+  // ---- sample_tiles ----
+
+  // The major version. Turing's shared memory holds only one bounding box, so no other block could
+  // compute while it is loaded.
+  static constexpr int kMinTiledComputeCapability = 8;
+
+  // For K taps along each of D axes. A 3-D bounding box is mostly halo. Copying it pays off only
+  // for the eight taps of trilinear, and only if one load fetches two pixels.
+  template <int K, int D, class T>
+  static constexpr bool kUsesTiles = D == 2 || (K == 2 && sizeof(T) == 2);
+
+  // With more pixels of x per point, most of a bounding box would be copied but never read.
+  static constexpr int64_t kMaxTiledPixelsPerPoint = 3;
+
+  // A call with fewer outputs has too few tiles to fill the GPU.
+  static constexpr int kMinTiledOutputs = 1 << 19;
+
+  // Tiles overhang the edges of y. They are used only if at least one in this many of their slots
+  // is a real point, since the others are wasted work.
+  static constexpr int64_t kMaxTileSlotsPerPoint = 2;
+
+  // A wider y gets tiles that are one warp wide, whose stores coalesce fully. A narrower one is
+  // split into equal parts instead, so that its last tile is not nearly empty.
+  static constexpr int kMaxEvenlySplitWidth = 256;
+
+  // More points make a larger tile, with less halo per point. But a thread keeps the weights of all
+  // its points in registers.
+  static constexpr int kTilePointsPerThread = 4;
+  static constexpr int kBicubicTilePointsPerThread = 2;
+
+  // The occupancy for __launch_bounds__. More blocks overlap their copying and computing, but leave
+  // each thread fewer registers. A kernel compiled for at most four channels has no loop over
+  // texels, which frees the registers for another block.
+  static constexpr int kTileBlocksPerSm2d = 4;
+  static constexpr int kTileBlocksPerSm3d = 3;
+  static constexpr int kExtraBlocksForOneTexel = 1;
+
+  // The texels in a block's shared memory: 32 KiB for 16-bit types, and for fp32 what the limit of
+  // 48 KiB leaves. More of them let more bounding boxes fit, but fewer blocks run on an SM.
+  static constexpr int kBoxTexels16Bit = 4096;
+  static constexpr int kBoxTexelsFp32 = 3056;
+
+  // A plane of up to this many pixels always gets room in shared memory, so that every bounding box
+  // fits. Where that exceeds the usual size, as it can in fp32, it costs one resident block.
+  static constexpr int kMaxWholePlaneTexels = 4096;
+  static constexpr int kBlocksPerSmWithWholePlane = 3;
+  static constexpr int kBlocksPerSmWithUsualBox = 4;
+
+  // Rows in shared memory are padded to a multiple of this many texels, if there is room. A column
+  // then has the same banks in every row, which reduces bank conflicts if a warp's points cross
+  // rows.
+  static constexpr int kBoxPitchMultiple = 16;
+
+  // The loads per plane that a thread issues together to copy a box. More would cost occupancy.
+  static constexpr int kBoxLoadsInFlight = 4;
+
+  // ---- sample_planes and sample_one_plane ----
+
+  // The occupancy that is assumed for sample_planes when its channels are split. A higher value
+  // splits them further.
+  static constexpr int kPlanesBlocksPerSm = 6;
+
+  // A thread of sample_one_plane takes several points if each has few taps, so that it has about a
+  // dozen loads in flight.
+  static constexpr int kOnePlanePointsPerThread = 3;
+  static constexpr int kOnePlaneMaxTapsForSeveralPoints = 4;
+
+  // Its occupancy for __launch_bounds__. More blocks hide more latency, but leave each thread fewer
+  // registers.
+  static constexpr int kOnePlaneBlocksPerSm = 5;
+
+  // ---- sample_packs ----
+
+  // Windows with more taps, which means tricubic's 64, get only the generic form of this kernel.
+  // They are rare, and slow to compile.
+  static constexpr int kMaxSpecializedTaps = 16;
+
+  // How the channels of a point are divided among threads. More channels per thread amortise the
+  // window's arithmetic. Two threads with a 16-byte pack each read a whole 32-byte sector.
+  static constexpr int kScalarsPerThread = 4;
+  static constexpr int kPacksPerThread = 2;
+  static constexpr int kMinThreadsPerPoint = 2;
+
+  // ---- interleave_if_scattered ----
+
+  // A call with fewer outputs is too short to hide a second launch.
+  static constexpr int kMinInterleavedOutputs = 1 << 20;
+
+  // A larger x is never copied, which bounds the workspace.
+  static constexpr int kMaxInterleavedInputs = 1 << 27;
+
+  // The copy reads all of x. It pays off only if the call reads at least one row of a window for
+  // this many pixels of x.
+  static constexpr int kMaxPixelsPerWindowRow = 2;
+
+  // More blocks copy faster, but take longer to exit for a smooth grid, and leave less room for the
+  // sampling kernel, which starts alongside.
+  static constexpr int kInterleaveBlocksPerSm = 2;
+
+  // The texels that a thread loads together. More of them hide more latency, but take registers.
+  static constexpr int kInterleaveLoadsInFlight = 4;
+};
+
+// Measured on x86-64.
+struct X86Tuning {
+  // The points whose windows are computed together. More of them amortise the per-channel overhead,
+  // as long as the windows and their pixels stay in the L1 cache.
+  static constexpr int kBatchPoints = 512;
+
+  // The work in one task. Larger tasks cost less to schedule, and smaller ones balance better
+  // across threads.
+  static constexpr int kTapsPerTask = 1 << 17;
+
+  // The planes that reuse one batch of windows. What they read must stay cached. For a smooth grid
+  // that is a few rows of each plane. For a scattered grid it is whole planes, and 16 large ones
+  // would overflow the cache, so they are also limited by size.
+  static constexpr int kMaxPlanesPerGroup = 16;
+  static constexpr size_t kScatteredCacheBytes = 4'000'000;
+
+  // The pairs of points that are tested to classify the grid. More of them misjudge it less often,
+  // but are serial work before the threads start.
+  static constexpr int kScatterProbes = 32;
+
+  // The rows of the windows that are gathered before they are blended. More rows need fewer passes
+  // over the sums, but a larger buffer in the L1 cache.
+  static constexpr int kRowsPerPass = 4;
+
+  // Software prefetching: how often and how far ahead for contiguous tensors, and how far ahead for
+  // channels-last. Too near, and the line arrives late; too far, and a curved grid never reads it.
+  static constexpr int kPointsPerPrefetch = 4;
+  static constexpr int kPrefetchRowsAhead = 2;
+  static constexpr int kPrefetchPixelsAhead = 256;
+
+  // The channels that one vectorised step blends in a channels-last tensor. A call takes the widest
+  // that its channel count fills.
+  static constexpr int kWideChannels = 16;
+  static constexpr int kNarrowChannels = 4;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::grid_sample
