@@ -40,6 +40,8 @@ def build(shared_folder):
 
 
 def test_cpp_tests_pass(build):
+    if "GTest_DIR-NOTFOUND" in (build / "CMakeCache.txt").read_text():
+        pytest.skip("needs GoogleTest, such as Debian's libgtest-dev")
     output = run("ctest", "--test-dir", build, "--output-on-failure", CUDA_VISIBLE_DEVICES="")
     count = len(list((ROOT / "tests/cpp").glob("*_test.cpp")))
     assert len(re.findall(r"Test +#\d+: \w+ \.+ +Passed", output)) == count

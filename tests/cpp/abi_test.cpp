@@ -1,8 +1,9 @@
 // Pins version 1 of the C interface. A field may be appended to a sized struct; nothing may move.
+#include <gtest/gtest.h>
 #include <opgraft/abi.h>
 
-#include "check.h"
 #include "core/library.h"
+#include "support.h"
 
 // clang-format off
 #define AT(type, field, offset) static_assert(offsetof(Opgraft##type, field) == (offset))
@@ -31,14 +32,12 @@ AT(Library, opgraft_version, 32); AT(Library, num_cuda_architectures, 40); AT(Li
 static_assert(sizeof(OpgraftValue) == 16 && sizeof(OpgraftStep) == 32);
 static_assert(sizeof(OpgraftTapeShape) == 36 && sizeof(OpgraftRequirement) == 16);
 
-int main(int /*argc*/, char** argv) {
-  return run_test([&] {
-    const std::string path = argv[1];
-    const OpgraftLibrary& library = opgraft::open_op_library(path);
-    CHECK(library.abi_version == 1 && library.struct_size == sizeof(OpgraftLibrary));
-    for (int i = 0; i < library.num_ops; ++i) {
-      CHECK(library.ops[i]->struct_size == sizeof(OpgraftOp));
-      CHECK(library.ops[i]->inputs[0]->struct_size == sizeof(OpgraftArgument));
-    }
-  });
+TEST(Abi, LibraryReportsItsVersionAndStructSizes) {
+  const OpgraftLibrary& library = opgraft::open_op_library(sample_ops_path());
+  EXPECT_EQ(library.abi_version, 1);
+  ASSERT_EQ(library.struct_size, sizeof(OpgraftLibrary));
+  for (int i = 0; i < library.num_ops; ++i) {
+    ASSERT_EQ(library.ops[i]->struct_size, sizeof(OpgraftOp));
+    EXPECT_EQ(library.ops[i]->inputs[0]->struct_size, sizeof(OpgraftArgument));
+  }
 }

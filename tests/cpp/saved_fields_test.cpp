@@ -1,9 +1,12 @@
 // Damaged saved fields are refused, and never read out of bounds.
+#include <gtest/gtest.h>
+
 #include <cstring>
 #include <random>
 
-#include "check.h"
+#include "core/error.h"
 #include "host/plugin.h"
+#include "support.h"
 #include "tensorrt/saved_state.h"
 
 using namespace opgraft;
@@ -14,7 +17,12 @@ namespace {
 bool refuses(const Creator& creator, Field field, const std::string& bytes) {
   field.bytes = bytes;
   field.length = int32_t(bytes.size());
-  return is_refused([&] { creator.create({field}, nv::TensorRTPhase::kRUNTIME); });
+  try {
+    creator.create({field}, nv::TensorRTPhase::kRUNTIME);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 // With a matching checksum, the damage reaches the parser behind it.
@@ -25,17 +33,17 @@ std::string resealed(std::string bytes) {
   return bytes;
 }
 
-void test(const Creator& creator, const Fields& fields) {
+void test_damage(const Creator& creator, const Fields& fields) {
   const Field saved = creator.create(fields, nv::TensorRTPhase::kBUILD).saved_fields().at(0);
-  CHECK(!refuses(creator, saved, saved.bytes));
-  CHECK(refuses(creator, saved, saved.bytes + '\0'));
-  CHECK(is_refused([&] { creator.create({}, nv::TensorRTPhase::kRUNTIME); }));
+  ASSERT_FALSE(refuses(creator, saved, saved.bytes));
+  EXPECT_TRUE(refuses(creator, saved, saved.bytes + '\0'));
+  EXPECT_THROW(creator.create({}, nv::TensorRTPhase::kRUNTIME), Error);
   for (size_t at = 0; at < saved.bytes.size(); ++at) {
-    CHECK(refuses(creator, saved, saved.bytes.substr(0, at)));
+    ASSERT_TRUE(refuses(creator, saved, saved.bytes.substr(0, at))) << "cut at byte " << at;
     for (const int bit : {0, 7}) {
       std::string altered = saved.bytes;
       altered[at] = char(altered[at] ^ 1 << bit);
-      CHECK(refuses(creator, saved, altered));
+      ASSERT_TRUE(refuses(creator, saved, altered)) << "bit " << bit << " of byte " << at;
     }
   }
 
@@ -48,15 +56,18 @@ void test(const Creator& creator, const Fields& fields) {
       altered[24 + random() % (altered.size() - 24)] = char(random());
     refusals += int{refuses(creator, saved, resealed(altered))};
   }
-  CHECK(refusals > rounds / 2 && refusals < rounds);  // Some changes only give another valid value.
+  EXPECT_GT(refusals, rounds / 2);
+  EXPECT_LT(refusals, rounds);  // Some changes only give another valid value.
 }
 
 }  // namespace
 
-int main(int /*argc*/, char** argv) {
-  return run_test([&] {
-    test(find_creator(argv[1], "test::echo"),
-         {Field::text("texts", R"(["a","bc"])"), Field::text("reals", "[0.1]")});
-    test(find_creator(argv[1], "test::lookup"), {Field::text("table", "[1,2,3,4,5,6,7,8]")});
-  });
+TEST(SavedFields, DamagedListsAreRefused) {
+  test_damage(find_creator(sample_ops_path(), "test::echo"),
+              {Field::text("texts", R"(["a","bc"])"), Field::text("reals", "[0.1]")});
+}
+
+TEST(SavedFields, DamagedWeightsAreRefused) {
+  test_damage(find_creator(sample_ops_path(), "test::lookup"),
+              {Field::text("table", "[1,2,3,4,5,6,7,8]")});
 }

@@ -1,7 +1,6 @@
 // Squares of every width, also of those that this CPU has no registers for.
+#include <gtest/gtest.h>
 #include <opgraft/transpose.h>
-
-#include "check.h"
 
 using namespace opgraft;
 
@@ -12,15 +11,11 @@ void test_square() {
   Vector<N> rows[N];
   for (int i = 0; i < N * N; ++i) rows[i / N].lanes[i % N] = float(i);
   transpose(rows);
-  for (int i = 0; i < N * N; ++i) CHECK(rows[i % N].lanes[i / N] == float(i));
+  for (int i = 0; i < N * N; ++i) EXPECT_EQ(float{rows[i % N].lanes[i / N]}, float(i));
 }
 
 }  // namespace
 
-int main() {
-  return run_test([] {
-    test_square<4>();
-    test_square<8>();
-    test_square<16>();
-  });
-}
+TEST(Transpose, FourLanes) { test_square<4>(); }
+TEST(Transpose, EightLanes) { test_square<8>(); }
+TEST(Transpose, SixteenLanes) { test_square<16>(); }
