@@ -8,7 +8,7 @@
 
 namespace opgraft::bev {
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // The grid has one block per SM. More threads keep more loads in flight, but leave each thread
   // fewer registers.
@@ -29,7 +29,7 @@ struct Sm90Tuning {
   static constexpr int kSearchThreads = 256;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The work in one task: elements to set to zero, and intervals to sum. Larger tasks cost less to
   // schedule, and smaller ones balance better across threads.

@@ -14,8 +14,8 @@ struct Choice {
   int64_t cost;
 };
 
-// The launch for one tile shape and its estimated time: the blocks per SM, times the time of a
-// step.
+// The launch for one tile shape, and its cost: the number of blocks that each SM runs, times the
+// estimated time of a step. All shapes take the same number of steps.
 template <class T, class Tile, bool k3xTf32>
 Choice<T> estimate(const Problem<T>& p, int step_groups) {
   const int output_blocks = divide_up(p.group_outputs(), Tile::kOutputs);

@@ -21,7 +21,7 @@ struct CommonTuning {
   static constexpr int kGenericOutputs = 16;
 };
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- The tiles. Each call takes the one with the lowest estimated time ----
 
@@ -46,6 +46,7 @@ struct Sm90Tuning {
   using WideTileWgmma = Tile<256, 96, 8, 8, 1>;
   static constexpr int kWgmmaMultiplierRegisters = 160;
   static constexpr int kWgmmaSamplerRegisters = 96;
+
   // ---- The estimated time of one step of a block, in approximate nanoseconds ----
 
   // A fixed part, and the sampling of each output pixel. The runs that these and the rates below
@@ -73,7 +74,7 @@ struct Sm90Tuning {
   static constexpr int kCopyOutUnroll = 4;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The size of the im2col panel, for each tap. A larger panel reuses each weight more often, as
   // long as it stays in the cache.

@@ -69,13 +69,12 @@ bool is_scattered(const Problem<T>& p) {
   if (spacing == 0) return false;
   int far = 0;
   for (int probe = 0; probe < kProbes; ++probe) {
-    float distance_in_pixels = 0;
+    float gap = 0;
     for (int d = 0; d < p.dims; ++d) {
       const int64_t offset = probe * spacing * p.dims + d;
-      distance_in_pixels +=
-          fabsf(p.distance(offset + p.dims) - p.distance(offset)) * p.axes[d].scale();
+      gap += fabsf(p.distance(offset + p.dims) - p.distance(offset)) * p.axes[d].scale();
     }
-    far += int{distance_in_pixels > CommonTuning::kScatteredDistance};
+    far += int{gap > CommonTuning::kScatteredDistance};
   }
   return far > kProbes / 2;
 }

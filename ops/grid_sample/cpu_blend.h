@@ -5,8 +5,8 @@
 
 namespace opgraft::grid_sample {
 
-// The hardware prefetcher cannot predict the loads of an image warp. These offsets from a window
-// say what to prefetch in software.
+// The hardware prefetcher cannot predict loads that follow a grid. These offsets from a window say
+// what to prefetch in software.
 struct PrefetchOffsets {
   int64_t next_plane;  // To the same window in the plane that is sampled next.
   int64_t below;       // To a row that later batches will reach.

@@ -61,11 +61,9 @@ class TexelSource {
 // Whether `a` is far from `b` in most lanes of the warp.
 template <int D>
 __device__ bool are_scattered(const Axis* axes, const Point<D>& a, const Point<D>& b) {
-  float distance_in_pixels = 0;
-  for (int d = 0; d < D; ++d)
-    distance_in_pixels += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
-  return __popc(__ballot_sync(~0U, distance_in_pixels > CommonTuning::kScatteredDistance)) >
-         kWarp / 2;
+  float gap = 0;
+  for (int d = 0; d < D; ++d) gap += fabsf(a.distance[d] - b.distance[d]) * axes[d].scale();
+  return __popc(__ballot_sync(~0U, gap > CommonTuning::kScatteredDistance)) > kWarp / 2;
 }
 
 template <int D, class T>

@@ -16,7 +16,7 @@ struct CommonTuning {
   static constexpr float kScatteredDistance = 16;
 };
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- All kernels ----
 
@@ -136,7 +136,7 @@ struct Sm90Tuning {
   static constexpr int kInterleaveLoadsInFlight = 4;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The points whose windows are computed together. More of them amortise the per-channel overhead,
   // as long as the windows and their pixels stay in the L1 cache.

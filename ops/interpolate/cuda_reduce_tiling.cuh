@@ -57,7 +57,7 @@ inline bool plan_columns(const Geometry& g, int pack, int usual_columns, ReduceT
   tile.channels = channels;
   tile.channel_tiles = divide_up(g.channels, channels);
 
-  // A small job gets narrower tiles, so that every multiprocessor has a few.
+  // A small call gets narrower tiles, so that every SM has a few.
   const int64_t rounds = int64_t{divide_up(g.height.out, tile.rows_per_round)} * g.depth.out;
   const int64_t columns_per_tile =
       rounds * g.planes * g.in_row() / (CudaTuning::kReduceTilesPerSm * multiprocessors());

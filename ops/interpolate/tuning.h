@@ -9,7 +9,7 @@
 
 namespace opgraft::resize {
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- doubling_kernel and huge_window_kernel ----
 
@@ -133,7 +133,7 @@ struct Sm90Tuning {
   static constexpr int kHorizontalPassCost = 2;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The work in one task. Larger tasks cost less to schedule, and smaller ones balance better
   // across threads.

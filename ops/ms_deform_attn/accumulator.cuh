@@ -15,7 +15,7 @@ struct alignas(16) LevelGeometry {
   float extents[2];
   int last_windows[2];  // The last position at which a 2x2 window can start.
   int start;
-  int row;
+  int row;  // The pixels from one row to the next.
   // Multiplies the weights. It is 1, or NaN if the level is too small for a 2x2 window, which sends
   // the item to the slow path in `store`.
   float one_or_nan;
@@ -54,8 +54,7 @@ struct Window {
   }
 
  private:
-  // Returns the window's start along one axis. Saturation turns the weights of a NaN location into
-  // 0.
+  // Returns the window's start along one axis. A NaN location saturates to weights of 0.
   __device__ static int axis_weights(float location, const LevelGeometry& geometry, int axis,
                                      float (&weights)[2]) {
     const float position = location * geometry.extents[axis] - 0.5F;

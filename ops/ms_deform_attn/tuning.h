@@ -8,7 +8,7 @@
 
 namespace opgraft::attention {
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- Both kernels ----
 
@@ -57,7 +57,7 @@ struct Sm90Tuning {
   static constexpr int kSplitPointsInFlight = 4;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The multiply-adds in one task. Larger tasks cost less to schedule, and smaller ones balance
   // better across threads.

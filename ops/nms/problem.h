@@ -45,7 +45,7 @@ struct DetectionProblem {
   FloatsOr<T> boxes;
   const T* scores;
   int32_t* counts;
-  void* kept_boxes;  // Of the type of `boxes`.
+  void* kept_boxes;  // Has the element type of `boxes`.
   T* kept_scores;
   int32_t* kept_classes;
   int32_t* kept_indices;

@@ -8,7 +8,7 @@
 
 namespace opgraft::nms {
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- Greedy suppression, for both ops ----
 
@@ -53,7 +53,7 @@ struct Sm90Tuning {
   static constexpr int kMinBatchKeys = kTileBoxes / 2;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The kept boxes that are tested against a candidate in one vectorised loop. More of them mean
   // fewer branches. The results form a 32-bit mask, so this is the largest possible value.

@@ -16,7 +16,7 @@ struct CommonTuning {
   static constexpr int kMaxPixelsPerBinToCopy = 32;
 };
 
-// Measured on an H100.
+// For sm_90. An H100 is the only GPU on which the op has been timed.
 struct Sm90Tuning {
   // ---- align_channels_last ----
 
@@ -50,7 +50,7 @@ struct Sm90Tuning {
   static constexpr int kGenericChannels = 2;
 };
 
-// Measured on x86-64.
+// For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
   // The boxes in one task. Larger tasks cost less to schedule, and smaller ones balance better
   // across threads.
