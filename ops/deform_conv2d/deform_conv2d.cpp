@@ -51,7 +51,7 @@ struct DeformConv2d {
     r.require(dilation.size() <= 2 && all_in_range(dilation, 1),
               "dilation must be two positive numbers");
     r.require(padding.size() <= 4 && padding.size() != 3 && all_in_range(padding, 0),
-              "padding must be two or four numbers, from 0 on");
+              "padding must be two or four non-negative numbers");
     auto [n, c, h, w] = x.dims<4>();
     auto [outputs, group_channels, rows, columns] = weight.dims<4>();
     Shape y{n, outputs, output_extent(r, 0, h, rows), output_extent(r, 1, w, columns)};

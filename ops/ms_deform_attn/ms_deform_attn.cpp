@@ -48,11 +48,13 @@ struct MsDeformAttn {
       r.require(weights.rank() == 4, "attention_weights must be [N, Q, M, sum(points)]");
       expected = {n, weights[1], m, std::accumulate(points.begin(), points.end(), int64_t{0})};
     }
-    r.require(weights == expected, "attention_weights must fit value, the levels and their points");
+    r.require(weights == expected,
+              "attention_weights must fit value's batch size and heads, and the numbers of levels "
+              "and points");
     const Dim points_per_head = points.empty() ? levels * weights[4] : expected[3];
     expected.push_back(2);
     r.require(locations == expected,
-              "sampling_locations must have attention_weights' shape, and 2");
+              "sampling_locations must have the shape of attention_weights, plus a last axis of 2");
 
     r.require(max(s, 1) * max(m * d, 1) <= kMaxInt32Count,
               "one image of value must have at most 2,000,000,000 elements");
