@@ -32,20 +32,20 @@ struct Pooling {
         "output_size must be a height and a width from 1 to 4096");
     r.require(sampling_ratio <= 1024, "sampling_ratio must be at most 1024");
     r.require(rois[1] == numbers, "rois must be [R, " + std::to_string(numbers) + "]");
-    r.require(rois[0] <= kMostCount && maps[0][0] <= kMostCount,
+    r.require(rois[0] <= kMaxInt32Count && maps[0][0] <= kMaxInt32Count,
               "there must be at most 2,000,000,000 boxes and images");
-    r.require(maps[0][1] * output_size[0] * output_size[1] <= kMostCount,
+    r.require(maps[0][1] * output_size[0] * output_size[1] <= kMaxInt32Count,
               "a box must have at most 2,000,000,000 outputs");
     Dim pixels = 0;
     for (const Shape& map : maps) {
       auto [n, c, h, w] = map.dims<4>();
       r.require(n == maps[0][0] && c == maps[0][1], "the maps must agree in N and C");
-      r.require(max(h, w) <= kMostExtent && h * w <= kMostCount,
+      r.require(max(h, w) <= kMaxSampledExtent && h * w <= kMaxInt32Count,
                 "a map must have extents of at most 16,000,000, and at most 2,000,000,000 pixels");
       pixels = pixels + n * h * w;
     }
     const Condition copies =
-        roi::pays_to_interleave(pixels, rois[0] * (output_size[0] * output_size[1]));
+        roi::is_worth_copying(pixels, rois[0] * (output_size[0] * output_size[1]));
     for (const Shape& map : maps)
       r.scratch<uint8_t>(select(copies, map.numel() * r.element_size(map_input), 0));
     return {rois[0], maps[0][1], output_size[0], output_size[1]};
@@ -131,7 +131,7 @@ struct MultilevelRoiAlign : Pooling {
 
   Shape shape(Rule& r, Shape rois, const Shapes& maps) const {
     const auto is_positive = [](float number) { return number > 0; };
-    r.require(maps.size() <= roi::kMostLevels, "there must be at most 8 maps");
+    r.require(maps.size() <= roi::kMaxLevels, "there must be at most 8 maps");
     r.require(featmap_strides.size() == maps.size() &&
                   std::all_of(featmap_strides.begin(), featmap_strides.end(), is_positive),
               "featmap_strides must have a positive number for each map");
