@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <fstream>
 #include <memory>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -79,18 +80,44 @@ void keep_types(INetworkDefinition&, IBuilderConfig&) {}
 #else
 constexpr auto kNetworkFlag = NetworkDefinitionCreationFlag::kEXPLICIT_BATCH;
 
+// Whether the model has a layer's outputs in fp16. An inner tensor's getType() does not tell, so
+// the type is followed through the network. `halves` holds the earlier tensors that are in fp16.
+bool gives_fp16(ILayer& layer, const std::set<const ITensor*>& halves) {
+#if NV_TENSORRT_MINOR >= 6
+  if (layer.getType() == LayerType::kCAST) {
+    return static_cast<ICastLayer&>(layer).getToType() == DataType::kHALF;
+  }
+#endif
+  if (layer.outputTypeIsSet(0)) return layer.getOutputType(0) == DataType::kHALF;
+  for (int i = 0; i < layer.getNbInputs(); ++i) {
+    if (halves.count(layer.getInput(i)) && layer.getType() != LayerType::kPLUGIN_V2) return true;
+  }
+  return layer.getOutput(0)->getType() == DataType::kHALF;
+}
+
 // TensorRT 8 needs a flag for fp16, and may then narrow every layer that is not pinned to fp32.
 void keep_types(INetworkDefinition& network, IBuilderConfig& config) {
   config.setFlag(BuilderFlag::kFP16);
   config.setFlag(BuilderFlag::kOBEY_PRECISION_CONSTRAINTS);
+  std::set<const ITensor*> halves;
+  for (int i = 0; i < network.getNbInputs(); ++i) {
+    if (network.getInput(i)->getType() == DataType::kHALF) halves.insert(network.getInput(i));
+  }
+  const auto is_fp32 = [&](const ITensor* tensor) {
+    return tensor->getType() == DataType::kFLOAT && !halves.count(tensor);
+  };
   for (int i = 0; i < network.getNbLayers(); ++i) {
     ILayer& layer = *network.getLayer(i);
-    const bool gives_fp32 =
-        layer.getNbOutputs() > 0 && layer.getOutput(0)->getType() == DataType::kFLOAT;
-    if (!gives_fp32) continue;
-    layer.setOutputType(0, DataType::kFLOAT);
-    if (layer.getNbInputs() > 0 && layer.getInput(0)->getType() == DataType::kFLOAT) {
-      layer.setPrecision(DataType::kFLOAT);
+    if (layer.getNbOutputs() == 0) continue;
+    const DataType type = layer.getOutput(0)->getType();
+    if (type != DataType::kFLOAT && type != DataType::kHALF) continue;
+    if (gives_fp16(layer, halves)) {
+      for (int j = 0; j < layer.getNbOutputs(); ++j) halves.insert(layer.getOutput(j));
+    } else if (layer.getType() != LayerType::kPLUGIN_V2) {  // A plugin states its own types.
+      layer.setOutputType(0, DataType::kFLOAT);
+      if (layer.getNbInputs() > 0 && is_fp32(layer.getInput(0))) {
+        layer.setPrecision(DataType::kFLOAT);
+      }
     }
   }
 }

@@ -45,17 +45,21 @@ class CompiledModule(torch.nn.Module):
         self.runner = runner
         self.backend = "tensorrt" if isinstance(runner, EngineModule) else "onnxruntime"
         self.description = description
-        self._inputs = _signature(args)
+        self._inputs = _signature(pytree.tree_leaves(args))
         self.output_spec = program.exported_program.call_spec.out_spec
         self.needs = recorded_libraries(program.model)
 
     def forward(self, *args: Any) -> Any:
-        if (given := _signature(args)) != self._inputs:
+        # Flattening takes longer than a small kernel, so plain tensors skip it.
+        is_flat = all(isinstance(arg, torch.Tensor) for arg in args)
+        if (given := _signature(args if is_flat else pytree.tree_leaves(args))) != self._inputs:
             raise Error(
                 f"the model was compiled for ({', '.join(self._inputs)}), got ({', '.join(given)})"
             )
-        outputs = as_tuple(self.runner(*tensors_in(args)))
-        return pytree.tree_unflatten(outputs, self.output_spec)
+        outputs = self.runner(*(args if is_flat else tensors_in(args)))
+        if self.output_spec.is_leaf():
+            return outputs
+        return pytree.tree_unflatten(as_tuple(outputs), self.output_spec)
 
     def save(self, path: StrPath) -> None:
         """Writes the engine as a plan file, which `EngineModule.load` opens."""
@@ -67,11 +71,11 @@ class CompiledModule(torch.nn.Module):
         return self.description
 
 
-def _signature(args: tuple[Any, ...]) -> list[str]:
+def _signature(leaves: Sequence[Any]) -> list[str]:
     """Arguments that are no tensors are constants of the compiled model."""
     return [
         f"{leaf.dim()}-D {leaf.dtype}" if isinstance(leaf, torch.Tensor) else repr(leaf)
-        for leaf in pytree.tree_leaves(args)
+        for leaf in leaves
     ]
 
 

@@ -36,6 +36,7 @@ class CudaSession:
         self._reads_on_host = _reads_inputs_on_host(session)
         self._shapes_are_predictable = _shapes_follow_from_inputs(session)
         self._known_outputs: dict[tuple[torch.Size, ...], _Outputs] = {}
+        self._binding = session.io_binding()
         self._options = onnxruntime.RunOptions()
         self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         # Runs share the stream, and with it the workspaces of cuBLAS and cuDNN.
@@ -45,15 +46,16 @@ class CudaSession:
         return self._has_started and bool(inputs) and inputs[0].device == self._device
 
     def run(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        inputs = [tensor.to(self._device).contiguous() for tensor in given]
+        inputs = [(x if x.device == self._device else x.to(self._device)).contiguous() for x in given]
         shapes = tuple(tensor.shape for tensor in inputs)
         if self._reads_on_host:  # Binding such an input copies it at once, on no stream.
             torch.cuda.current_stream(self._device).synchronize()
-        binding = self.session.io_binding()
         with ort.explained_errors(), self._lock:
+            known = self._known_outputs.get(shapes)
+            binding = self.session.io_binding() if known is None else self._binding
             for name, tensor in zip(self._inputs, inputs, strict=True):
                 self._bind(binding.bind_input, name, tensor)
-            if (known := self._known_outputs.get(shapes)) is None:
+            if known is None:
                 return self._run_and_copy(binding, shapes)
             outputs = self._allocate(known)
             for name, tensor in zip(self._outputs, outputs, strict=True):

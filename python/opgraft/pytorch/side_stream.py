@@ -14,9 +14,12 @@ class SideStream:
         self._event = torch.cuda.Event()
         self.device: torch.device = self._stream.device
         self.handle: int = self._stream.cuda_stream
+        self._caller = torch.cuda.current_stream(self.device)
 
     def __enter__(self) -> None:
-        self._caller = torch.cuda.current_stream(self.device)
+        # Making a Stream object takes longer than a small kernel, so the last one is kept.
+        if torch._C._cuda_getCurrentRawStream(self.device.index) != self._caller.cuda_stream:
+            self._caller = torch.cuda.current_stream(self.device)
         self._event.record(self._caller)
         self._event.wait(self._stream)
 

@@ -99,14 +99,14 @@ def test_wild_points_leave_the_ordinary_ones_right(side):
     torch.testing.assert_close(engine(x, wild)[..., 1::2], expected[..., 1::2])
 
 
-def test_an_image_of_more_than_2_to_the_31_pixels():
+def test_an_image_of_more_than_2_to_the_31_elements():
     if torch.cuda.mem_get_info()[0] < 20 << 30:
         pytest.skip("needs 20 GiB of GPU memory")
     x, grid = (
-        torch.zeros(1, 1, 32769, 65536, dtype=torch.float16, device="cuda"),
+        torch.zeros(1, 2, 32769, 32768, dtype=torch.float16, device="cuda"),
         torch.ones(1, 1, 1, 2).cuda(),
     )
-    x[0, 0, -1, -1] = 1
+    x[0, 1, -1, -1] = 1
     try:
         engine = engine_of(
             lambda x, grid: ops.grid_sample(x, grid, align_corners=True), (x, grid), check=False
@@ -114,7 +114,7 @@ def test_an_image_of_more_than_2_to_the_31_pixels():
     except opgraft.Error as refusal:
         assert any(word in str(refusal).lower() for word in ("volume", "elements", "2^31"))
     else:
-        assert engine(x, grid).item() == 1
+        assert engine(x, grid).flatten().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("stream", ["default", "non-blocking"])

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import Lambda, engine_of, run_python, tensorrt_version, text_model
+from support import Lambda, engine_of, tensorrt_version, text_model
 from torch.export import Dim
 
 import opgraft
@@ -74,20 +74,15 @@ def test_an_inner_size_that_depends_on_data_turns_graphs_off(samples, caplog):
     assert "the engine runs without CUDA graphs" in caplog.text
 
 
-def test_an_embedded_library_needs_trust_also_without_the_label(tmp_path):
+def test_an_embedded_library_needs_trust_also_without_the_label():
     if tensorrt_version() == (8, 5):
         pytest.skip("TensorRT 8.5 cannot embed")
     plan = engine_of(ops.silu, X.cuda()).runner.plan
-    with pytest.raises(opgraft.Error, match="holds native code"):
-        EngineModule(plan).engine()
-    if tensorrt_version().major == 8:  # Later versions are not known to refuse it.
-        (tmp_path / "plan").write_bytes(plan.replace(b"opgraft-engine:", b"someone-engine:"))
-        code = """
-            import sys
-            from opgraft.runtimes.trt.engine import Engine
-            Engine(open(sys.argv[1], "rb").read())
-        """
-        assert "cannot load the engine" in run_python(code, tmp_path / "plan", check=False).stderr
+    for each in (plan, plan.replace(b"opgraft-engine:", b"someone-engine:")):
+        with pytest.raises(opgraft.Error, match="holds native code"):
+            EngineModule(each).engine()
+    plain = engine_of(ops.silu, X.cuda(), embed=False).runner.plan
+    torch.testing.assert_close(EngineModule(plain)(X), ops.silu(X))
 
 
 def test_the_commands(cli, tmp_path):

@@ -153,6 +153,8 @@ def test_the_printed_trtexec_command_keeps_coordinates_in_fp32(cli, tmp_path):
     result = cli("prepare", path, "-o", tmp_path / "p.onnx", "--target", tensorrt_target())[1]
     for library in map(Path, result["libraries"]):
         shutil.copy(library, tmp_path)
-    run(*shlex.split(result["command"]), cwd=tmp_path)
+    # The model needs neither library, and a machine may lack them.
+    lighter = ["--tacticSources=-CUBLAS,-CUBLAS_LT,-CUDNN"] * (tensorrt_version().major == 8)
+    run(*shlex.split(result["command"]), *lighter, cwd=tmp_path)
     engine = EngineModule.load(tmp_path / "p.engine", result["libraries"])
     assert relative_error(engine(x, grid), x[..., ::2]) < 1e-3

@@ -41,6 +41,7 @@ class Context:
         self._flavour = flavour
         self._inputs, self._outputs = inputs, outputs
         self._allocator = _make_allocator(flavour.trt)
+        self._data_dependent: set[str] = set()
 
     def run(
         self, inputs: Sequence[tuple[Sequence[int], int]], allocate: Allocate, stream: int
@@ -59,7 +60,9 @@ class Context:
         allocator.allocate, allocator.pending = allocate, {}
         for output in outputs:
             name, dtype = output.port.name, output.port.engine_dtype
-            if -1 in output.shape:
+            # Only until its first run does TensorRT 8 give -1. Then it gives the last run's extent.
+            if -1 in output.shape or name in self._data_dependent:
+                self._data_dependent.add(name)
                 allocator.pending[name] = output
                 context.set_tensor_address(name, 0)  # Or the last call's output would be reused.
                 context.set_output_allocator(name, allocator)

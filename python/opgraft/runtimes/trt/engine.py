@@ -1,5 +1,6 @@
 """Loads an engine and runs it, on whatever memory the caller has. It needs no PyTorch."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,9 +14,12 @@ from opgraft.runtimes.trt.context import Context, Port, onnx_dtype
 from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 from opgraft.runtimes.trt.label import Label, read_label
 
+# The ELF header of a shared library for x86-64 or aarch64. GPU code has another machine number.
+_HOST_LIBRARY = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00[\x3e\xb7]\x00", re.DOTALL)
+
 
 class Engine:
-    """An engine that is labelled as holding a library loads only if `trusted`: that is code.
+    """An engine that holds a library loads only if `trusted`, since loading runs its code.
 
     `inputs` and `outputs` are in the model's order, if the label or `port_names` gives it.
     """
@@ -28,7 +32,9 @@ class Engine:
         port_names: Sequence[str] = (),
     ) -> None:
         label = read_label(plan)
-        paths = _needed_libraries(label or Label(), libraries, trusted)
+        if not trusted:
+            _refuse_host_code(plan, label or Label())
+        paths = _needed_libraries(label or Label(), libraries)
         self.flavour = _flavour_for(label)
         if obstacle := self.flavour.why_it_cannot_run():
             raise Error(obstacle)
@@ -106,14 +112,18 @@ def _as_engine_input(port: Port, given: np.ndarray) -> np.ndarray:
     return array
 
 
-def _needed_libraries(label: Label, libraries: Sequence[StrPath], trusted: bool) -> list[str]:
+def _refuse_host_code(plan: bytes, label: Label) -> None:
+    """TensorRT 8.6 loads an embedded plugin library even where host code is not allowed."""
+    if label.embedded or _HOST_LIBRARY.search(plan):
+        files = ", ".join(sorted(set(label.ops.values()))) if label.embedded else "a library"
+        raise Error(
+            f"the engine holds native code ({files}): load it as trusted if you trust its maker"
+        )
+
+
+def _needed_libraries(label: Label, libraries: Sequence[StrPath]) -> list[str]:
     given = {str(load(library).path) for library in libraries}
-    files = ", ".join(sorted(set(label.ops.values())))
     if label.embedded:
-        if not trusted:
-            raise Error(
-                f"the engine holds native code ({files}): load it as trusted if you trust its maker"
-            )
         return []
     return sorted(given | {str(op.library_path) for op in label.needed_ops()})
 

@@ -127,22 +127,10 @@ class Api8_6(Api10_0):
         So each layer that the model has in fp32 is pinned to that type.
         """
         trt = self.trt
-
-        def types(get: Any, count: int) -> list[Any]:
-            return [tensor and tensor.dtype for tensor in map(get, range(count))]
-
-        layers = [
-            (
-                layer,
-                types(layer.get_input, layer.num_inputs),
-                types(layer.get_output, layer.num_outputs),
-            )
-            for layer in network
-        ]
-        present = {dtype for _, inputs, outputs in layers for dtype in (*inputs, *outputs)}
         if any(layer.type == trt.LayerType.DEQUANTIZE for layer in network):
             config.set_flag(trt.BuilderFlag.INT8)
-        if trt.float16 not in present:
+        layers = list(self._declared_types(network))
+        if not any(trt.float16 in (*inputs, *outputs) for _, inputs, outputs in layers):
             return
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
@@ -156,6 +144,34 @@ class Api8_6(Api10_0):
             for index, dtype in enumerate(outputs):
                 if dtype == trt.float32:
                     layer.set_output_type(index, dtype)
+
+    def _declared_types(self, network: Any) -> Iterator[tuple[Any, list[Any], list[Any]]]:
+        """Each layer, with the types that the model gives its inputs and its outputs.
+
+        An inner tensor's `dtype` does not tell fp16 from fp32, so types are followed through the
+        network: from its inputs, constants, casts and plugins.
+        """
+        trt = self.trt
+        floats = (trt.float16, trt.float32)
+        known: dict[str, Any] = {}
+        for layer in network:
+            given = map(layer.get_input, range(layer.num_inputs))
+            inputs = [known.get(x.name, x.dtype) for x in given if x is not None]
+            outputs = []
+            for index, tensor in enumerate(map(layer.get_output, range(layer.num_outputs))):
+                dtype = tensor.dtype
+                if dtype in floats and (cast := self._cast_target(layer, index)) is not None:
+                    dtype = cast
+                elif dtype in floats and layer.type != trt.LayerType.PLUGIN_V2:
+                    dtype = next((each for each in floats if each in inputs), dtype)
+                outputs.append(known.setdefault(tensor.name, dtype))
+            yield layer, inputs, outputs
+
+    def _cast_target(self, layer: Any, index: int) -> Any:
+        if layer.type.name == "CAST":
+            layer.__class__ = self.trt.ICastLayer
+            return layer.to_type
+        return layer.get_output_type(index) if layer.output_type_is_set(index) else None
 
 
 class Api8_5(Api8_6):
