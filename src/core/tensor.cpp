@@ -1,46 +1,38 @@
 #include "core/tensor.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/error.h"
 
 namespace opgraft {
 namespace {
 
-struct DtypeInfo {
-  const char* name;
-  int64_t size;
-};
-
-// By ONNX's numbers. The types of size 0 are here to be named in errors.
-constexpr std::array<DtypeInfo, 17> kDtypes = {{
-    {"an unknown type", 0},
-    {"float32", 4},
-    {"uint8", 1},
-    {"int8", 1},
-    {"uint16", 0},
-    {"int16", 0},
-    {"int32", 4},
-    {"int64", 8},
-    {"string", 0},
-    {"bool", 1},
-    {"float16", 2},
-    {"float64", 8},
-    {"uint32", 0},
-    {"uint64", 0},
-    {"complex64", 0},
-    {"complex128", 0},
-    {"bfloat16", 2},
+// The ONNX element types that opgraft does not support, so that an error can still name them.
+constexpr std::array<DtypeInfo, 7> kUnsupportedDtypes = {{
+    {4, "uint16", 0},
+    {5, "int16", 0},
+    {8, "string", 0},
+    {12, "uint32", 0},
+    {13, "uint64", 0},
+    {14, "complex64", 0},
+    {15, "complex128", 0},
 }};
 
-const DtypeInfo& info(int32_t dtype) { return kDtypes[size_t(dtype) < kDtypes.size() ? dtype : 0]; }
+DtypeInfo dtype_info(int32_t dtype) {
+  for (const DtypeInfo& info : kDtypes) {
+    if (info.number == dtype) return info;
+  }
+  for (const DtypeInfo& info : kUnsupportedDtypes) {
+    if (info.number == dtype) return info;
+  }
+  return {dtype, "an unknown type", 0};
+}
 
 }  // namespace
 
-std::string dtype_name(int32_t dtype) { return info(dtype).name; }
+std::string dtype_name(int32_t dtype) { return dtype_info(dtype).name; }
 
-int64_t dtype_size(int32_t dtype) { return info(dtype).size; }
+int64_t dtype_size(int32_t dtype) { return dtype_info(dtype).size; }
 
 const char* device_name(int32_t device) { return device == OPGRAFT_DEVICE_CUDA ? "cuda" : "cpu"; }
 

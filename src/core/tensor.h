@@ -3,6 +3,7 @@
 
 #include <opgraft/abi.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -11,9 +12,28 @@ namespace opgraft {
 
 using Extents = std::vector<int64_t>;
 
-// As NumPy and PyTorch spell it.
+struct DtypeInfo {
+  int32_t number;
+  const char* name;  // As NumPy and PyTorch spell it.
+  int64_t size;      // In bytes.
+};
+
+// The supported element types. Python sees this table as _core.DTYPES.
+inline constexpr std::array<DtypeInfo, 9> kDtypes = {{
+    {OPGRAFT_FLOAT32, "float32", 4},
+    {OPGRAFT_UINT8, "uint8", 1},
+    {OPGRAFT_INT8, "int8", 1},
+    {OPGRAFT_INT32, "int32", 4},
+    {OPGRAFT_INT64, "int64", 8},
+    {OPGRAFT_BOOL, "bool", 1},
+    {OPGRAFT_FLOAT16, "float16", 2},
+    {OPGRAFT_FLOAT64, "float64", 8},
+    {OPGRAFT_BFLOAT16, "bfloat16", 2},
+}};
+
+// Also names ONNX types that opgraft does not support, for use in error messages.
 std::string dtype_name(int32_t dtype);
-// 0 for a type that no op takes.
+// The size of one element in bytes, or 0 for an unsupported type.
 int64_t dtype_size(int32_t dtype);
 const char* device_name(int32_t device);
 

@@ -10,10 +10,10 @@ NB_MODULE(_core, module) {
   const nb::exception<opgraft::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "opgraft";
   module.attr("VERSION") = OPGRAFT_VERSION;
-  module.attr("ABI_VERSION") = int{OPGRAFT_ABI_VERSION};
   module.def("dtype_name", opgraft::dtype_name);
   module.def("cuda_available", opgraft::cuda::available);
   module.def("gpus", opgraft::cuda::gpus);
+  bind_constants(module);
   bind_schema(module);
   bind_node(module);
   bind_kernel(module);

@@ -16,6 +16,7 @@ namespace opgraft::python {
 
 namespace nb = nanobind;
 
+void bind_constants(nb::module_& module);
 void bind_schema(nb::module_& module);
 void bind_node(nb::module_& module);
 void bind_kernel(nb::module_& module);

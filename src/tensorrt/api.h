@@ -20,6 +20,17 @@ namespace opgraft::tensorrt {
 
 namespace nv = nvinfer1;
 
+// The tape's binary operations are converted to and from TensorRT's by a cast.
+static_assert(int(nv::DimensionOperation::kSUM) == OPGRAFT_SUM);
+static_assert(int(nv::DimensionOperation::kPROD) == OPGRAFT_PRODUCT);
+static_assert(int(nv::DimensionOperation::kMAX) == OPGRAFT_MAX);
+static_assert(int(nv::DimensionOperation::kMIN) == OPGRAFT_MIN);
+static_assert(int(nv::DimensionOperation::kSUB) == OPGRAFT_SUBTRACT);
+static_assert(int(nv::DimensionOperation::kEQUAL) == OPGRAFT_EQUAL);
+static_assert(int(nv::DimensionOperation::kLESS) == OPGRAFT_LESS);
+static_assert(int(nv::DimensionOperation::kFLOOR_DIV) == OPGRAFT_FLOOR_DIV);
+static_assert(int(nv::DimensionOperation::kCEIL_DIV) == OPGRAFT_CEIL_DIV);
+
 inline constexpr std::array<std::pair<nv::DataType, int32_t>, 8> kDataTypes = {{
     {nv::DataType::kFLOAT, OPGRAFT_FLOAT32},
     {nv::DataType::kHALF, OPGRAFT_FLOAT16},
