@@ -15,10 +15,10 @@ namespace {
 
 constexpr int64_t kChannels = 3;
 
-float largest_error(host::Context& context, int64_t height, int64_t width) {
+float max_error(host::Context& context, int64_t height, int64_t width) {
   std::vector<half> image(kChannels * height * width);
   for (size_t i = 0; i < image.size(); ++i) image[i] = std::sin(float(i));
-  std::vector<float> grid;  // Coordinates may stay in fp32 beside fp16 data.
+  std::vector<float> grid;  // The coordinates may be fp32 even though the data is fp16.
   for (int64_t row = 0; row < height; ++row) {
     for (int64_t column = 0; column < width; ++column) {
       grid.push_back(1 - float(2 * column + 1) / float(width));
@@ -32,7 +32,7 @@ float largest_error(host::Context& context, int64_t height, int64_t width) {
   const cuda::Buffer x_memory(image.size() * sizeof(half), image.data());
   const cuda::Buffer grid_memory(grid.size() * sizeof(float), grid.data());
   const cuda::Buffer y_memory(byte_size(y));
-  const cuda::Buffer workspace(context.blueprint().workspace_size());
+  const cuda::Buffer workspace(context.build_config().workspace_size());
   context.enqueue({x_memory.get(), grid_memory.get()}, {y_memory.get()}, workspace.get(),
                   stream.get());
 
@@ -57,13 +57,13 @@ int main(int argc, char** argv) try {
       {{OPGRAFT_FLOAT16, {1, kChannels, 4, 4}, {1, kChannels, 64, 64}, {1, kChannels, 200, 300}},
        {OPGRAFT_FLOAT32, {1, 4, 4, 2}, {1, 64, 64, 2}, {1, 200, 300, 2}}});
   host::Context context = layer.attach();
-  bool all_right = true;
+  bool passed = true;
   for (const auto& [height, width] : {std::pair{200, 300}, {4, 4}, {37, 91}}) {
-    const float error = largest_error(context, height, width);
+    const float error = max_error(context, height, width);
     std::printf("%d x %d: largest error %.1e\n", height, width, error);
-    all_right &= error < 2e-3F;
+    passed &= error < 2e-3F;
   }
-  return all_right ? 0 : 1;
+  return passed ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 2;

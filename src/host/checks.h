@@ -1,10 +1,11 @@
 // The checks of `opgraft check`. A broken plugin may crash them, so run them in a child process.
 #pragma once
 
-#include "host/trial.h"
+#include "host/guarded_run.h"
 
 namespace opgraft::host {
 
+// The plugin under test, with the fields and inputs to test it on.
 struct Subject {
   Creator creator;
   Fields fields;
@@ -12,14 +13,15 @@ struct Subject {
   std::vector<Sample> samples;  // Within the profile that `inputs` give.
 };
 
-// A built plugin that was never cloned or reloaded, and whose fields stay alive: the yardstick.
-struct Original {
-  explicit Original(const Subject& subject);
+// The baseline that the checks compare with: a built plugin that was never cloned or deserialized,
+// and whose fields stay alive.
+struct ReferencePlugin {
+  explicit ReferencePlugin(const Subject& subject);
 
-  Context attach(int32_t tactic = 0) const { return {plugin, blueprint, tactic}; }
+  Context attach(int32_t tactic = 0) const { return {plugin, build_config, tactic}; }
 
   Plugin plugin;
-  std::shared_ptr<const Blueprint> blueprint;
+  std::shared_ptr<const BuildConfig> build_config;
 };
 
 // Each throws an Error that describes the defect. These use a GPU if there is one.

@@ -1,3 +1,4 @@
+// The host's implementation of TensorRT's IExprBuilder and IDimensionExpr.
 #include "host/expressions.h"
 
 namespace opgraft::host {
@@ -7,15 +8,15 @@ Expression::Expression(OpgraftStep step, const Expression* a, const Expression* 
   mImpl = this;
 }
 
-int64_t Expression::evaluate(const std::vector<Extents>& inputs, Estimate estimate) const {
+int64_t Expression::evaluate(const std::vector<Extents>& inputs, ProfilePoint point) const {
   if (isConstant()) return step_.value;
   if (step_.code == OPGRAFT_EXTENT) return inputs[step_.a][step_.b];
   if (isSizeTensor()) {
-    if (estimate == Estimate::least) return 0;
-    return (estimate == Estimate::typical ? a_ : b_)->evaluate(inputs, estimate);
+    if (point == ProfilePoint::min) return 0;
+    return (point == ProfilePoint::opt ? a_ : b_)->evaluate(inputs, point);
   }
-  const Range result = apply(step_.code, Range::exactly(a_->evaluate(inputs, estimate)),
-                             Range::exactly(b_->evaluate(inputs, estimate)));
+  const Range result = apply(step_.code, Range::exactly(a_->evaluate(inputs, point)),
+                             Range::exactly(b_->evaluate(inputs, point)));
   if (!result.is_exact()) fail("a shape expression overflows or divides by zero");
   return result.low;
 }
@@ -39,14 +40,15 @@ const nv::IDimensionExpr* ExpressionBuilder::operation(nv::DimensionOperation co
                                Range::exactly(b.getConstantValue()));
     if (folded.is_exact()) return constant(folded.low);
   }
-  return &expressions_.emplace_back(OpgraftStep{int32_t(code), 0, 0, 0, 0}, &own(a), &own(b));
+  return &expressions_.emplace_back(OpgraftStep{int32_t(code), 0, 0, 0, 0}, &as_expression(a),
+                                    &as_expression(b));
 }
 
 const nv::IDimensionExpr* ExpressionBuilder::declareSizeTensor(int32_t output,
                                                                const nv::IDimensionExpr& typical,
                                                                const nv::IDimensionExpr& bound) {
-  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_COUNTED, 0, output, 0, 0}, &own(typical),
-                                    &own(bound));
+  return &expressions_.emplace_back(OpgraftStep{OPGRAFT_COUNTED, 0, output, 0, 0},
+                                    &as_expression(typical), &as_expression(bound));
 }
 
 }  // namespace opgraft::host

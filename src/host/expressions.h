@@ -7,10 +7,11 @@
 
 namespace opgraft::host {
 
-// Which end of a data-dependent extent to take.
-enum class Estimate : uint8_t { least, typical, most };
+// Which value to take for a data-dependent extent: 0, its typical value, or its upper bound.
+enum class ProfilePoint : uint8_t { min, opt, max };
 
-// As in TensorRT, a plugin gets a handle that forwards to a backing object. These are both.
+// TensorRT gives a plugin a handle that forwards to an implementation object. This class and
+// ExpressionBuilder each act as both the handle and the implementation.
 class Expression final : public nv::IDimensionExpr, nv::apiv::VDimensionExpr {
  public:
   Expression(OpgraftStep step, const Expression* a, const Expression* b);
@@ -22,8 +23,8 @@ class Expression final : public nv::IDimensionExpr, nv::apiv::VDimensionExpr {
   bool isSizeTensor() const override { return step_.code == OPGRAFT_COUNTED; }
 
   // `inputs` holds each input's extents, or a size input's values.
-  int64_t evaluate(const std::vector<Extents>& inputs, Estimate estimate) const;
-  // The output that holds this extent, or -1.
+  int64_t evaluate(const std::vector<Extents>& inputs, ProfilePoint point) const;
+  // If this extent depends on the data, the index of the output that holds it. Otherwise -1.
   int counter() const { return isSizeTensor() ? step_.b : -1; }
 
  private:
@@ -49,7 +50,7 @@ class ExpressionBuilder final : public nv::IExprBuilder, nv::apiv::VExprBuilder 
   std::deque<Expression> expressions_;
 };
 
-inline const Expression& own(const nv::IDimensionExpr& handle) {
+inline const Expression& as_expression(const nv::IDimensionExpr& handle) {
   return static_cast<const Expression&>(handle);
 }
 

@@ -1,18 +1,20 @@
+// Builds, reloads and runs a plugin with the sequence of calls that TensorRT makes.
 #include "host/layer.h"
 
 namespace opgraft::host {
 
-Context::Context(const Plugin& plugin, std::shared_ptr<const Blueprint> blueprint, int32_t tactic)
-    : blueprint_(std::move(blueprint)),
+Context::Context(const Plugin& plugin, std::shared_ptr<const BuildConfig> build_config,
+                 int32_t tactic)
+    : build_config_(std::move(build_config)),
       tactic_(tactic),
       resources_(std::make_unique<Resources>()),
       plugin_(plugin.attach(*resources_)) {}
 
 std::vector<OpgraftTensor> Context::reshape(const std::vector<Extents>& extents) {
-  descs_ = blueprint_->describe(extents);
-  announced_inputs_.reset();
+  descs_ = build_config_->tensor_descs(extents);
+  last_inputs_.reset();
   std::vector<OpgraftTensor> outputs;
-  for (size_t i = blueprint_->num_device_inputs(); i < descs_.size(); ++i) {
+  for (size_t i = build_config_->num_device_inputs(); i < descs_.size(); ++i) {
     const nv::PluginTensorDesc& desc = descs_[i];
     const bool is_linear = desc.format == nv::TensorFormat::kLINEAR;
     outputs.push_back(make_tensor(nullptr, tensorrt::to_dtype(desc.type), desc.dims.d,
@@ -24,21 +26,21 @@ std::vector<OpgraftTensor> Context::reshape(const std::vector<Extents>& extents)
 
 void Context::enqueue(const std::vector<const void*>& inputs, const std::vector<void*>& outputs,
                       void* workspace, void* stream) {
-  if (!plugin_ || int(inputs.size()) != blueprint_->num_device_inputs() ||
+  if (!plugin_ || int(inputs.size()) != build_config_->num_device_inputs() ||
       inputs.size() + outputs.size() != descs_.size()) {
     fail("enqueue must follow reshape, with an address for each device input and each output");
   }
-  nv::IPluginV3OneRuntime& runner = plugin_->runner();
+  nv::IPluginV3OneRuntime& runtime = plugin_->runtime();
   const nv::PluginTensorDesc* in = descs_.data();
   const nv::PluginTensorDesc* out = in + inputs.size();
-  if (announced_inputs_ != inputs) {
-    expect(runner.onShapeChange(in, int32_t(inputs.size()), out, int32_t(outputs.size())) == 0,
+  if (last_inputs_ != inputs) {
+    expect(runtime.onShapeChange(in, int32_t(inputs.size()), out, int32_t(outputs.size())) == 0,
            "onShapeChange");
-    announced_inputs_ = inputs;
+    last_inputs_ = inputs;
   }
-  expect(runner.setTactic(tactic_) == 0, "setTactic");
-  expect(runner.enqueue(in, out, inputs.data(), outputs.data(), workspace,
-                        static_cast<CUstream_st*>(stream)) == 0,
+  expect(runtime.setTactic(tactic_) == 0, "setTactic");
+  expect(runtime.enqueue(in, out, inputs.data(), outputs.data(), workspace,
+                         static_cast<CUstream_st*>(stream)) == 0,
          "enqueue");
 }
 
@@ -50,7 +52,7 @@ size_t Context::close() {
 Layer::Layer(const Creator& creator, const Fields& fields, const std::vector<Input>& inputs) {
   {
     const Plugin built = creator.create(fields, nv::TensorRTPhase::kBUILD).clone();
-    blueprint_ = std::make_shared<Blueprint>(built, inputs);
+    build_config_ = std::make_shared<BuildConfig>(built, inputs);
     saved_ = built.clone().saved_fields();
   }
   reloaded_ = std::make_unique<Plugin>(creator.create(saved_, nv::TensorRTPhase::kRUNTIME));

@@ -1,3 +1,4 @@
+// Loads plugin creators from a library, and calls creators and plugins with error checking.
 #include "host/plugin.h"
 
 #include <dlfcn.h>
@@ -16,7 +17,7 @@ using tensorrt::identity_of;
 using tensorrt::text_or_empty;
 
 size_t byte_size(const nv::PluginField& field) {
-  // By PluginFieldType; the last two are 4-bit types.
+  // The bits per element, indexed by PluginFieldType. The last two are the 4-bit types.
   constexpr std::array<size_t, 14> kBits{16, 32, 64, 8, 16, 32, 8, 8 * sizeof(nv::Dims),
                                          8,  16, 64, 8, 4,  4};
   if (size_t(field.type) >= kBits.size() || field.length < 0) {
@@ -81,7 +82,7 @@ nv::IPluginV3OneBuild& Plugin::builder() const {
       capability(nv::PluginCapabilityType::kBUILD, "PLUGIN_V3ONE_BUILD"));
 }
 
-nv::IPluginV3OneRuntime& Plugin::runner() const {
+nv::IPluginV3OneRuntime& Plugin::runtime() const {
   return static_cast<nv::IPluginV3OneRuntime&>(
       capability(nv::PluginCapabilityType::kRUNTIME, "PLUGIN_V3ONE_RUNTIME"));
 }
@@ -89,11 +90,11 @@ nv::IPluginV3OneRuntime& Plugin::runner() const {
 Plugin Plugin::clone() const { return {plugin_->clone(), "clone"}; }
 
 Plugin Plugin::attach(Resources& resources) const {
-  return {runner().attachToContext(&resources), "attachToContext"};
+  return {runtime().attachToContext(&resources), "attachToContext"};
 }
 
 Fields Plugin::saved_fields() const {
-  return copy_fields(runner().getFieldsToSerialize(), "getFieldsToSerialize");
+  return copy_fields(runtime().getFieldsToSerialize(), "getFieldsToSerialize");
 }
 
 Identity Creator::identity() const { return identity_of(*creator_); }
@@ -103,15 +104,16 @@ Fields Creator::declared_fields() const {
 }
 
 Plugin Creator::create_in_place(const Fields& fields, nv::TensorRTPhase phase) const {
-  std::vector<nv::PluginField> plain;
+  std::vector<nv::PluginField> trt_fields;
   for (const Field& field : fields) {
-    plain.push_back({field.name.c_str(), field.bytes.empty() ? nullptr : field.bytes.data(),
-                     field.type, field.length});
-    if (field.length > 0 && !field.bytes.empty() && byte_size(plain.back()) > field.bytes.size()) {
+    trt_fields.push_back({field.name.c_str(), field.bytes.empty() ? nullptr : field.bytes.data(),
+                          field.type, field.length});
+    if (field.length > 0 && !field.bytes.empty() &&
+        byte_size(trt_fields.back()) > field.bytes.size()) {
       fail("the field ", quote(field.name), " is longer than its data");
     }
   }
-  const nv::PluginFieldCollection collection{int32_t(plain.size()), plain.data()};
+  const nv::PluginFieldCollection collection{int32_t(trt_fields.size()), trt_fields.data()};
   return {creator_->createPlugin("layer", &collection, phase), "createPlugin"};
 }
 
@@ -152,7 +154,7 @@ Creator find_creator(const std::string& path, const std::string& name, const std
     if (full_name == name && (version.empty() || version == id.version)) matches.push_back(creator);
   }
   if (matches.size() != 1) {
-    fail(path, " has ", matches.size(), " plugins that fit ", quote(name), "; it holds ",
+    fail(path, " has ", matches.size(), " plugins that match ", quote(name), "; it holds ",
          known.empty() ? "none of that interface" : join(known));
   }
   return matches.front();

@@ -1,4 +1,4 @@
-// V3 plugins and their creators, from any library, held through their real virtual tables.
+// Wrappers for the V3 plugins and creators of any library. They call through the real vtables.
 #pragma once
 
 #include <memory>
@@ -10,6 +10,7 @@
 
 namespace opgraft::host {
 
+// A PluginField that owns its name and data.
 struct Field {
   std::string name;
   nv::PluginFieldType type = nv::PluginFieldType::kUNKNOWN;
@@ -24,18 +25,18 @@ bool operator==(const Field& a, const Field& b);
 
 using tensorrt::Identity;
 
-// Throws an error that holds what the plugin has logged, unless `succeeded`.
+// If `succeeded` is false, throws an error that names `method` and includes the plugin's log.
 void expect(bool succeeded, const char* method);
 
 class Plugin {
  public:
-  // Takes what `method` returned. Throws if that is null.
+  // Takes ownership of the plugin that `method` returned. Throws if it is null.
   Plugin(nv::IPluginV3* plugin, const char* method);
 
   // Each throws if the plugin lacks that capability.
   Identity identity() const;
   nv::IPluginV3OneBuild& builder() const;
-  nv::IPluginV3OneRuntime& runner() const;
+  nv::IPluginV3OneRuntime& runtime() const;
 
   Plugin clone() const;
   Plugin attach(Resources& resources) const;
@@ -55,9 +56,10 @@ class Creator {
   // Names and types, without data.
   Fields declared_fields() const;
 
-  // Like TensorRT's parser, it spoils and frees its copy of the fields at once.
+  // Zeroes and frees its copy of the fields right after the call. TensorRT's parser frees them too,
+  // so this exposes a plugin that keeps pointers to them.
   Plugin create(Fields fields, nv::TensorRTPhase phase) const;
-  // For fields that outlive the plugin.
+  // Passes the fields without copying them. They must outlive the plugin.
   Plugin create_in_place(const Fields& fields, nv::TensorRTPhase phase) const;
 
  private:
@@ -66,12 +68,13 @@ class Creator {
 
 enum class Interface : uint8_t {
   v3,
-  v2,  // IPluginV2DynamicExt as TensorRT 8 lays it out. The host drives it through a V3 wrapper.
+  v2,  // IPluginV2DynamicExt in the layout of TensorRT 8, driven through a V3 wrapper.
 };
 
-// Loads a library as TensorRT does, and gives its creators that have this interface.
+// Loads a library as TensorRT does, and returns its creators that have this interface.
 std::vector<Creator> load_creators(const std::string& path, Interface interface = Interface::v3);
-// `name` is "namespace::name" or a bare one. Without a version, the name must have just one.
+// `name` is "namespace::name", or just the name if there is no namespace. `version` may be empty if
+// the library has only one version of the plugin.
 Creator find_creator(const std::string& path, const std::string& name,
                      const std::string& version = "", Interface interface = Interface::v3);
 

@@ -1,3 +1,4 @@
+// Implements the host's logger, logger finder and GPU allocator.
 #include "host/services.h"
 
 #include "tensorrt/slots.h"
@@ -7,14 +8,17 @@ namespace {
 
 thread_local std::string logged_errors;
 
-// An object with one method, which stands both in the slot of TensorRT 8 and 10 and in that of 11.
-class BothMajors {
+// A hand-built polymorphic object with one virtual method. The method is in two vtable slots: the
+// one that TensorRT 8 and 10 use, and the one that TensorRT 11 uses.
+class SingleMethodObject {
  public:
-  BothMajors(void* method, int slot_10, int slot_11) { table_[slot_10] = table_[slot_11] = method; }
+  SingleMethodObject(void* method, int slot_10, int slot_11) {
+    vtable_[slot_10] = vtable_[slot_11] = method;
+  }
 
  private:
-  [[maybe_unused]] void* const* table_pointer_ = table_;
-  void* table_[5] = {};
+  [[maybe_unused]] void* const* vptr_ = vtable_;
+  void* vtable_[5] = {};
 };
 
 void log(void* /*self*/, int32_t severity, const char* message) noexcept {
@@ -23,16 +27,16 @@ void log(void* /*self*/, int32_t severity, const char* message) noexcept {
 }
 
 void* find_logger(void* /*self*/) noexcept {
-  static BothMajors logger(reinterpret_cast<void*>(log), tensorrt::kSlots10.log,
-                           tensorrt::kSlots11.log);
+  static SingleMethodObject logger(reinterpret_cast<void*>(log), tensorrt::kSlots10.log,
+                                   tensorrt::kSlots11.log);
   return &logger;
 }
 
 }  // namespace
 
 void* logger_finder() {
-  static BothMajors finder(reinterpret_cast<void*>(find_logger), tensorrt::kSlots10.find_logger,
-                           tensorrt::kSlots11.find_logger);
+  static SingleMethodObject finder(reinterpret_cast<void*>(find_logger),
+                                   tensorrt::kSlots10.find_logger, tensorrt::kSlots11.find_logger);
   return &finder;
 }
 

@@ -1,4 +1,4 @@
-// What a plugin may ask of its host: a logger and an allocator.
+// The services that the host provides to a plugin: a logger and a GPU allocator.
 #pragma once
 
 #include <map>
@@ -13,14 +13,15 @@ namespace opgraft::host {
 
 namespace nv = nvinfer1;
 
-// Serves plugins built for any version of TensorRT.
+// An ILoggerFinder that works for plugins built against any supported version of TensorRT.
 void* logger_finder();
 
-// Adds to the errors that take_log gives.
+// Appends to this thread's log, which take_log returns.
 void log_error(const std::string& message);
-// The errors that plugins have logged on this thread since the last call.
+// Returns and clears the errors that plugins have logged on this thread.
 std::string take_log();
 
+// The resources of one execution context. Its allocator tracks allocations, to detect leaks.
 class Resources final : public nv::IPluginResourceContext {
  public:
   nv::IGpuAllocator* getGpuAllocator() const noexcept override { return &allocator_; }

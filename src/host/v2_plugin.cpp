@@ -1,3 +1,4 @@
+// Adapters from IPluginV2DynamicExt and its creator to IPluginV3 and its creator.
 #include "host/v2_plugin.h"
 
 #include <dlfcn.h>
@@ -34,21 +35,21 @@ struct Allocator final : nv8::IGpuAllocator {
   nv::IGpuAllocator* host = nullptr;
 };
 
-// One V2 object, and what must be undone when it goes. As in TensorRT, the engine's object is
-// initialized and outlives its contexts' clones, which are attached but not initialized.
-struct Owned {
-  explicit Owned(nv8::IPluginV2DynamicExt* object) : plugin(object) {}
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() {
-    if (engines) plugin->detachFromContext();
+// Owns a V2 plugin, and detaches, terminates and destroys it. As in TensorRT, the engine's plugin
+// is initialized and outlives the contexts' clones, which are attached but not initialized.
+struct V2Handle {
+  explicit V2Handle(nv8::IPluginV2DynamicExt* object) : plugin(object) {}
+  V2Handle(const V2Handle&) = delete;
+  V2Handle& operator=(const V2Handle&) = delete;
+  ~V2Handle() {
+    if (parent) plugin->detachFromContext();
     if (is_initialized) plugin->terminate();
     plugin->destroy();
   }
 
   nv8::IPluginV2DynamicExt* plugin;
   bool is_initialized = false;
-  std::shared_ptr<Owned> engines;  // Of a context's clone: the object that it was cloned from.
+  std::shared_ptr<V2Handle> parent;  // For a context's clone, the engine's plugin.
   Allocator allocator;
 };
 
@@ -60,7 +61,7 @@ class V2Plugin final : public nv::IPluginV3,
   using Desc = nv::PluginTensorDesc;
   using DynamicDesc = nv::DynamicPluginTensorDesc;
 
-  // Null stays null.
+  // Returns null if `plugin` is null.
   static V2Plugin* wrap(nv8::IPluginV2DynamicExt* plugin) {
     return plugin ? new V2Plugin(plugin) : nullptr;
   }
@@ -143,27 +144,27 @@ class V2Plugin final : public nv::IPluginV3,
                         out_data, workspace, stream);
   }
 
-  // Without handles of cuDNN and cuBLAS, as in an engine that was built without those libraries.
+  // Passes null cuDNN and cuBLAS handles, as an engine built without those libraries does.
   nv::IPluginV3* attachToContext(nv::IPluginResourceContext* context) noexcept override {
-    if (!owned_->is_initialized && v2().initialize() != 0) {
+    if (!handle_->is_initialized && v2().initialize() != 0) {
       log_error("initialize failed");
       return nullptr;
     }
-    owned_->is_initialized = true;
+    handle_->is_initialized = true;
     V2Plugin* attached = wrap(v2().clone());
     if (!attached) return nullptr;
     attached->profile_ = profile_;
-    attached->owned_->engines = owned_;
-    attached->owned_->allocator.host = context->getGpuAllocator();
-    attached->v2().attachToContext(nullptr, nullptr, &attached->owned_->allocator);
+    attached->handle_->parent = handle_;
+    attached->handle_->allocator.host = context->getGpuAllocator();
+    attached->v2().attachToContext(nullptr, nullptr, &attached->handle_->allocator);
     return attached;
   }
 
   const nv::PluginFieldCollection* getFieldsToSerialize() noexcept override {
-    constexpr size_t kMargin = 4096;
+    constexpr size_t kGuardSize = 4096;
     constexpr char kPattern = 0x5a;
     const size_t size = v2().getSerializationSize();
-    saved_.assign(size + kMargin, kPattern);
+    saved_.assign(size + kGuardSize, kPattern);
     v2().serialize(saved_.data());
     if (saved_.find_first_not_of(kPattern, size) != std::string::npos) {
       log_error(concat("serialize writes more than the ", size, " bytes of getSerializationSize"));
@@ -175,11 +176,12 @@ class V2Plugin final : public nv::IPluginV3,
   }
 
  private:
-  explicit V2Plugin(nv8::IPluginV2DynamicExt* plugin) : owned_(std::make_shared<Owned>(plugin)) {}
+  explicit V2Plugin(nv8::IPluginV2DynamicExt* plugin)
+      : handle_(std::make_shared<V2Handle>(plugin)) {}
 
-  nv8::IPluginV2DynamicExt& v2() const { return *owned_->plugin; }
+  nv8::IPluginV2DynamicExt& v2() const { return *handle_->plugin; }
 
-  std::shared_ptr<Owned> owned_;
+  std::shared_ptr<V2Handle> handle_;
   std::vector<nv8::DynamicPluginTensorDesc> profile_;  // The inputs, then the outputs.
   int32_t num_inputs_ = 0;
   std::string saved_;
@@ -220,9 +222,10 @@ std::vector<void*> exported_creators(void* library) {
   auto* set_finder = reinterpret_cast<void (*)(void*)>(dlsym(library, "setLoggerFinder"));
   auto* get = reinterpret_cast<void* const* (*)(int32_t&)>(dlsym(library, "getPluginCreators"));
   if (!set_finder || !get) return {};
-  // An op library withholds these creators from any host with a finder but TensorRT 8 itself.
+  // If a logger finder is set, an op library returns these creators only to TensorRT 8 itself, so
+  // the finder is cleared during the call below.
   const bool is_op_library = dlsym(library, "opgraft_library") != nullptr;
-  // In another library that has both exports, these are in the layout of TensorRT 10.
+  // If any other library has both exports, these creators have the layout of TensorRT 10.
   if (!is_op_library && dlsym(library, "getCreators")) return {};
   set_finder(is_op_library ? nullptr : logger_finder());
   int32_t count = 0;
@@ -233,7 +236,7 @@ std::vector<void*> exported_creators(void* library) {
 }
 
 std::vector<void*> registered_creators(void* library, const std::string& path) {
-  // NVIDIA's own library registers only when it is asked to.
+  // NVIDIA's plugin library registers its creators only when this function is called.
   void* init = dlsym(library, "initLibNvInferPlugins");
   if (init) reinterpret_cast<bool (*)(void*, const char*)>(init)(nullptr, "");
   std::vector<void*> found;
@@ -252,7 +255,7 @@ std::vector<void*> registered_creators(void* library, const std::string& path) {
 
 std::vector<Creator> load_v2_creators(const std::string& path) {
   static std::mutex mutex;
-  static std::map<void*, V2Creator> wrappers;  // They last as long as the libraries do.
+  static std::map<void*, V2Creator> wrappers;  // Never erased, since libraries stay loaded.
   void* library = open_shared_library(path);
   std::vector<void*> found = exported_creators(library);
   if (found.empty()) found = registered_creators(library, path);

@@ -1,4 +1,4 @@
-// The checker, the live registry, and GPU memory for callers without PyTorch.
+// Binds the plugin checks, TensorRT's plugin registry, and GPU memory for callers without PyTorch.
 #include "host/checks.h"
 
 #include "core/library.h"
@@ -9,13 +9,13 @@ namespace opgraft::python {
 namespace {
 
 using namespace opgraft::host;
-using PlainSample = std::pair<std::vector<Extents>, std::vector<nb::bytes>>;
+using PythonSample = std::pair<std::vector<Extents>, std::vector<nb::bytes>>;
 
 void bind_checker(nb::module_& module) {
   nb::class_<Subject>(module, "Subject")
       .def("__init__",
            [](Subject* self, const Creator& creator, const Fields& fields,
-              const std::vector<Input>& inputs, const std::vector<PlainSample>& samples) {
+              const std::vector<Input>& inputs, const std::vector<PythonSample>& samples) {
              new (self) Subject{creator, fields, inputs, {}};
              for (const auto& [extents, contents] : samples) {
                Sample& sample = self->samples.emplace_back(Sample{extents, {}});
@@ -23,7 +23,7 @@ void bind_checker(nb::module_& module) {
                  sample.bytes.emplace_back(bytes.c_str(), bytes.size());
              }
            })
-      .def("try_building", [](const Subject& self) { const Original original(self); })
+      .def("try_building", [](const Subject& self) { const ReferencePlugin reference(self); })
       .def("check_build", check_build)
       .def("check_fields_copied", check_fields_copied)
       .def("check_clone", check_clone)

@@ -1,4 +1,4 @@
-// The plugin host.
+// Binds the plugin host, which drives TensorRT plugins without TensorRT.
 #include <algorithm>
 
 #include "host/layer.h"
@@ -72,13 +72,13 @@ void bind_layers(nb::module_& module) {
   nb::class_<Layer>(module, "Layer")
       .def(nb::init<const Creator&, const Fields&, const std::vector<Input>&>())
       .def_prop_ro("saved_fields", &Layer::saved_fields, nb::rv_policy::copy)
-      .def_prop_ro("tactics", [](const Layer& self) { return self.blueprint().tactics(); })
+      .def_prop_ro("tactics", [](const Layer& self) { return self.build_config().tactics(); })
       .def_prop_ro("workspace_size",
-                   [](const Layer& self) { return self.blueprint().workspace_size(); })
+                   [](const Layer& self) { return self.build_config().workspace_size(); })
       .def("counter_of", [](const Layer& self, size_t output,
-                            int axis) { return self.blueprint().counter_of(output, axis); })
-      .def("aliased_input",
-           [](const Layer& self, size_t output) { return self.blueprint().aliased_input(output); })
+                            int axis) { return self.build_config().counter_of(output, axis); })
+      .def("aliased_input", [](const Layer& self,
+                               size_t output) { return self.build_config().aliased_input(output); })
       .def("attach", &Layer::attach, nb::keep_alive<0, 1>());
 }
 

@@ -1,4 +1,5 @@
-#include "host/blueprint.h"
+// Queries a plugin's build capability in the order that TensorRT's builder does.
+#include "host/build_config.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +9,7 @@ namespace {
 
 using Format = nv::TensorFormat;
 
-bool lies_within(const Extents& extents, const Input& input) {
+bool is_within_profile(const Extents& extents, const Input& input) {
   if (extents.size() != input.min.size() || extents.size() != input.max.size()) return false;
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     if (extents[axis] < input.min[axis] || extents[axis] > input.max[axis]) return false;
@@ -22,37 +23,38 @@ std::string text_of(const Extents& extents) {
   return concat("[", join(parts), "]");
 }
 
-void check_within(const Extents& extents, const Input& input, size_t index) {
-  if (!lies_within(extents, input) || extents.size() > OPGRAFT_MAX_RANK) {
+void check_within_profile(const Extents& extents, const Input& input, size_t index) {
+  if (!is_within_profile(extents, input) || extents.size() > OPGRAFT_MAX_RANK) {
     fail("input ", index, " must lie within the profile ", text_of(input.min), " to ",
          text_of(input.max), " and have at most 8 axes, got ", text_of(extents));
   }
 }
 
 nv::Dims evaluate(const nv::DimsExprs& shape, const std::vector<Extents>& extents,
-                  Estimate estimate) {
+                  ProfilePoint point) {
   nv::Dims dims{shape.nbDims, {}};
   for (int axis = 0; axis < shape.nbDims; ++axis)
-    dims.d[axis] = own(*shape.d[axis]).evaluate(extents, estimate);
+    dims.d[axis] = as_expression(*shape.d[axis]).evaluate(extents, point);
   return dims;
 }
 
 }  // namespace
 
-Blueprint::Blueprint(const Plugin& plugin, std::vector<Input> inputs) : inputs_(std::move(inputs)) {
+BuildConfig::BuildConfig(const Plugin& plugin, std::vector<Input> inputs)
+    : inputs_(std::move(inputs)) {
   nv::IPluginV3OneBuild& builder = plugin.builder();
-  for (size_t i = 0; i < inputs_.size(); ++i) check_within(inputs_[i].opt, inputs_[i], i);
+  for (size_t i = 0; i < inputs_.size(); ++i) check_within_profile(inputs_[i].opt, inputs_[i], i);
   const int32_t num_outputs = builder.getNbOutputs();
   expect(num_outputs > 0, "getNbOutputs");
   outputs_.resize(num_outputs);
 
-  ask_types(builder);
-  ask_shapes(builder);
-  agree_on_formats(builder);
+  query_output_types(builder);
+  query_output_shapes(builder);
+  negotiate_formats(builder);
   const nv::DynamicPluginTensorDesc* in = descs_.data();
   const nv::DynamicPluginTensorDesc* out = in + num_device_inputs_;
   expect(builder.configurePlugin(in, num_device_inputs_, out, num_outputs) == 0, "configurePlugin");
-  ask_tactics(builder);
+  query_tactics(builder);
   workspace_size_ = builder.getWorkspaceSize(in, num_device_inputs_, out, num_outputs);
 
   aliases_.assign(num_outputs, -1);
@@ -61,13 +63,13 @@ Blueprint::Blueprint(const Plugin& plugin, std::vector<Input> inputs) : inputs_(
     expect(aliases_[i] >= -1 && aliases_[i] < num_device_inputs_, "getAliasedInput");
   }
 
-  const std::vector<nv::PluginTensorDesc> typical = describe(at(&Input::opt));
-  expect(plugin.runner().onShapeChange(typical.data(), num_device_inputs_,
-                                       typical.data() + num_device_inputs_, num_outputs) == 0,
+  const std::vector<nv::PluginTensorDesc> typical = tensor_descs(extents_at(&Input::opt));
+  expect(plugin.runtime().onShapeChange(typical.data(), num_device_inputs_,
+                                        typical.data() + num_device_inputs_, num_outputs) == 0,
          "onShapeChange");
 }
 
-void Blueprint::ask_types(const nv::IPluginV3OneBuild& builder) {
+void BuildConfig::query_output_types(const nv::IPluginV3OneBuild& builder) {
   std::vector<nv::DataType> types;
   for (const Input& input : inputs_) {
     if (!input.is_size) types.push_back(tensorrt::to_data_type(input.dtype));
@@ -81,7 +83,7 @@ void Blueprint::ask_types(const nv::IPluginV3OneBuild& builder) {
     descs_.push_back({{{}, type, Format::kLINEAR, -1.0F}, {}, {}, {}});
 }
 
-void Blueprint::ask_shapes(nv::IPluginV3OneBuild& builder) {
+void BuildConfig::query_output_shapes(nv::IPluginV3OneBuild& builder) {
   std::vector<nv::DimsExprs> sizes;
   for (int i = 0; i < int(inputs_.size()); ++i) {
     const Input& input = inputs_[i];
@@ -106,20 +108,21 @@ void Blueprint::ask_shapes(nv::IPluginV3OneBuild& builder) {
       fail("getOutputShapes leaves output ", i - num_device_inputs_, " without a valid shape");
     }
     nv::DynamicPluginTensorDesc& desc = descs_[i];
-    desc.min = evaluate(shape, at(&Input::min), Estimate::least);
-    desc.opt = evaluate(shape, at(&Input::opt), Estimate::typical);
-    desc.desc.dims = desc.max = evaluate(shape, at(&Input::max), Estimate::most);
+    desc.min = evaluate(shape, extents_at(&Input::min), ProfilePoint::min);
+    desc.opt = evaluate(shape, extents_at(&Input::opt), ProfilePoint::opt);
+    desc.desc.dims = desc.max = evaluate(shape, extents_at(&Input::max), ProfilePoint::max);
     for (int axis = 0; axis < shape.nbDims; ++axis) {
       if (!shape.d[axis]->isConstant()) desc.desc.dims.d[axis] = -1;
     }
   }
 }
 
-// Inputs come as the caller has them. Outputs are contiguous, or else channels-last.
-void Blueprint::agree_on_formats(nv::IPluginV3OneBuild& builder) {
+// Inputs keep the caller's layout. Outputs are contiguous if the plugin accepts that, and
+// channels-last otherwise.
+void BuildConfig::negotiate_formats(nv::IPluginV3OneBuild& builder) {
   std::vector<nv::DynamicPluginTensorDesc> offered(descs_.size());
-  std::memset(offered.data(), 0x7f,
-              offered.size() * sizeof(offered[0]));  // Not for the plugin to read.
+  // A plugin must not read the entries after `position`, so fill them with garbage.
+  std::memset(offered.data(), 0x7f, offered.size() * sizeof(offered[0]));
   const auto accepts = [&](int position, bool channels_last) {
     nv::PluginTensorDesc& desc = descs_[position].desc;
     desc.format =
@@ -145,7 +148,7 @@ void Blueprint::agree_on_formats(nv::IPluginV3OneBuild& builder) {
   }
 }
 
-void Blueprint::ask_tactics(nv::IPluginV3OneBuild& builder) {
+void BuildConfig::query_tactics(nv::IPluginV3OneBuild& builder) {
   const int32_t count = builder.getNbTactics();
   expect(count >= 0, "getNbTactics");
   tactics_.resize(count);
@@ -157,22 +160,23 @@ void Blueprint::ask_tactics(nv::IPluginV3OneBuild& builder) {
   }
 }
 
-std::vector<Extents> Blueprint::at(Extents Input::* point) const {
+std::vector<Extents> BuildConfig::extents_at(Extents Input::* point) const {
   std::vector<Extents> extents;
   extents.reserve(inputs_.size());
   for (const Input& input : inputs_) extents.push_back(input.*point);
   return extents;
 }
 
-std::vector<nv::PluginTensorDesc> Blueprint::describe(const std::vector<Extents>& extents) const {
+std::vector<nv::PluginTensorDesc> BuildConfig::tensor_descs(
+    const std::vector<Extents>& extents) const {
   if (extents.size() != inputs_.size())
     fail("the layer has ", inputs_.size(), " inputs, got ", extents.size());
-  for (size_t i = 0; i < inputs_.size(); ++i) check_within(extents[i], inputs_[i], i);
+  for (size_t i = 0; i < inputs_.size(); ++i) check_within_profile(extents[i], inputs_[i], i);
   std::vector<nv::PluginTensorDesc> descs;
   for (const auto* shapes : {&device_inputs_, &outputs_}) {
     for (const nv::DimsExprs& shape : *shapes) {
       descs.push_back(descs_[descs.size()].desc);
-      descs.back().dims = evaluate(shape, extents, Estimate::most);
+      descs.back().dims = evaluate(shape, extents, ProfilePoint::max);
     }
   }
   return descs;

@@ -1,4 +1,5 @@
-#include "host/trial.h"
+// Runs one call of a plugin in each launch mode, and compares the results of two runs.
+#include "host/guarded_run.h"
 
 #include <opgraft/dtype.h>
 
@@ -24,13 +25,13 @@ void run_captured(const std::function<void()>& enqueue, void* stream) {
   cuda::synchronize(stream);
 }
 
-size_t valid_bytes(const Blueprint& blueprint, const Outcome& outcome, size_t index) {
-  OpgraftTensor output = outcome.outputs[index];
+size_t valid_bytes(const BuildConfig& build_config, const RunResult& result, size_t index) {
+  OpgraftTensor output = result.outputs[index];
   for (int axis = 0; axis < output.rank; ++axis) {
-    const int counter = blueprint.counter_of(index, axis);
+    const int counter = build_config.counter_of(index, axis);
     if (counter < 0) continue;
-    OpgraftTensor count = outcome.outputs.at(counter);
-    std::string bytes = outcome.memory[counter].inside;
+    OpgraftTensor count = result.outputs.at(counter);
+    std::string bytes = result.memory[counter].inside;
     count.data = bytes.data();
     const int64_t extent = integer_at(count, 0);
     if (extent < 0 || extent > output.shape[axis]) {
@@ -42,7 +43,7 @@ size_t valid_bytes(const Blueprint& blueprint, const Outcome& outcome, size_t in
   return byte_size(output);
 }
 
-// Atomics may add in another order each time, so floats get a tolerance.
+// Atomic additions may happen in a different order in each run, so floats get a tolerance.
 template <class T>
 bool are_close(const std::string& a, const std::string& b, size_t bytes, double tolerance) {
   double error = 0;
@@ -60,91 +61,93 @@ bool are_close(const std::string& a, const std::string& b, size_t bytes, double 
 
 }  // namespace
 
-// Wide margins, so that a plugin which assumes a much larger output still lands in them.
+// The guard regions are large, so that they also catch a plugin that assumes a much larger output.
 GuardedBuffer::GuardedBuffer(size_t size)
-    : size_(size), margin_((4 * size + 65536) / 256 * 256), buffer_(size + 2 * margin_) {}
+    : size_(size), guard_size_((4 * size + 65536) / 256 * 256), buffer_(size + 2 * guard_size_) {}
 
 void GuardedBuffer::fill(uint8_t pattern, void* stream) const {
-  cuda::call("cuMemsetD8Async", buffer_.get(), pattern, size_ + 2 * margin_, stream);
+  cuda::call("cuMemsetD8Async", buffer_.get(), pattern, size_ + 2 * guard_size_, stream);
 }
 
 GuardedBuffer::Snapshot GuardedBuffer::read(void* stream) const {
-  std::string all(size_ + 2 * margin_, '\0');
+  std::string all(size_ + 2 * guard_size_, '\0');
   cuda::copy(all.data(), buffer_.get(), all.size(), stream);
   cuda::synchronize(stream);
-  return {all.substr(0, margin_), all.substr(margin_, size_), all.substr(margin_ + size_)};
+  return {all.substr(0, guard_size_), all.substr(guard_size_, size_),
+          all.substr(guard_size_ + size_)};
 }
 
-Outcome run_trial(Context& context, const Sample& sample, Manner manner, uint8_t pattern) {
-  const Blueprint& blueprint = context.blueprint();
-  const cuda::Stream own_stream;
-  void* const stream = own_stream.get();
-  Outcome outcome{pattern, context.reshape(sample.extents), {}, {}};
+RunResult run_guarded(Context& context, const Sample& sample, LaunchMode mode, uint8_t pattern) {
+  const BuildConfig& build_config = context.build_config();
+  const cuda::Stream owned_stream;
+  void* const stream = owned_stream.get();
+  RunResult result{pattern, context.reshape(sample.extents), {}, {}};
 
-  std::deque<GuardedBuffer> written;
+  std::deque<GuardedBuffer> output_buffers;
   std::vector<void*> outputs;
-  outputs.reserve(outcome.outputs.size());
-  for (const OpgraftTensor& output : outcome.outputs)
-    outputs.push_back(written.emplace_back(byte_size(output)).data());
-  void* const workspace = written.emplace_back(blueprint.workspace_size()).data();
+  outputs.reserve(result.outputs.size());
+  for (const OpgraftTensor& output : result.outputs)
+    outputs.push_back(output_buffers.emplace_back(byte_size(output)).data());
+  void* const workspace = output_buffers.emplace_back(build_config.workspace_size()).data();
 
-  std::deque<cuda::Buffer> originals;
-  std::deque<GuardedBuffer> read;
+  std::deque<cuda::Buffer> input_copies;
+  std::deque<GuardedBuffer> input_buffers;
   std::vector<const void*> inputs;
   for (const std::string& bytes : sample.bytes) {
-    originals.emplace_back(bytes.size(), bytes.data());
-    inputs.push_back(read.emplace_back(bytes.size()).data());
-    read.back().fill(0, stream);
+    input_copies.emplace_back(bytes.size(), bytes.data());
+    inputs.push_back(input_buffers.emplace_back(bytes.size()).data());
+    input_buffers.back().fill(0, stream);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (blueprint.aliased_input(i) >= 0) inputs[blueprint.aliased_input(i)] = outputs[i];
+    if (build_config.aliased_input(i) >= 0) inputs[build_config.aliased_input(i)] = outputs[i];
   }
-  const auto deliver = [&] {
-    for (const GuardedBuffer& buffer : written) buffer.fill(pattern, stream);
+  const auto reset_buffers = [&] {
+    for (const GuardedBuffer& buffer : output_buffers) buffer.fill(pattern, stream);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      cuda::copy(const_cast<void*>(inputs[i]), originals[i].get(), sample.bytes[i].size(), stream);
+      cuda::copy(const_cast<void*>(inputs[i]), input_copies[i].get(), sample.bytes[i].size(),
+                 stream);
     }
   };
   const auto enqueue = [&] {
-    context.enqueue(inputs, outputs, blueprint.workspace_size() ? workspace : nullptr, stream);
+    context.enqueue(inputs, outputs, build_config.workspace_size() ? workspace : nullptr, stream);
   };
 
-  // TensorRT asks for one plain run before a capture; it also gets the kernels loaded.
-  if (manner != Manner::plain) {
-    deliver();
+  // TensorRT requires one ordinary run before a capture. This warm-up also loads the kernels.
+  if (mode != LaunchMode::normal) {
+    reset_buffers();
     cuda::synchronize(stream);
     enqueue();
     cuda::call("cuCtxSynchronize");
-    for (const GuardedBuffer& buffer : read) buffer.fill(0, stream);
+    for (const GuardedBuffer& buffer : input_buffers) buffer.fill(0, stream);
     cuda::synchronize(stream);
   }
-  if (manner == Manner::delayed) {
+  if (mode == LaunchMode::delayed) {
     void (*const pause)(void*) = [](void*) {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
     };
     cuda::call("cuLaunchHostFunc", stream, pause, nullptr);
   }
-  if (manner == Manner::captured) {
+  if (mode == LaunchMode::captured) {
     run_captured(
         [&] {
-          deliver();
+          reset_buffers();
           enqueue();
         },
         stream);
   } else {
-    deliver();
-    if (manner == Manner::plain) cuda::synchronize(stream);
+    reset_buffers();
+    if (mode == LaunchMode::normal) cuda::synchronize(stream);
     enqueue();
   }
   cuda::call("cuCtxSynchronize");
 
-  for (const GuardedBuffer& buffer : written) outcome.memory.push_back(buffer.read(stream));
+  for (const GuardedBuffer& buffer : output_buffers) result.memory.push_back(buffer.read(stream));
   for (size_t i = 0; i < outputs.size(); ++i)
-    outcome.valid_bytes.push_back(valid_bytes(blueprint, outcome, i));
-  return outcome;
+    result.valid_bytes.push_back(valid_bytes(build_config, result, i));
+  return result;
 }
 
-int first_difference(const Outcome& a, const Outcome& b) {
+int first_difference(const RunResult& a, const RunResult& b) {
   for (size_t i = 0; i < a.outputs.size(); ++i) {
     const std::string& x = a.memory[i].inside;
     const std::string& y = b.memory[i].inside;
