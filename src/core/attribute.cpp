@@ -1,3 +1,4 @@
+// Validates attribute values and converts them between their accepted forms.
 #include "core/attribute.h"
 
 #include <opgraft/dtype.h>
@@ -84,8 +85,8 @@ std::optional<Blob> pack(const std::optional<Items>& items) {
 
 std::optional<Blob> as_blob(const Value& value, int32_t dtype) {
   if (const auto* blob = std::get_if<Blob>(&value)) {
-    const bool sound = blob->dtype == dtype && blob->bytes.size() % dtype_size(dtype) == 0;
-    return sound ? std::optional(*blob) : std::nullopt;
+    const bool is_valid = blob->dtype == dtype && blob->bytes.size() % dtype_size(dtype) == 0;
+    return is_valid ? std::optional(*blob) : std::nullopt;
   }
   if (dtype == OPGRAFT_INT8) return pack<int8_t>(as_integers(value));
   if (dtype == OPGRAFT_INT32) return pack<int32_t>(as_integers(value));
@@ -189,15 +190,16 @@ Value canonical(const OpgraftAttribute& attribute, const Value& value) {
 }
 
 Value portable(const OpgraftAttribute& attribute, const Value& value) {
-  bool is_plain = length(value) > 0;
+  bool round_trips = length(value) > 0;
   if (const auto* integers = std::get_if<Integers>(&value)) {
-    is_plain = is_plain && all_of(*integers, fits<int32_t>);
+    round_trips = round_trips && all_of(*integers, fits<int32_t>);
   } else if (const auto* reals = std::get_if<Reals>(&value)) {
-    is_plain = is_plain && all_of(*reals, [](double x) { return float(x) == x || std::isnan(x); });
+    round_trips =
+        round_trips && all_of(*reals, [](double x) { return float(x) == x || std::isnan(x); });
   } else if (std::holds_alternative<Texts>(value)) {
-    is_plain = !attribute.is_list;
+    round_trips = !attribute.is_list;
   }
-  return is_plain ? value : Texts{to_text(value, attribute.is_list != 0)};
+  return round_trips ? value : Texts{to_text(value, attribute.is_list != 0)};
 }
 
 std::string describe(const Value& value) {
@@ -212,7 +214,7 @@ std::string describe(const Value& value) {
     return concat("[", join(shown, ","), "]");
   }
   std::string text = to_text(value, length(value) != 1);
-  // Or a float that is wrongly given for an int would look right.
+  // Append ".0" to a whole float, or "must be int, got 2" would make no sense to the reader.
   const bool looks_whole = text.find_first_not_of("-0123456789") == std::string::npos;
   return std::holds_alternative<Reals>(value) && looks_whole ? text + ".0" : text;
 }

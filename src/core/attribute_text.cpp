@@ -1,3 +1,4 @@
+// Prints and parses the text form of attribute values.
 #include "core/attribute_text.h"
 
 #include <array>
@@ -32,7 +33,7 @@ class Scanner {
     return rest_.empty();
   }
 
-  bool eat(char expected) {
+  bool consume(char expected) {
     if (at_end() || rest_.front() != expected) return false;
     rest_.remove_prefix(1);
     return true;
@@ -47,12 +48,12 @@ class Scanner {
   }
 
   bool read(std::string& text) {
-    if (!eat('"')) return false;
+    if (!consume('"')) return false;
     for (; !rest_.empty() && rest_.front() != '"'; rest_.remove_prefix(1)) {
       if (rest_.front() == '\\' && rest_.size() > 1) rest_.remove_prefix(1);
       text += rest_.front();
     }
-    return eat('"');
+    return consume('"');
   }
 
  private:
@@ -67,12 +68,12 @@ template <class Items>
 std::optional<Items> parse(std::string_view text) {
   Scanner scanner(text);
   Items items;
-  const bool bracketed = scanner.eat('[');
-  if (!bracketed || !scanner.eat(']')) {
+  const bool bracketed = scanner.consume('[');
+  if (!bracketed || !scanner.consume(']')) {
     do {
       if (!scanner.read(items.emplace_back())) return std::nullopt;
-    } while (bracketed && scanner.eat(','));
-    if (bracketed && !scanner.eat(']')) return std::nullopt;
+    } while (bracketed && scanner.consume(','));
+    if (bracketed && !scanner.consume(']')) return std::nullopt;
   }
   return scanner.at_end() ? std::optional(std::move(items)) : std::nullopt;
 }

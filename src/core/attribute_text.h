@@ -10,7 +10,7 @@ namespace opgraft {
 
 std::string to_text(const Value& value, bool is_list);
 
-// Each gives nothing if the text is malformed. Numbers may stand without brackets.
+// Each returns nullopt if the text is malformed. A single item may be written without brackets.
 std::optional<Integers> parse_integers(std::string_view text);
 std::optional<Reals> parse_reals(std::string_view text);
 std::optional<Texts> parse_texts(std::string_view text);

@@ -1,4 +1,5 @@
-// The parts of the kernels' contexts that are no templates.
+// The non-template parts of the kernel contexts: CPU feature detection, scratch memory allocation
+// and the splitting of parallel loops.
 #include <opgraft/cpu.h>
 
 #include <algorithm>
@@ -49,13 +50,13 @@ void* Context::take(size_t bytes) const {
 
 void Cpu::split(int64_t count, int64_t grain, const void* body, Range range) const {
   if (count <= 0) return;
-  constexpr int64_t kMostTasks = 1024;
+  constexpr int64_t kMaxTasks = 1024;
   grain = std::max<int64_t>(grain, 1);
   const int64_t grains = (count + grain - 1) / grain;
-  const int64_t length = (grains + kMostTasks - 1) / kMostTasks * grain;
+  const int64_t length = (grains + kMaxTasks - 1) / kMaxTasks * grain;
   const int64_t tasks = (count + length - 1) / length;
 
-  // An exception must not cross the host's pool.
+  // An exception must not propagate into the host's thread pool, so keep the first and rethrow it.
   std::atomic<bool> failed{false};
   std::exception_ptr error;
   auto task = [&](int64_t index) {

@@ -1,3 +1,4 @@
+// Loads the CUDA driver with dlopen, and implements the wrappers for its calls.
 #include "core/cuda_driver.h"
 
 #include <dlfcn.h>
@@ -19,18 +20,19 @@ void* driver() {
   return handle;
 }
 
-// Allocating would otherwise break a graph capture that is under way in any thread.
-class OutsideCapture {
+// Puts this thread in relaxed capture mode for a scope. Without it, allocating or freeing memory
+// would invalidate a graph capture that is in progress on any thread.
+class RelaxedCaptureScope {
  public:
-  OutsideCapture() { exchange(); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-  ~OutsideCapture() { exchange(); }
+  RelaxedCaptureScope() { exchange(); }
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
+  ~RelaxedCaptureScope() { exchange(); }
 
  private:
   void exchange() { try_call("cuThreadExchangeStreamCaptureMode", &mode_); }
 
-  int mode_ = 2;  // Relaxed.
+  int mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
 };
 
 }  // namespace
@@ -38,8 +40,8 @@ class OutsideCapture {
 bool available() { return driver() != nullptr; }
 
 std::vector<std::pair<std::string, int>> gpus() {
-  constexpr int kMajor = 75;
-  constexpr int kMinor = 76;
+  constexpr int kComputeCapabilityMajor = 75;
+  constexpr int kComputeCapabilityMinor = 76;
   int count = 0;
   if (available()) call("cuDeviceGetCount", &count);
   std::vector<std::pair<std::string, int>> found;
@@ -48,8 +50,8 @@ std::vector<std::pair<std::string, int>> gpus() {
     int major = 0;
     int minor = 0;
     call("cuDeviceGetName", name.data(), int(name.size()), device);
-    call("cuDeviceGetAttribute", &major, kMajor, device);
-    call("cuDeviceGetAttribute", &minor, kMinor, device);
+    call("cuDeviceGetAttribute", &major, kComputeCapabilityMajor, device);
+    call("cuDeviceGetAttribute", &minor, kComputeCapabilityMinor, device);
     found.emplace_back(name.data(), 10 * major + minor);
   }
   return found;
@@ -99,37 +101,37 @@ bool is_capturing(void* stream) {
 }
 
 Graph::Graph(void* stream, const std::function<void()>& work) {
-  constexpr int kThreadLocal = 1;  // What other threads do meanwhile does not spoil the capture.
+  constexpr int kThreadLocal = 1;  // Calls on other threads do not invalidate the capture.
   current_context();
   call("cuStreamBeginCapture_v2", stream, kThreadLocal);
-  std::exception_ptr refusal;
+  std::exception_ptr work_error;
   try {
     work();
   } catch (...) {
-    refusal = std::current_exception();
+    work_error = std::current_exception();
   }
   void* graph = nullptr;
   int status = try_call("cuStreamEndCapture", stream, &graph);
-  if (status == 0 && !refusal) {
+  if (status == 0 && !work_error) {
     status = try_call("cuGraphInstantiateWithFlags", &executable_, graph, 0ULL);
   }
   if (graph) try_call("cuGraphDestroy", graph);
-  if (refusal) std::rethrow_exception(refusal);
+  if (work_error) std::rethrow_exception(work_error);
   check(status, "cuStreamEndCapture");
 }
 
 Graph::~Graph() {
-  const OutsideCapture scope;
+  const RelaxedCaptureScope scope;
   try_call("cuGraphExecDestroy", executable_);
 }
 
 void Graph::launch(void* stream) const { call("cuGraphLaunch", executable_, stream); }
 
-// Delegating makes the destructor free the memory if the copy fails.
+// Delegating to the default constructor ensures that the destructor runs if the copy throws.
 Buffer::Buffer(size_t bytes, const void* contents) : Buffer() {
   if (bytes == 0) return;
   current_context();
-  const OutsideCapture scope;
+  const RelaxedCaptureScope scope;
   call("cuMemAlloc_v2", &data_, bytes);
   if (contents) {
     const Stream stream;
@@ -140,7 +142,7 @@ Buffer::Buffer(size_t bytes, const void* contents) : Buffer() {
 
 Buffer::~Buffer() {
   if (!data_) return;
-  const OutsideCapture scope;
+  const RelaxedCaptureScope scope;
   try_call("cuMemFree_v2", data_);
 }
 

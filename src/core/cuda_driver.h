@@ -1,5 +1,5 @@
-// The little that opgraft asks of CUDA outside kernels. It opens the driver when first used, so
-// that neither building nor loading needs CUDA.
+// Wrappers for the few CUDA driver calls that opgraft makes outside kernels. The driver is loaded
+// on first use, so CUDA is needed neither to build nor to load a library.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +11,12 @@
 namespace opgraft::cuda {
 
 bool available();
-// Each one's name and architecture: 90 for sm_90.
+// The name and architecture of each GPU, with 90 for sm_90.
 std::vector<std::pair<std::string, int>> gpus();
 
-// Null if there is no driver, or it lacks the function.
+// Returns null if there is no driver, or if the driver does not have the function.
 void* driver_function(const char* name) noexcept;
+// Throws if `status`, returned by the driver function `name`, is an error.
 void check(int status, const char* name);
 
 // The arguments must have exactly the types that the driver's function takes.
@@ -30,14 +31,15 @@ void call(const char* name, Arguments... arguments) {
   check(try_call(name, arguments...), name);
 }
 
-// The thread's context. Like the CUDA runtime, it takes device 0 where there is none.
+// Returns the thread's current context. If there is none, it makes the primary context of device 0
+// current, as the CUDA runtime does.
 void* current_context();
 
-// Between any two of host and device. Returns before a copy on the device has finished.
+// Copies asynchronously on `stream`. Each pointer may be to host or device memory.
 void copy(void* to, const void* from, size_t bytes, void* stream);
 void synchronize(void* stream);
 
-// A stream that does not wait for the default stream.
+// A non-blocking stream, which does not synchronise with the default stream.
 class Stream {
  public:
   Stream();
@@ -53,10 +55,10 @@ class Stream {
 
 bool is_capturing(void* stream);
 
-// What `work` enqueues on a stream, captured as a CUDA graph.
+// A CUDA graph, captured from what `work` enqueues on a stream.
 class Graph {
  public:
-  // Throws if the work does what no capture allows. The stream stays usable.
+  // Throws if `work` makes a call that is illegal during capture. The stream stays usable.
   Graph(void* stream, const std::function<void()>& work);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -68,7 +70,7 @@ class Graph {
   void* executable_ = nullptr;
 };
 
-// Device memory. It may be made and freed while a stream is being captured.
+// Device memory. It is safe to allocate and free while a stream is being captured.
 class Buffer {
  public:
   explicit Buffer(size_t bytes, const void* contents = nullptr);

@@ -1,3 +1,4 @@
+// Validates an op's C++ definition and builds its entry of the descriptor table.
 #include "core/descriptor.h"
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 namespace opgraft {
 namespace {
 
-// Names become Python keywords, ONNX names and plugin fields, so they must suit all three.
+// Names become Python keyword arguments, ONNX names and plugin fields, and must be valid in each.
 void check_identifier(std::string_view name) {
   const auto is_letter = [](char c) {
     return c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
@@ -19,7 +20,7 @@ void check_identifier(std::string_view name) {
   }
 }
 
-bool lists(const detail::Names& names, std::string_view name) {
+bool contains(const detail::Names& names, std::string_view name) {
   return std::count(names.items.begin(), names.items.begin() + names.count, name) > 0;
 }
 
@@ -28,7 +29,7 @@ bool lists(const detail::Names& names, std::string_view name) {
 Descriptor::Descriptor(detail::OpSpec spec)
     : spec_(std::move(spec)),
       name_(spec_.names.name),
-      claimed_names_{"plugin_namespace", "plugin_version", "omitted_inputs", "opgraft_state"} {
+      reserved_names_{"plugin_namespace", "plugin_version", "omitted_inputs", "opgraft_state"} {
   if (const size_t split = name_.find("::"); split != std::string::npos) {
     domain_ = name_.substr(0, split);
     name_.erase(0, split + 2);
@@ -57,12 +58,12 @@ Descriptor::Descriptor(detail::OpSpec spec)
   op.attributes = attribute_table_.data();
 }
 
-void Descriptor::claim(const std::string& name) {
+void Descriptor::reserve_name(const std::string& name) {
   check_identifier(name);
-  if (std::count(claimed_names_.begin(), claimed_names_.end(), name) > 0) {
+  if (std::count(reserved_names_.begin(), reserved_names_.end(), name) > 0) {
     fail("the name ", name, " is used twice or is reserved");
   }
-  claimed_names_.push_back(name);
+  reserved_names_.push_back(name);
 }
 
 void Descriptor::add_arguments() {
@@ -78,8 +79,8 @@ void Descriptor::add_arguments() {
 
   int num_channels_last = 0;
   const auto add = [&](const char* name, int32_t rank, uint32_t flags) {
-    claim(name);
-    const bool listed = lists(names.channels_last, name) && !(flags & OPGRAFT_SIZE_INPUT);
+    reserve_name(name);
+    const bool listed = contains(names.channels_last, name) && !(flags & OPGRAFT_SIZE_INPUT);
     num_channels_last += int{listed};
     const uint32_t layouts =
         OPGRAFT_CONTIGUOUS | (listed || spec_.is_elementwise ? OPGRAFT_CHANNELS_LAST : 0);
@@ -125,16 +126,16 @@ void Descriptor::add_signatures() {
       signatures_.push_back(parameters[i].dtype);
     }
   }
-  // Kernels that are no templates give the same row for every entry of `dtypes`.
+  // A kernel that is not a template has the same signature for every entry of `dtypes`.
   const auto width = ptrdiff_t(argument_table_.size());
-  const bool all_alike =
+  const bool all_equal =
       std::equal(signatures_.begin() + width, signatures_.end(), signatures_.begin());
-  spec_.entry.num_signatures = all_alike ? 1 : int32_t(spec_.signatures.size());
+  spec_.entry.num_signatures = all_equal ? 1 : int32_t(spec_.signatures.size());
   spec_.entry.signatures = signatures_.data();
 }
 
 void Descriptor::add_attribute(const detail::AttributeSpec& attribute) {
-  claim(attribute.name);
+  reserve_name(attribute.name);
   if ((attribute.kind == OPGRAFT_ATTR_ENUM) != (attribute.choices.count > 0)) {
     fail("the attribute ", attribute.name, " must list names if, and only if, it is an enum");
   }

@@ -1,4 +1,4 @@
-// An op's entry in the descriptor table, with the memory that it points into.
+// An op's entry in the descriptor table, together with the storage that the entry points to.
 #pragma once
 
 #include <opgraft/register.h>
@@ -9,7 +9,7 @@ namespace opgraft {
 
 class Descriptor {
  public:
-  // Throws if the op's definition contradicts itself.
+  // Throws if the op's schema, shape rule and kernels are inconsistent.
   explicit Descriptor(detail::OpSpec spec);
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
@@ -20,12 +20,12 @@ class Descriptor {
   void add_arguments();
   void add_signatures();
   void add_attribute(const detail::AttributeSpec& attribute);
-  void claim(const std::string& name);
+  void reserve_name(const std::string& name);
 
   detail::OpSpec spec_;
   std::string domain_;
   std::string name_;
-  std::vector<std::string> claimed_names_;
+  std::vector<std::string> reserved_names_;
   std::vector<int32_t> signatures_;
   std::deque<OpgraftArgument> arguments_;
   std::deque<OpgraftAttribute> attributes_;

@@ -1,4 +1,4 @@
-// Errors, and the words that they are made of.
+// The exception type, and helpers that build error messages.
 #pragma once
 
 #include <opgraft/abi.h>
@@ -45,7 +45,7 @@ template <class... Parts>
   fail(qualified_name(op), ": ", parts...);
 }
 
-// "a, b or c" when `last` is " or ".
+// Joins the items with `between`. With " or " as `last`, the result is "a, b or c".
 inline std::string join(const std::vector<std::string>& items, std::string_view between = ", ",
                         std::string_view last = {}) {
   std::string text;
@@ -56,12 +56,12 @@ inline std::string join(const std::vector<std::string>& items, std::string_view 
   return text;
 }
 
-// Text from outside, made safe for a one-line message: short, and printable ASCII.
+// Quotes untrusted text for a one-line message: truncates it, and keeps only printable ASCII.
 inline std::string quote(std::string_view text) {
-  constexpr size_t kLongest = 60;
+  constexpr size_t kMaxLength = 60;
   std::string shown = "\"";
-  for (const char c : text.substr(0, kLongest)) shown += c >= ' ' && c <= '~' ? c : '?';
-  return shown + (text.size() > kLongest ? "...\"" : "\"");
+  for (const char c : text.substr(0, kMaxLength)) shown += c >= ' ' && c <= '~' ? c : '?';
+  return shown + (text.size() > kMaxLength ? "...\"" : "\"");
 }
 
 }  // namespace opgraft

@@ -1,3 +1,4 @@
+// Converts attribute values to their C form and passes them to the op's `create` function.
 #include "core/instance.h"
 
 #include <algorithm>
@@ -12,9 +13,9 @@ Instance make_instance(const OpgraftOp& op, const std::vector<Value>& values,
                        const WeightsLocator& locate, const OpgraftSetup* setup) {
   std::deque<Integers> enum_indices;
   std::deque<std::vector<const char*>> c_strings;
-  std::vector<OpgraftValue> plain;
+  std::vector<OpgraftValue> c_values;
   const auto add = [&](const auto& items) {
-    plain.push_back({items.data(), int64_t(items.size())});
+    c_values.push_back({items.data(), int64_t(items.size())});
   };
 
   for (int i = 0; i < op.num_attributes; ++i) {
@@ -24,7 +25,7 @@ Instance make_instance(const OpgraftOp& op, const std::vector<Value>& values,
     } else if (const auto* reals = std::get_if<Reals>(&values[i])) {
       add(*reals);
     } else if (const auto* blob = std::get_if<Blob>(&values[i])) {
-      plain.push_back({locate(i, *blob), int64_t(blob->bytes.size()) / dtype_size(blob->dtype)});
+      c_values.push_back({locate(i, *blob), int64_t(blob->bytes.size()) / dtype_size(blob->dtype)});
     } else if (attribute.kind == OPGRAFT_ATTR_ENUM) {
       Integers& indices = enum_indices.emplace_back();
       const char* const* first = attribute.choices;
@@ -40,7 +41,7 @@ Instance make_instance(const OpgraftOp& op, const std::vector<Value>& values,
   }
 
   void* instance = nullptr;
-  if (const char* error = op.create(plain.data(), setup, &instance)) fail_in(op, error);
+  if (const char* error = op.create(c_values.data(), setup, &instance)) fail_in(op, error);
   return {instance, op.destroy};
 }
 

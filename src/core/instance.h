@@ -1,4 +1,4 @@
-// An op's own object, made from attribute values.
+// Creates an instance of an op's struct from attribute values.
 #pragma once
 
 #include <functional>
@@ -10,10 +10,11 @@ namespace opgraft {
 
 using Instance = std::unique_ptr<void, void (*)(void*)>;
 
-// Says where the weights of the attribute with this index lie.
+// Returns the address at which the op will read the weights of the attribute with this index.
 using WeightsLocator = std::function<const void*(size_t index, const Blob&)>;
 
-// `values` are canonical, one for each attribute.
+// `values` has one canonical value for each attribute. Without `setup`, the instance can trace its
+// shape rule but cannot run.
 Instance make_instance(const OpgraftOp& op, const std::vector<Value>& values,
                        const WeightsLocator& locate, const OpgraftSetup* setup);
 

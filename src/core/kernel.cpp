@@ -1,3 +1,4 @@
+// Builds the plan of a call, sets an op up for a device, and runs it.
 #include "core/kernel.h"
 
 #include <opgraft/register.h>
@@ -23,7 +24,8 @@ Operand size_operand(const OpgraftOp& op, size_t index, const OpgraftTensor& ten
 }
 
 Operand tensor_operand(const OpgraftTensor& tensor) {
-  // 0 would pass for a type that is not known yet.
+  // Map an invalid type of 0 to -1, because an Operand's 0 means "not known yet" and matches
+  // anything.
   Operand operand{tensor.dtype ? tensor.dtype : -1, tensor.rank};
   for (int axis = 0; axis < tensor.rank; ++axis)
     operand.dims[axis] = Range::exactly(tensor.shape[axis]);
@@ -62,7 +64,8 @@ Plan make_plan(const Node& node, Tensors inputs, int32_t device, const Operands&
     return range.low;
   };
   Plan plan{inference.signature, inference.tape, std::move(inputs), {}, 0};
-  // Where TensorRT withholds a size input, it has reserved the upper end.
+  // If TensorRT does not pass a size input's values, the size is a range, and TensorRT has reserved
+  // its maximum.
   const Range workspace = inference.workspace();
   plan.workspace_size = exact(known_outputs.empty() ? workspace : Range::exactly(workspace.high));
   plan.outputs.reserve(op.num_outputs);
@@ -70,10 +73,12 @@ Plan make_plan(const Node& node, Tensors inputs, int32_t device, const Operands&
     const Operand& output = inference.outputs[i];
     std::array<int64_t, OPGRAFT_MAX_RANK> shape{};
     for (int axis = 0; axis < output.rank; ++axis) shape[axis] = exact(output.dims[axis]);
-    const bool follows = channels_last && (op.outputs[i]->layouts & OPGRAFT_CHANNELS_LAST);
+    const bool use_channels_last =
+        channels_last && (op.outputs[i]->layouts & OPGRAFT_CHANNELS_LAST);
     try {
-      plan.outputs.push_back(make_tensor(nullptr, output.dtype, shape.data(), output.rank,
-                                         follows ? OPGRAFT_CHANNELS_LAST : OPGRAFT_CONTIGUOUS));
+      plan.outputs.push_back(
+          make_tensor(nullptr, output.dtype, shape.data(), output.rank,
+                      use_channels_last ? OPGRAFT_CHANNELS_LAST : OPGRAFT_CONTIGUOUS));
     } catch (const Error& error) {
       fail_in(op, error.what(), ", but ", op.outputs[i]->name, " would be ",
               describe_shape(output));

@@ -1,4 +1,5 @@
-// A node made ready to run on one device: the state of one context.
+// Validates and runs calls. A Kernel is a node that has been set up for one device, and holds the
+// state of one execution context.
 #pragma once
 
 #include <deque>
@@ -9,23 +10,25 @@ namespace opgraft {
 
 using Tensors = std::vector<OpgraftTensor>;
 
-// One call, checked. The caller fills in the outputs' data.
+// A validated call. The caller sets the outputs' data pointers before it runs the call.
 struct Plan {
   int signature = 0;
   Tape tape;
   Tensors inputs;
-  Tensors outputs;  // A counted extent is at its bound.
+  Tensors outputs;  // A data-dependent extent is set to its upper bound.
   size_t workspace_size = 0;
 };
 
-// The inputs that may be channels-last must all be so, or none. Size inputs lie on the host,
-// unless `known_outputs` are given; then their data is null.
+// Validates the inputs and computes the outputs' shapes and the workspace size. Of the inputs that
+// support channels-last, either all or none must use it. Size inputs are in host memory, unless
+// `known_outputs` is given, in which case their data is null.
 Plan make_plan(const Node& node, Tensors inputs, int32_t device,
                const Operands& known_outputs = {});
 
-// Throws unless a count that the kernel wrote lies within the output's bound.
+// Throws if a data-dependent extent that the kernel wrote is negative or above its upper bound.
 void check_count(const OpgraftOp& op, const Plan& plan, int output, int64_t count);
 
+// What the calling runtime provides for one call.
 struct Services {
   void* workspace = nullptr;
   void* stream = nullptr;
@@ -56,7 +59,8 @@ class Kernel {
   bool holds_gpu_memory_ = false;
   std::deque<std::vector<char>> host_copies_;
   std::deque<cuda::Buffer> gpu_copies_;
-  Instance instance_{nullptr, nullptr};  // Last, so that it goes before the memory that it uses.
+  // Declared last, so that it is destroyed before the memory that it uses.
+  Instance instance_{nullptr, nullptr};
 };
 
 }  // namespace opgraft

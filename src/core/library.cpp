@@ -1,3 +1,4 @@
+// Loads shared libraries, and reports truncated or incompatible ones as errors.
 #include "core/library.h"
 
 #include <dlfcn.h>
@@ -10,8 +11,8 @@
 namespace opgraft {
 namespace {
 
-// The loader maps a file that was cut short without complaint, and then dies of SIGBUS.
-void check_whole(const std::string& path) {
+// The dynamic loader maps a truncated file without an error, and the process then gets SIGBUS.
+void check_not_truncated(const std::string& path) {
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   const auto size = uint64_t(file.tellg());
   Elf64_Ehdr header{};
@@ -28,7 +29,7 @@ void check_whole(const std::string& path) {
 }  // namespace
 
 void* open_shared_library(const std::string& path) {
-  check_whole(path);
+  check_not_truncated(path);
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (!handle) fail("cannot load ", dlerror());
   return handle;
@@ -36,7 +37,7 @@ void* open_shared_library(const std::string& path) {
 
 const OpgraftLibrary& open_op_library(const std::string& path) {
   void* entry = dlsym(open_shared_library(path), "opgraft_library");
-  if (!entry) fail(path, " is no opgraft library: it does not export opgraft_library");
+  if (!entry) fail(path, " is not an opgraft library: it does not export opgraft_library");
   const OpgraftLibrary& library = *reinterpret_cast<decltype(&opgraft_library)>(entry)();
   if (library.abi_version > OPGRAFT_ABI_VERSION) {
     fail(path, " has ABI version ", library.abi_version, ", and needs a newer opgraft");

@@ -7,10 +7,10 @@
 
 namespace opgraft {
 
-// Libraries stay loaded for good, since runtimes keep pointers into them.
+// The library is never unloaded, because runtimes keep pointers into it.
 void* open_shared_library(const std::string& path);
 
-// Throws unless the file is a sound op library of an ABI that this version knows.
+// Throws unless the file is a valid op library with a supported ABI version.
 const OpgraftLibrary& open_op_library(const std::string& path);
 
 }  // namespace opgraft

@@ -1,3 +1,4 @@
+// Validates a node's attributes, and infers its outputs by tracing and replaying the shape rule.
 #include "core/node.h"
 
 #include <algorithm>
@@ -80,7 +81,7 @@ Inference Node::infer(const Operands& inputs, int32_t device, const Operands& kn
     const Range holds = result.values[tape.requirements[i].step];
     if (holds.high == 0) unmet.emplace_back(tape.requirements[i].message);
   }
-  if (!unmet.empty()) refuse(join(unmet, "; "), inputs);
+  if (!unmet.empty()) fail_with_inputs(join(unmet, "; "), inputs);
 
   result.outputs.resize(tape.num_outputs);
   for (int i = 0; i < tape.num_outputs; ++i) {
@@ -90,7 +91,7 @@ Inference Node::infer(const Operands& inputs, int32_t device, const Operands& kn
     for (int axis = 0; axis < output.rank; ++axis) {
       output.dims[axis] = result.values[tape.outputs[i].steps[axis]];
       if (output.dims[axis].high < 0) {
-        refuse(concat(op_->outputs[i]->name, " must have no negative extent"), inputs);
+        fail_with_inputs(concat(op_->outputs[i]->name, " must have no negative extent"), inputs);
       }
     }
   }
@@ -106,19 +107,19 @@ Tape Node::trace(const Operands& inputs) const {
   if (const auto found = tapes_.find(ranks); found != tapes_.end()) return found->second;
   const OpgraftTape* traced = nullptr;
   if (const char* error = op_->trace(tracer_.get(), ranks.data(), int32_t(ranks.size()), &traced)) {
-    refuse(error, inputs);
+    fail_with_inputs(error, inputs);
   }
   const Tape tape(traced, traced->release);
   check_tape(*op_, *tape, inputs.size());
   return tapes_[ranks] = tape;
 }
 
-void Node::refuse(const std::string& expected, const Operands& inputs) const {
-  Texts came{describe(*op_, inputs)};
+void Node::fail_with_inputs(const std::string& expected, const Operands& inputs) const {
+  Texts actual{describe(*op_, inputs)};
   for (int i = 0; i < op_->num_attributes; ++i) {
-    came.push_back(concat(op_->attributes[i]->name, "=", describe(values_[i])));
+    actual.push_back(concat(op_->attributes[i]->name, "=", describe(values_[i])));
   }
-  fail_in(*op_, expected, "; got ", join(came));
+  fail_in(*op_, expected, "; got ", join(actual));
 }
 
 const void* Node::weights_on_gpu(size_t attribute, const Blob& weights) const {

@@ -1,4 +1,4 @@
-// An op with its attribute values: what an ONNX node, a plugin and a PyTorch call have in common.
+// An op with its attribute values. ONNX nodes, TensorRT plugins and PyTorch calls all use this.
 #pragma once
 
 #include <mutex>
@@ -11,11 +11,11 @@
 
 namespace opgraft {
 
-// What follows from the inputs' types and shapes.
+// The result of type and shape inference.
 struct Inference {
   int signature = 0;
   Tape tape;
-  std::vector<Range> values;  // Of the tape's steps.
+  std::vector<Range> values;  // One for each step of the tape.
   Operands outputs;
 
   Range workspace() const { return values[tape->workspace]; }
@@ -26,31 +26,32 @@ struct Inference {
   }
 };
 
-// Immutable to its users, who may share it between threads.
+// Logically immutable, and safe to share between threads.
 class Node {
  public:
-  // Throws one error that lists every wrong attribute.
+  // Throws one error that lists every invalid attribute.
   Node(const OpgraftOp& op, const Values& given);
 
   const OpgraftOp& op() const { return *op_; }
-  // Canonical, one for each of fields_of(op).
+  // One canonical value for each entry of fields_of(op).
   const std::vector<Value>& values() const { return values_; }
-  // The tactic that the attribute of that name asks for, or 0.
+  // The tactic that the `tactic` attribute selects, or 0 if the runtime may choose.
   int32_t pinned_tactic() const;
-  // Whether this input is only there to keep the later ones in their places.
+  // Whether the input is listed in `omitted_inputs`: a dummy that keeps later inputs in position.
   bool is_placeholder(size_t input) const;
 
-  // Drops placeholders and adds the trailing inputs that were left out.
+  // Marks placeholders as omitted, and appends omitted entries for missing trailing inputs.
   Operands complete(Operands inputs) const;
-  // Takes complete inputs, and throws if they are wrong as far as they are known.
+  // Takes the result of complete(). Throws if what is known of the inputs is already invalid.
   Inference infer(const Operands& inputs, int32_t device, const Operands& known_outputs = {}) const;
 
-  // The weights of an attribute on the current GPU. They go there once, for all contexts.
+  // The address of an attribute's weights on the current GPU. They are uploaded once per CUDA
+  // context, and shared by all kernels of this node.
   const void* weights_on_gpu(size_t attribute, const Blob& weights) const;
 
  private:
   Tape trace(const Operands& inputs) const;
-  [[noreturn]] void refuse(const std::string& expected, const Operands& inputs) const;
+  [[noreturn]] void fail_with_inputs(const std::string& expected, const Operands& inputs) const;
 
   const OpgraftOp* op_;
   std::vector<Value> values_;

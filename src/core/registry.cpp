@@ -46,7 +46,8 @@ void add(Registry& all, OpSpec spec) {
 }  // namespace
 
 const char* current_error() noexcept {
-  // Not a std::string, so that reporting cannot fail and threads need no destructor from us.
+  // A fixed buffer, so that reporting an error cannot throw, and so that this library registers no
+  // thread-local destructor.
   static thread_local std::array<char, 4096> message;
   const auto keep = [](const char* text) {
     return std::strncpy(message.data(), text, message.size() - 1);
@@ -56,7 +57,7 @@ const char* current_error() noexcept {
   } catch (const std::exception& error) {
     return keep(error.what());
   } catch (...) {
-    return keep("an exception that is no std::exception");
+    return keep("an exception that is not a std::exception");
   }
 }
 

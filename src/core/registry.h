@@ -5,8 +5,8 @@
 
 namespace opgraft {
 
-// Code inside the library calls this, not the exported opgraft_library(): the dynamic loader binds
-// that name to whichever op library came first in the process.
+// Code inside the library must call this instead of the exported opgraft_library(), because the
+// dynamic loader binds that symbol to the first op library that the process loaded.
 const OpgraftLibrary& own_library();
 
 }  // namespace opgraft

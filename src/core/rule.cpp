@@ -1,4 +1,4 @@
-// Records shape rules on the tape.
+// Traces a shape rule: the operations on Dim and Shape that record it on the shape tape.
 #include <opgraft/detail/tracing.h>
 #include <opgraft/shape.h>
 
@@ -29,7 +29,8 @@ Dim Dim::apply(int32_t code, Dim a, Dim b) {
   Rule* rule = a.rule_ ? a.rule_ : b.rule_;
   if (!rule)
     return folded(opgraft::apply(code, Range::exactly(a.value_), Range::exactly(b.value_)));
-  // An unchanged extent stays itself, and so keeps its name in ONNX and its symbol in PyTorch.
+  // Simplify identities such as x + 0, so that the extent keeps its ONNX name and its PyTorch
+  // symbol.
   const auto is = [](Dim dim, int64_t constant) { return !dim.rule_ && dim.value_ == constant; };
   const bool adds = code == OPGRAFT_SUM || code == OPGRAFT_SUBTRACT;
   const bool scales =

@@ -1,3 +1,4 @@
+// Checks the count, ranks, types and device of a call's inputs, and words the errors.
 #include "core/signature.h"
 
 #include <algorithm>
@@ -18,34 +19,36 @@ std::string input_name(const OpgraftOp& op, size_t index) {
   return concat(argument.name, "[", index + 1 - op.num_inputs, "]");
 }
 
-// Whether the signature fits the first `count` inputs.
-bool fits(const OpgraftOp& op, int signature, const Operands& inputs, size_t count) {
+// Whether the signature matches the types of the first `count` inputs.
+bool matches(const OpgraftOp& op, int signature, const Operands& inputs, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    const bool is_open = inputs[i].is_omitted() || inputs[i].dtype == 0 || is_size_input(op, i);
-    if (!is_open && inputs[i].dtype != input_dtype(op, signature, i)) return false;
+    const bool is_unconstrained =
+        inputs[i].is_omitted() || inputs[i].dtype == 0 || is_size_input(op, i);
+    if (!is_unconstrained && inputs[i].dtype != input_dtype(op, signature, i)) return false;
   }
   return true;
 }
 
-// Blames the first input that no signature allows beside the inputs before it.
-[[noreturn]] void refuse_types(const OpgraftOp& op, const Operands& inputs) {
+// Reports the first input whose type no signature allows, given the types of the earlier inputs.
+[[noreturn]] void fail_on_types(const OpgraftOp& op, const Operands& inputs) {
   for (size_t i = 0;; ++i) {
     std::vector<std::string> allowed;
     std::set<std::string> ever_allowed;
     bool is_allowed = false;
     for (int signature = 0; signature < op.num_signatures; ++signature) {
-      is_allowed |= fits(op, signature, inputs, i + 1);
+      is_allowed |= matches(op, signature, inputs, i + 1);
       const std::string name = dtype_name(input_dtype(op, signature, i));
       ever_allowed.insert(name);
-      if (fits(op, signature, inputs, i) && std::count(allowed.begin(), allowed.end(), name) == 0) {
+      if (matches(op, signature, inputs, i) &&
+          std::count(allowed.begin(), allowed.end(), name) == 0) {
         allowed.push_back(name);
       }
     }
     if (is_allowed) continue;
     const bool is_narrowed = allowed.size() < ever_allowed.size();
-    const std::string beside =
+    const std::string condition =
         is_narrowed ? concat(" when ", input_name(op, 0), " is ", dtype_name(inputs[0].dtype)) : "";
-    fail_in(op, input_name(op, i), " must be ", join(allowed, ", ", " or "), beside, ", got ",
+    fail_in(op, input_name(op, i), " must be ", join(allowed, ", ", " or "), condition, ", got ",
             dtype_name(inputs[i].dtype));
   }
 }
@@ -111,9 +114,9 @@ void check_ranks(const OpgraftOp& op, const Operands& inputs) {
 
 int match_signature(const OpgraftOp& op, const Operands& inputs) {
   for (int signature = 0; signature < op.num_signatures; ++signature) {
-    if (fits(op, signature, inputs, inputs.size())) return signature;
+    if (matches(op, signature, inputs, inputs.size())) return signature;
   }
-  refuse_types(op, inputs);
+  fail_on_types(op, inputs);
 }
 
 void check_device(const OpgraftOp& op, int32_t device) {

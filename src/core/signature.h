@@ -10,8 +10,8 @@
 
 namespace opgraft {
 
-// What is known of an input or output. For a size input, `dims` are its values and `rank` their
-// count.
+// The type and shape of an input or output, as far as they are known. For a size input, `dims`
+// holds its values and `rank` is their count.
 struct Operand {
   int32_t dtype = 0;  // 0 if unknown.
   int32_t rank = OPGRAFT_OMITTED;
@@ -21,7 +21,7 @@ struct Operand {
 };
 using Operands = std::vector<Operand>;
 
-// The argument that the call's input `index` belongs to; a variadic one takes all that remain.
+// The schema argument for input `index` of a call. A variadic argument takes all remaining inputs.
 int argument_index(const OpgraftOp& op, size_t index);
 const OpgraftArgument& input_argument(const OpgraftOp& op, size_t index);
 bool is_size_input(const OpgraftOp& op, size_t index);
@@ -35,11 +35,11 @@ void check_input_count(const OpgraftOp& op, size_t count);
 void check_rank_limit(const OpgraftOp& op, size_t index, size_t rank);
 // Throws one error that lists every missing input and every wrong rank.
 void check_ranks(const OpgraftOp& op, const Operands& inputs);
-// The first signature that fits the inputs' types. Throws if there is none.
+// Returns the first signature that matches the inputs' types. Throws if there is none.
 int match_signature(const OpgraftOp& op, const Operands& inputs);
 void check_device(const OpgraftOp& op, int32_t device);
 
-// "x [2, 3], mask [2]"
+// Formats the inputs for an error message, as in "x [2, 3], mask [2]".
 std::string describe(const OpgraftOp& op, const Operands& inputs);
 std::string describe_shape(const Operand& operand);
 

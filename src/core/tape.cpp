@@ -1,3 +1,4 @@
+// The validator and the interpreter of the shape tape.
 #include "core/tape.h"
 
 #include "core/error.h"
@@ -62,7 +63,7 @@ void check_tape(const OpgraftOp& op, const OpgraftTape& tape, size_t num_inputs)
       fail_in(op, "counted_by must name a 0-D int32 or int64 output, got output ", step.b);
     }
   }
-  const std::vector<bool> scratch_only = derived_from(tape, OPGRAFT_ELEMENT_SIZE, OPGRAFT_DEVICE);
+  const std::vector<bool> workspace_only = derived_from(tape, OPGRAFT_ELEMENT_SIZE, OPGRAFT_DEVICE);
   const std::vector<bool> counted = derived_from(tape, OPGRAFT_COUNTED, OPGRAFT_COUNTED);
   for (int i = 0; i < op.num_outputs; ++i) {
     const OpgraftArgument& argument = *op.outputs[i];
@@ -73,7 +74,7 @@ void check_tape(const OpgraftOp& op, const OpgraftTape& tape, size_t num_inputs)
     }
     for (int axis = 0; axis < shape.rank; ++axis) {
       const int32_t step = shape.steps[axis];
-      if (scratch_only[step]) {
+      if (workspace_only[step]) {
         fail_in(op, "the shape of ", argument.name, " must not depend on a type or the device");
       }
       if (counted[step] && (axis > 0 || tape.steps[step].code != OPGRAFT_COUNTED)) {
@@ -93,10 +94,10 @@ std::vector<Range> replay(const OpgraftTape& tape, const Operands& inputs, int32
   }
   for (int i = 0; i < tape.num_steps; ++i) {
     const Range computed = value_of(tape.steps[i], values, inputs, device);
-    const Range both{std::max(computed.low, values[i].low),
-                     std::min(computed.high, values[i].high)};
+    const Range intersection{std::max(computed.low, values[i].low),
+                             std::min(computed.high, values[i].high)};
     const bool keeps_bound = tape.steps[i].code == OPGRAFT_COUNTED && computed.high != INT64_MAX;
-    values[i] = keeps_bound || both.low > both.high ? computed : both;
+    values[i] = keeps_bound || intersection.low > intersection.high ? computed : intersection;
   }
   return values;
 }

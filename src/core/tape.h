@@ -1,4 +1,4 @@
-// Replays a shape tape on ranges.
+// Validates a shape tape (a shape rule recorded as integer operations) and evaluates it on ranges.
 #pragma once
 
 #include <memory>
@@ -9,15 +9,18 @@ namespace opgraft {
 
 using Tape = std::shared_ptr<const OpgraftTape>;
 
-// Throws if the tape does not fit the op, or uses a step where some runtime could not follow.
+// Throws if the tape does not match the op's schema, or uses a step in a way that some runtime
+// cannot express.
 void check_tape(const OpgraftOp& op, const OpgraftTape& tape, size_t num_inputs);
 
-// The value of each step. A counted extent reads as its bound. Extents of `known_outputs` stand in
-// for steps that the inputs leave open, as they do where TensorRT withholds a size input.
+// Returns the value of each step. A data-dependent extent evaluates to its upper bound. The extents
+// of `known_outputs` supply the steps that the inputs do not determine, which is needed when
+// TensorRT does not pass the values of a size input.
 std::vector<Range> replay(const OpgraftTape& tape, const Operands& inputs, int32_t device,
                           const Operands& known_outputs = {});
 
-// The output that holds the first extent of `output`, or -1 if the shape rule gives it.
+// If the first extent of `output` depends on the data, returns the index of the output to which the
+// kernel writes that extent. Otherwise returns -1.
 int counter_of(const OpgraftTape& tape, int output);
 
 }  // namespace opgraft

@@ -1,3 +1,4 @@
+// Looks up element types, and computes the strides and sizes of tensors.
 #include "core/tensor.h"
 
 #include <algorithm>

@@ -37,7 +37,7 @@ std::string dtype_name(int32_t dtype);
 int64_t dtype_size(int32_t dtype);
 const char* device_name(int32_t device);
 
-// A tensor without gaps. Throws if the rank or the size is beyond the limits.
+// Describes a dense tensor. Throws if its rank or its number of elements is too large.
 OpgraftTensor make_tensor(void* data, int32_t dtype, const int64_t* shape, size_t rank,
                           int32_t layout = OPGRAFT_CONTIGUOUS);
 OpgraftTensor omitted_tensor();

@@ -1,4 +1,4 @@
-// Calls into ONNX Runtime, with statuses as exceptions and handles that release themselves.
+// A C++ wrapper for ONNX Runtime's C API: errors become exceptions, and handles are owned by RAII.
 #pragma once
 
 #include <opgraft/register.h>
@@ -24,9 +24,9 @@ class Api {
     return reinterpret_cast<Function*>(functions_[slot.index]);
   }
 
-  // The error's message, if the call fails.
+  // Returns the error message if the call fails, and nullopt if it succeeds.
   template <class Function, class... Arguments>
-  std::optional<std::string> attempt(Slot<Function> slot, Arguments... arguments) const {
+  std::optional<std::string> try_call(Slot<Function> slot, Arguments... arguments) const {
     const auto status = own(kReleaseStatus, (*this)[slot](arguments...));
     if (!status) return std::nullopt;
     return (*this)[kGetErrorMessage](status.get());
@@ -34,10 +34,10 @@ class Api {
 
   template <class Function, class... Arguments>
   void call(Slot<Function> slot, Arguments... arguments) const {
-    if (const auto error = attempt(slot, arguments...)) fail(*error);
+    if (const auto error = try_call(slot, arguments...)) fail(*error);
   }
 
-  // For a function whose last parameter takes its result.
+  // Calls a function whose last parameter is an output, and returns that output.
   template <class Result, class Function, class... Arguments>
   Result get(Slot<Function> slot, Arguments... arguments) const {
     Result result{};
@@ -50,9 +50,9 @@ class Api {
     return {handle, (*this)[release]};
   }
 
-  // The barrier of every callback.
+  // The exception barrier of every callback: runs `action`, and converts an exception to a status.
   template <class Action>
-  Status* status_of(const Action& action) const noexcept {
+  Status* catch_as_status(const Action& action) const noexcept {
     const char* error = detail::guarded(action);
     return error ? (*this)[kCreateStatus](kInvalidArgument, error) : nullptr;
   }

@@ -1,3 +1,4 @@
+// Reads attributes by trying each type in turn, since API version 17 cannot report their types.
 #include "onnxruntime/attributes.h"
 
 namespace opgraft::ort {
@@ -5,7 +6,7 @@ namespace {
 
 constexpr const char* kListHint = R"(write a list of strings as one string, ["a","b"])";
 
-// Some versions count a NUL into a string's length and some do not.
+// Some versions include the terminating NUL in a string's length, and some do not.
 Texts text_of(const std::vector<char>& characters) {
   std::string text(characters.begin(), characters.end());
   if (!text.empty() && text.back() == '\0') text.pop_back();
@@ -16,7 +17,7 @@ template <class Item, class Function>
 std::optional<std::vector<Item>> read_array(Api api, Slot<Function> slot, const KernelInfo* info,
                                             const char* name) {
   size_t count = 0;
-  if (api.attempt(slot, info, name, nullptr, &count)) return std::nullopt;
+  if (api.try_call(slot, info, name, nullptr, &count)) return std::nullopt;
   std::vector<Item> items(count);
   if (count > 0) api.call(slot, info, name, items.data(), &count);
   return items;
@@ -24,14 +25,14 @@ std::optional<std::vector<Item>> read_array(Api api, Slot<Function> slot, const 
 
 std::optional<Value> read_from_kernel(Api api, const KernelInfo* info, const char* name) {
   int64_t integer = 0;
-  const auto error = api.attempt(kGetInt, info, name, &integer);
+  const auto error = api.try_call(kGetInt, info, name, &integer);
   if (!error) return Integers{integer};
-  // Only the message tells an absent attribute from one of another type.
+  // Only the error message distinguishes an absent attribute from one of another type.
   if (error->find("No attribute with") != std::string::npos) return std::nullopt;
-  if (float real = 0; !api.attempt(kGetFloat, info, name, &real)) return Reals{real};
+  if (float real = 0; !api.try_call(kGetFloat, info, name, &real)) return Reals{real};
   if (const auto text = read_array<char>(api, kGetString, info, name)) return text_of(*text);
   if (TensorValue* value = nullptr;
-      !api.attempt(kGetTensor, info, name, api.get<Allocator*>(kGetDefaultAllocator), &value)) {
+      !api.try_call(kGetTensor, info, name, api.get<Allocator*>(kGetDefaultAllocator), &value)) {
     const auto owned = api.own(kReleaseValue, value);
     const OpgraftTensor tensor = api.tensor(value);
     const auto* first = static_cast<const char*>(tensor.data);
@@ -49,10 +50,10 @@ template <class Item>
 std::vector<Item> read_items(Api api, const Attribute* attribute, AttributeType type) {
   std::vector<Item> items(1);
   size_t bytes = 0;
-  if (api.attempt(kReadAttribute, attribute, type, items.data(), sizeof(Item), &bytes)) {
+  if (api.try_call(kReadAttribute, attribute, type, items.data(), sizeof(Item), &bytes)) {
     items.resize(bytes / sizeof(Item));
     if (items.empty() ||
-        api.attempt(kReadAttribute, attribute, type, items.data(), bytes, &bytes)) {
+        api.try_call(kReadAttribute, attribute, type, items.data(), bytes, &bytes)) {
       return {};
     }
   }
@@ -62,7 +63,7 @@ std::vector<Item> read_items(Api api, const Attribute* attribute, AttributeType 
 
 std::optional<Value> read_from_inference(Api api, const InferContext* context, const char* name) {
   const Attribute* attribute = nullptr;
-  if (api.attempt(kInferAttribute, context, name, &attribute) || !attribute) return std::nullopt;
+  if (api.try_call(kInferAttribute, context, name, &attribute) || !attribute) return std::nullopt;
   for (const AttributeType type : {kInt, kInts}) {
     if (auto integers = read_items<int64_t>(api, attribute, type); !integers.empty())
       return integers;
@@ -72,7 +73,8 @@ std::optional<Value> read_from_inference(Api api, const InferContext* context, c
       return Reals(reals.begin(), reals.end());
     }
   }
-  // What remains unread, a tensor above all, comes out as "" and is refused for any other type.
+  // An attribute that cannot be read here, such as a tensor, becomes "". That fails validation
+  // unless the op expects a string.
   return text_of(read_items<char>(api, attribute, kString));
 }
 
@@ -105,7 +107,7 @@ std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions,
     for (const OpgraftAttribute* field : fields_of(*op)) {
       auto value = read_one(field->name);
       if (!value) continue;
-      // ONNX Runtime shows a list of strings to a kernel as an empty list of integers.
+      // ONNX Runtime passes a list of strings to a kernel as an empty list of integers.
       const auto* integers = std::get_if<Integers>(&*value);
       const bool is_text = field->kind == OPGRAFT_ATTR_STRING || field->kind == OPGRAFT_ATTR_ENUM;
       if (is_text && integers && integers->empty()) {

@@ -1,4 +1,5 @@
-// Reads a node's attributes, which a kernel and shape inference each reach in their own way.
+// Reads a node's attributes. ONNX Runtime has one API for that in kernels and another in shape
+// inference.
 #pragma once
 
 #include <functional>
@@ -8,13 +9,13 @@
 
 namespace opgraft::ort {
 
-// Gives an attribute in whichever type it has, or nothing if it is absent.
+// Returns an attribute in the type that it is stored in, or nullopt if it is absent.
 using AttributeReader = std::function<std::optional<Value>(const char* name)>;
 
 AttributeReader attributes_of(Api api, const KernelInfo* info);
 AttributeReader attributes_of(Api api, const InferContext* context);
 
-// `versions` are the ops of one name; the node's plugin_version picks among them.
+// `versions` holds all versions of one op. The node's plugin_version attribute selects one.
 std::shared_ptr<Node> read_node(const std::vector<const OpgraftOp*>& versions,
                                 const AttributeReader& read);
 

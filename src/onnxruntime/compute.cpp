@@ -1,3 +1,4 @@
+// One call of a kernel under ONNX Runtime: reads the inputs, allocates the outputs and runs it.
 #include "onnxruntime/compute.h"
 
 #include <cstring>
@@ -15,7 +16,8 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    // Memory that is not tied to the stream could go to another run while the kernel is queued.
+    // Without stream-ordered scratch buffers, another run could reuse the freed memory while the
+    // kernel is still queued, so wait for the kernel first.
     if (stream_ && !api_.has_scratch_buffer() && !temporaries_.empty()) {
       cuda::try_call("cuStreamSynchronize", stream_);
     }
@@ -35,14 +37,15 @@ class Call {
         fail_in(op, "the size of ", op.outputs[i]->name, " depends on the data, so the host must ",
                 "wait for it, which a CUDA graph cannot do: turn enable_cuda_graph off");
       }
-      // A counted output can be asked for only once its extent is known.
+      // An output with a data-dependent extent can be allocated only once that extent is known, so
+      // the kernel writes it to a temporary buffer.
       OpgraftTensor& output = plan.outputs[i];
       if (counter_of(*plan.tape, i) < 0) output.data = output_data(i, output);
-      if (!output.data) output.data = temporary(byte_size(output));
+      if (!output.data) output.data = allocate_temporary(byte_size(output));
     }
-    kernel_.run(plan, {temporary(plan.workspace_size), stream_, this, parallel_for});
+    kernel_.run(plan, {allocate_temporary(plan.workspace_size), stream_, this, parallel_for});
     for (int i = 0; i < op.num_outputs; ++i) {
-      if (counter_of(*plan.tape, i) >= 0) deliver_counted(plan, i);
+      if (counter_of(*plan.tape, i) >= 0) copy_counted_output(plan, i);
     }
   }
 
@@ -65,7 +68,7 @@ class Call {
     return tensors;
   }
 
-  // Null if the node does not use this output.
+  // Allocates an output. Returns null if the node does not use it.
   void* output_data(size_t index, const OpgraftTensor& tensor) const {
     auto* value =
         api_.get<TensorValue*>(kGetOutput, context_, index, tensor.shape, size_t(tensor.rank));
@@ -79,13 +82,13 @@ class Call {
     return given.data;
   }
 
-  void* temporary(size_t bytes) {
+  void* allocate_temporary(size_t bytes) {
     if (bytes == 0) return nullptr;
-    const auto* place = api_.get<const MemoryInfo*>(kGetMemoryInfo, first_input_);
-    if (!allocator_) allocator_.reset(api_.get<Allocator*>(kGetAllocator, context_, place));
-    // Once it is freed, a scratch buffer is reused only in the order of this stream.
+    const auto* memory_info = api_.get<const MemoryInfo*>(kGetMemoryInfo, first_input_);
+    if (!allocator_) allocator_.reset(api_.get<Allocator*>(kGetAllocator, context_, memory_info));
+    // A scratch buffer is stream-ordered, so it is safe to free while the kernel is still queued.
     void* memory = stream_ && api_.has_scratch_buffer()
-                       ? api_.get<void*>(kGetScratchBuffer, context_, place, bytes)
+                       ? api_.get<void*>(kGetScratchBuffer, context_, memory_info, bytes)
                        : api_.get<void*>(kAllocate, allocator_.get(), bytes);
     return temporaries_.emplace_back(memory);
   }
@@ -99,7 +102,8 @@ class Call {
     cuda::synchronize(stream_);
   }
 
-  void deliver_counted(const Plan& plan, int index) const {
+  // Reads the extent that the kernel wrote, allocates the real output and copies the result to it.
+  void copy_counted_output(const Plan& plan, int index) const {
     OpgraftTensor counter = plan.outputs[counter_of(*plan.tape, index)];
     alignas(int64_t) std::array<char, sizeof(int64_t)> on_host{};
     copy(on_host.data(), counter.data, byte_size(counter));

@@ -1,3 +1,4 @@
+// The callbacks of a custom op, and the type signatures under which it is registered.
 #include "onnxruntime/custom_op.h"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ struct BoundKernel {
   Kernel kernel;
 };
 
-const OpRow& row(const CustomOp* op) { return *static_cast<const OpRow*>(op); }
+const TypedCustomOp& typed_op(const CustomOp* op) { return *static_cast<const TypedCustomOp*>(op); }
 
 template <class Test>
 bool any(const Versions& versions, Test test) {
@@ -26,59 +27,62 @@ bool any(const Versions& versions, Test test) {
 }
 
 bool has_flag(const CustomOp* self, size_t input, uint32_t flag) {
-  return any(row(self).versions, [&](auto* op) { return input_argument(*op, input).flags & flag; });
+  return any(typed_op(self).versions,
+             [&](auto* op) { return input_argument(*op, input).flags & flag; });
 }
 
-// Every argument is optional here, so that the kernel is the one to report what is missing.
+// Every argument is declared optional, so that a missing one is reported by opgraft's own check.
 CustomOp callbacks() {
   CustomOp op{};
   op.version = kApiVersion;
-  op.name = [](const CustomOp* self) { return row(self).versions.front()->name; };
+  op.name = [](const CustomOp* self) { return typed_op(self).versions.front()->name; };
   op.provider = [](const CustomOp* self) {
-    return row(self).device == OPGRAFT_DEVICE_CUDA ? "CUDAExecutionProvider"
-                                                   : "CPUExecutionProvider";
+    return typed_op(self).device == OPGRAFT_DEVICE_CUDA ? "CUDAExecutionProvider"
+                                                        : "CPUExecutionProvider";
   };
-  op.input_count = [](const CustomOp* self) { return row(self).input_types.size(); };
-  op.input_type = [](const CustomOp* self, size_t i) { return row(self).input_types[i]; };
-  op.output_count = [](const CustomOp* self) { return row(self).output_types.size(); };
-  op.output_type = [](const CustomOp* self, size_t i) { return row(self).output_types[i]; };
+  op.input_count = [](const CustomOp* self) { return typed_op(self).input_types.size(); };
+  op.input_type = [](const CustomOp* self, size_t i) { return typed_op(self).input_types[i]; };
+  op.output_count = [](const CustomOp* self) { return typed_op(self).output_types.size(); };
+  op.output_type = [](const CustomOp* self, size_t i) { return typed_op(self).output_types[i]; };
   op.input_characteristic = [](const CustomOp* self, size_t i) {
-    const bool is_last = i + 1 == row(self).input_types.size();
+    const bool is_last = i + 1 == typed_op(self).input_types.size();
     return is_last && has_flag(self, i, OPGRAFT_VARIADIC) ? kVariadic : kOptional;
   };
   op.output_characteristic = [](const CustomOp*, size_t) { return kOptional; };
   op.input_memory = [](const CustomOp* self, size_t i) {
-    const bool on_gpu = row(self).device == OPGRAFT_DEVICE_CUDA;
+    const bool on_gpu = typed_op(self).device == OPGRAFT_DEVICE_CUDA;
     return on_gpu && has_flag(self, i, OPGRAFT_SIZE_INPUT) ? kHostInput : kDefaultMemory;
   };
-  op.variadic_input_minimum = op.variadic_inputs_alike = [](const CustomOp*) { return 1; };
-  op.variadic_output_minimum = op.variadic_outputs_alike = op.variadic_inputs_alike;
+  op.variadic_input_min_arity = op.variadic_input_homogeneity = [](const CustomOp*) { return 1; };
+  op.variadic_output_min_arity = op.variadic_output_homogeneity = op.variadic_input_homogeneity;
 
   op.create_kernel = [](const CustomOp* self, const void*, const KernelInfo* info, void** kernel) {
-    const OpRow& me = row(self);
-    return me.api.status_of([&] {
-      *kernel =
-          new BoundKernel{me.api, {read_node(me.versions, attributes_of(me.api, info)), me.device}};
+    const TypedCustomOp& typed = typed_op(self);
+    return typed.api.catch_as_status([&] {
+      *kernel = new BoundKernel{
+          typed.api, {read_node(typed.versions, attributes_of(typed.api, info)), typed.device}};
     });
   };
   op.compute = [](void* kernel, KernelContext* context) {
     const auto& bound = *static_cast<const BoundKernel*>(kernel);
-    return bound.api.status_of([&] { compute(bound.api, bound.kernel, context); });
+    return bound.api.catch_as_status([&] { compute(bound.api, bound.kernel, context); });
   };
   op.destroy_kernel = [](void* kernel) { delete static_cast<BoundKernel*>(kernel); };
   op.infer_shapes = [](const CustomOp* self, InferContext* context) -> Status* {
-    const OpRow& me = row(self);
+    const TypedCustomOp& typed = typed_op(self);
     detail::guarded([&] {
-      infer_shapes(me.api, *read_node(me.versions, attributes_of(me.api, context)), context);
+      infer_shapes(typed.api, *read_node(typed.versions, attributes_of(typed.api, context)),
+                   context);
     });
     return nullptr;
   };
   return op;
 }
 
-// A last row takes any types, so that a wrong one reaches the kernel and gets a full error. ONNX
-// Runtime refuses rows that overlap, so an extra output, which no node has, sets that row apart.
-std::vector<Types> type_rows(const Versions& versions) {
+// The last signature accepts any types, so that a wrong type reaches the kernel and gets a detailed
+// error. ONNX Runtime rejects overlapping signatures, so each has an extra output that no node
+// uses, and the type of that output distinguishes the last signature from the others.
+std::vector<Types> type_signatures(const Versions& versions) {
   size_t num_inputs = 0;
   size_t num_outputs = 0;
   for (const OpgraftOp* op : versions) {
@@ -94,30 +98,31 @@ std::vector<Types> type_rows(const Versions& versions) {
       typed.insert(types);
     }
   }
-  std::vector<Types> rows(typed.begin(), typed.end());
-  Types& anything = rows.emplace_back(std::vector<int>(num_inputs, kAnyType),
-                                      std::vector<int>(num_outputs, kAnyType));
-  anything.second.push_back(OPGRAFT_INT64);
-  return rows;
+  std::vector<Types> signatures(typed.begin(), typed.end());
+  Types& wildcard = signatures.emplace_back(std::vector<int>(num_inputs, kAnyType),
+                                            std::vector<int>(num_outputs, kAnyType));
+  wildcard.second.push_back(OPGRAFT_INT64);
+  return signatures;
 }
 
 }  // namespace
 
-void add_rows(Api api, const Versions& versions, bool survives_gaps, std::deque<OpRow>& rows) {
+void add_custom_ops(Api api, const Versions& versions, bool handles_skipped_inputs,
+                    std::deque<TypedCustomOp>& custom_ops) {
   CustomOp common = callbacks();
-  const auto may_have_gap = [](auto* op) {
+  const auto can_skip_input = [](auto* op) {
     return fields_of(*op).size() > size_t(op->num_attributes);
   };
-  if (!survives_gaps && any(versions, may_have_gap)) common.infer_shapes = nullptr;
+  if (!handles_skipped_inputs && any(versions, can_skip_input)) common.infer_shapes = nullptr;
 
-  // The CPU provider always gets rows, so that a CUDA-only op says why it cannot run.
+  // Always register for the CPU provider, so that a CUDA-only op can report why it cannot run.
   std::vector<int32_t> devices{OPGRAFT_DEVICE_CPU};
   if (any(versions, [](auto* op) { return op->devices & OPGRAFT_DEVICE_CUDA; })) {
     devices.push_back(OPGRAFT_DEVICE_CUDA);
   }
   for (const int32_t device : devices) {
-    for (const auto& [inputs, outputs] : type_rows(versions)) {
-      rows.push_back({common, api, versions, device, inputs, outputs});
+    for (const auto& [inputs, outputs] : type_signatures(versions)) {
+      custom_ops.push_back({common, api, versions, device, inputs, outputs});
     }
   }
 }

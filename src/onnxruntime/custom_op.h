@@ -1,4 +1,4 @@
-// The structs by which ONNX Runtime knows the ops of one name.
+// Builds the OrtCustomOp structs that represent all versions of one op in ONNX Runtime.
 #pragma once
 
 #include <deque>
@@ -7,9 +7,9 @@
 
 namespace opgraft::ort {
 
-// ONNX Runtime takes a struct for each provider and row of types. The rows only serve its type
-// inference: all structs run the same code, which checks the tensors itself.
-struct OpRow : CustomOp {
+// ONNX Runtime needs one struct for each execution provider and type signature. The signatures are
+// only for its type inference: all structs run the same code, which validates the tensors itself.
+struct TypedCustomOp : CustomOp {
   Api api;
   std::vector<const OpgraftOp*> versions;
   int32_t device;
@@ -17,8 +17,9 @@ struct OpRow : CustomOp {
   std::vector<int> output_types;
 };
 
-// `survives_gaps`: whether this ONNX Runtime's shape inference copes with a skipped input.
-void add_rows(Api api, const std::vector<const OpgraftOp*>& versions, bool survives_gaps,
-              std::deque<OpRow>& rows);
+// Appends the structs of one op. `handles_skipped_inputs` says whether this version of ONNX Runtime
+// can run shape inference on a node that skips an optional input.
+void add_custom_ops(Api api, const std::vector<const OpgraftOp*>& versions,
+                    bool handles_skipped_inputs, std::deque<TypedCustomOp>& custom_ops);
 
 }  // namespace opgraft::ort

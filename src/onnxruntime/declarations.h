@@ -1,5 +1,5 @@
-// The part of ONNX Runtime's C interface that custom ops use, at API version 17. pip installs have
-// no headers, hence these declarations.
+// Declares the part of ONNX Runtime's C API that custom ops use, at API version 17. The pip
+// packages of ONNX Runtime have no headers to include.
 #pragma once
 
 #include <cstddef>
@@ -29,7 +29,7 @@ enum AttributeType : int { kInt = 1, kInts = 2, kFloat = 3, kFloats = 4, kString
 inline constexpr int kInvalidArgument = 2;
 inline constexpr int kAnyType = 0;
 
-// The API is an array of functions. Each entry here is a function's type and its index.
+// The API is a table of function pointers. A Slot gives one function's type and its index.
 template <class Function>
 struct Slot {
   int index;
@@ -100,10 +100,10 @@ struct CustomOp {
   Characteristic (*input_characteristic)(const CustomOp*, size_t);
   Characteristic (*output_characteristic)(const CustomOp*, size_t);
   MemoryType (*input_memory)(const CustomOp*, size_t);
-  int (*variadic_input_minimum)(const CustomOp*);
-  int (*variadic_inputs_alike)(const CustomOp*);
-  int (*variadic_output_minimum)(const CustomOp*);
-  int (*variadic_outputs_alike)(const CustomOp*);
+  int (*variadic_input_min_arity)(const CustomOp*);
+  int (*variadic_input_homogeneity)(const CustomOp*);
+  int (*variadic_output_min_arity)(const CustomOp*);
+  int (*variadic_output_homogeneity)(const CustomOp*);
   Status* (*create_kernel)(const CustomOp*, const void* api, const KernelInfo*, void** kernel);
   Status* (*compute)(void* kernel, KernelContext*);
   Status* (*infer_shapes)(const CustomOp*, InferContext*);

@@ -7,7 +7,8 @@
 
 namespace opgraft::ort {
 
-// The ops may come from several libraries. `error`, unless null, is reported instead.
+// The ops may come from several libraries. If `error` is not null, it is returned as a failed
+// status and nothing is registered.
 Status* register_ops(SessionOptions* options, const ApiBase* base, const OpgraftOp* const* ops,
                      size_t count, const char* error = nullptr) noexcept;
 

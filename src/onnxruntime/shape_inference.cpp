@@ -1,3 +1,4 @@
+// Runs an op's shape rule on the symbolic shapes of ONNX Runtime's shape inference.
 #include "onnxruntime/shape_inference.h"
 
 #include <atomic>
@@ -5,8 +6,9 @@
 namespace opgraft::ort {
 namespace {
 
-// Equal names promise equal extents, so the name must differ from every other library's too.
-std::string fresh_name() {
+// ONNX Runtime assumes that extents with the same name are equal, so a name must be unique across
+// op libraries too. The counter's address ensures that.
+std::string unique_name() {
   static std::atomic<uint64_t> counter{0};
   return concat("opgraft_", reinterpret_cast<uintptr_t>(&counter), "_", counter++);
 }
@@ -33,7 +35,7 @@ std::optional<Inputs> read_inputs(Api api, const Node& node, const InferContext*
       operand = {dtype, int32_t(dims[0])};
       continue;
     }
-    // An unknown rank reads as 0.
+    // ONNX Runtime reports an unknown rank as 0.
     if ((dims.empty() && declared_rank == OPGRAFT_ANY_RANK) || dims.size() > OPGRAFT_MAX_RANK) {
       return std::nullopt;
     }
@@ -47,8 +49,8 @@ std::optional<Inputs> read_inputs(Api api, const Node& node, const InferContext*
   return inputs;
 }
 
-// With wrong types, guesses the outputs' from the first input. The model can then load, and the
-// kernel's error tells more than ONNX Runtime's would.
+// If the input types are invalid, guesses the output types from the first input. The model then
+// loads, and the kernel reports a more detailed error than ONNX Runtime would.
 Inference infer_leniently(const Node& node, Operands inputs) {
   try {
     return node.infer(inputs, 0);
@@ -75,7 +77,7 @@ void infer_shapes(Api api, const Node& node, const InferContext* context) {
   const auto name_of = [&](int32_t index) {
     const OpgraftStep& step = tape.steps[index];
     const char* own = step.code == OPGRAFT_EXTENT ? inputs->names[step.a][step.b] : nullptr;
-    return own && *own ? own : step_names.try_emplace(index, fresh_name()).first->second.c_str();
+    return own && *own ? own : step_names.try_emplace(index, unique_name()).first->second.c_str();
   };
 
   for (size_t i = 0; i < inference.outputs.size(); ++i) {

@@ -1,4 +1,4 @@
-// Tells ONNX Runtime the outputs' shapes, with a name for each extent that is not yet known.
+// Reports a node's output shapes to ONNX Runtime, with a symbolic name for each unknown extent.
 #pragma once
 
 #include "core/node.h"
@@ -6,8 +6,8 @@
 
 namespace opgraft::ort {
 
-// Sets nothing if a rank is unknown, and throws if the node is wrong. ONNX Runtime ignores that
-// error; the kernel then reports it.
+// Sets no shapes if an input's rank is unknown, and throws if the node is invalid. The caller
+// ignores that error, and the kernel reports it later.
 void infer_shapes(Api api, const Node& node, const InferContext* context);
 
 }  // namespace opgraft::ort

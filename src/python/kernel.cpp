@@ -19,9 +19,9 @@ using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, 
 
 TorchParallelFor torch_parallel_for = nullptr;
 
-// PyTorch gives each thread one range. The threads share a counter instead, so that a slow one
-// does not hold up the others.
-void on_torch_threads(void* /*pool*/, int64_t count, OpgraftTask task, void* user) {
+// PyTorch gives each thread a fixed range. Here the threads take tasks from a shared counter
+// instead, so that one slow thread does not delay the whole loop.
+void parallel_for_on_torch(void* /*pool*/, int64_t count, OpgraftTask task, void* user) {
   std::atomic<int64_t> next{0};
   auto drain = [&] {
     for (int64_t index = next++; index < count; index = next++) task(user, index);
@@ -38,14 +38,14 @@ void use_torch_threads() {
   }
 }
 
-// The address of a size input's values, the dtype, the shape, and whether it is channels-last.
-using Described = std::optional<std::tuple<uintptr_t, int32_t, Extents, bool>>;
+// An input's address (used only for a size input), dtype, shape, and whether it is channels-last.
+using InputDesc = std::optional<std::tuple<uintptr_t, int32_t, Extents, bool>>;
 
-Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
+Plan plan_call(const Kernel& kernel, const std::vector<InputDesc>& inputs) {
   const OpgraftOp& op = kernel.node().op();
   Tensors tensors;
   tensors.reserve(inputs.size());
-  for (const Described& input : inputs) {
+  for (const InputDesc& input : inputs) {
     if (!input) {
       tensors.push_back(omitted_tensor());
       continue;
@@ -58,9 +58,9 @@ Plan plan_call(const Kernel& kernel, const std::vector<Described>& inputs) {
   return make_plan(kernel.node(), std::move(tensors), kernel.device());
 }
 
-// Memory this large comes fresh from the system, and faulting it in by 4 KiB pages would take
-// longer than most kernels do.
-void ask_for_huge_pages(void* data, uintptr_t bytes) {
+// A large allocation is newly mapped, and faulting it in as 4 KiB pages would take longer than most
+// kernels do.
+void advise_huge_pages(void* data, uintptr_t bytes) {
   constexpr uintptr_t kHugePage = 2 << 20;
   if (bytes < 16 * kHugePage) return;
   const uintptr_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
@@ -68,7 +68,7 @@ void ask_for_huge_pages(void* data, uintptr_t bytes) {
           MADV_HUGEPAGE);
 }
 
-// The plan is a copy, since threads share the one that Python keeps.
+// Takes the plan by value, because threads share the plan that Python caches.
 void run(const Kernel& kernel, Plan plan, const std::vector<uintptr_t>& inputs,
          const std::vector<uintptr_t>& outputs, uintptr_t workspace, uintptr_t stream) {
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
@@ -79,12 +79,12 @@ void run(const Kernel& kernel, Plan plan, const std::vector<uintptr_t>& inputs,
   }
   if (kernel.device() == OPGRAFT_DEVICE_CPU) {
     for (const OpgraftTensor& output : plan.outputs)
-      ask_for_huge_pages(output.data, byte_size(output));
-    ask_for_huge_pages(to_pointer(workspace), plan.workspace_size);
+      advise_huge_pages(output.data, byte_size(output));
+    advise_huge_pages(to_pointer(workspace), plan.workspace_size);
   }
   const nb::gil_scoped_release unlocked;
   kernel.run(plan, {to_pointer(workspace), to_pointer(stream), nullptr,
-                    torch_parallel_for ? on_torch_threads : nullptr});
+                    torch_parallel_for ? parallel_for_on_torch : nullptr});
 }
 
 }  // namespace

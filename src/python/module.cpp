@@ -1,3 +1,4 @@
+// The entry point of the extension module opgraft._core.
 #include "python/module.h"
 
 #include "core/cuda_driver.h"
@@ -6,7 +7,8 @@
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro.
 NB_MODULE(_core, module) {
   using namespace opgraft::python;
-  nb::set_leak_warnings(false);  // PyTorch's dispatcher holds kernels past the interpreter's end.
+  // PyTorch's dispatcher keeps kernels alive after the interpreter has shut down.
+  nb::set_leak_warnings(false);
   const nb::exception<opgraft::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "opgraft";
   module.attr("VERSION") = OPGRAFT_VERSION;

@@ -27,7 +27,7 @@ void bind_checks(nb::module_& module);
 Values to_values(const OpgraftOp& op, const nb::dict& attributes);
 nb::object from_value(const Value& value, bool is_list);
 
-// (dtype, shape, strides)
+// Returns the tuple (dtype, shape, strides).
 nb::tuple describe_output(const OpgraftTensor& tensor);
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds addresses as integers.

@@ -1,4 +1,4 @@
-// Nodes, and what follows from their inputs' shapes.
+// Binds nodes and their type and shape inference.
 #include "core/node.h"
 
 #include "python/module.h"
@@ -7,11 +7,12 @@ namespace opgraft::python {
 namespace {
 
 using Dims = std::vector<std::optional<int64_t>>;
-using Described = std::optional<std::pair<int32_t, Dims>>;
+// An input's dtype and extents, or nullopt for an omitted input.
+using InputDesc = std::optional<std::pair<int32_t, Dims>>;
 
-Operands to_operands(const Node& node, const std::vector<Described>& inputs) {
+Operands to_operands(const Node& node, const std::vector<InputDesc>& inputs) {
   Operands operands;
-  for (const Described& input : inputs) {
+  for (const InputDesc& input : inputs) {
     Operand& operand = operands.emplace_back();
     if (!input) continue;
     const auto& [dtype, dims] = *input;
@@ -25,7 +26,7 @@ Operands to_operands(const Node& node, const std::vector<Described>& inputs) {
 }
 
 template <class Convert>
-nb::dict each_field(const Node& node, Convert convert) {
+nb::dict map_fields(const Node& node, Convert convert) {
   nb::dict result;
   const std::vector<const OpgraftAttribute*> fields = fields_of(node.op());
   for (size_t i = 0; i < fields.size(); ++i)
@@ -67,23 +68,23 @@ void bind_node(nb::module_& module) {
            })
       .def_prop_ro("values",
                    [](const Node& self) {
-                     return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
+                     return map_fields(self, [](const OpgraftAttribute& field, const Value& value) {
                        return from_value(value, field.is_list != 0);
                      });
                    })
       .def_prop_ro("portable_values",
                    [](const Node& self) {
-                     return each_field(self, [](const OpgraftAttribute& field, const Value& value) {
+                     return map_fields(self, [](const OpgraftAttribute& field, const Value& value) {
                        const Value stored = portable(field, value);
                        return from_value(
                            stored, field.is_list != 0 && !std::holds_alternative<Texts>(stored));
                      });
                    })
       .def("infer",
-           [](const Node& self, const std::vector<Described>& inputs) {
+           [](const Node& self, const std::vector<InputDesc>& inputs) {
              return self.infer(to_operands(self, inputs), 0);
            })
-      .def("match_signature", [](const Node& self, const std::vector<Described>& inputs) {
+      .def("match_signature", [](const Node& self, const std::vector<InputDesc>& inputs) {
         return match_signature(self.op(), to_operands(self, inputs));
       });
 }

@@ -1,4 +1,4 @@
-// The descriptor table, read-only.
+// Binds the descriptor table as read-only Python objects.
 #include <array>
 
 #include "core/error.h"

@@ -1,5 +1,5 @@
-// Lets one ONNX Runtime session use ops from several libraries. Each library could register its
-// own, but a session fails if two of them share a domain.
+// Lets one ONNX Runtime session use ops from several libraries. Each library could register its own
+// ops, but a session fails if two libraries register the same domain.
 #include "onnxruntime/registration.h"
 #include "python/module.h"
 

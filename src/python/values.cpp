@@ -1,4 +1,4 @@
-// Attribute values between Python and C++.
+// Converts attribute values between Python and C++.
 #include "core/error.h"
 #include "python/module.h"
 
@@ -9,7 +9,7 @@ template <class Items>
 std::optional<Value> convert_all(const nb::list& items) {
   Items converted(items.size());
   for (size_t i = 0; i < converted.size(); ++i) {
-    // A float must not pass for an integer.
+    // Do not accept a float as an integer.
     const bool is_integer = PyIndex_Check(items[i].ptr()) != 0;
     if (std::is_same_v<Items, Integers> && !is_integer) return std::nullopt;
     if (!nb::try_cast(items[i], converted[i])) return std::nullopt;

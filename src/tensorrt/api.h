@@ -1,4 +1,4 @@
-// TensorRT's interface, and its types and formats in opgraft's terms.
+// Includes TensorRT's interface, and converts between its types and formats and opgraft's.
 #pragma once
 
 #ifdef OPGRAFT_TENSORRT_SDK
@@ -42,17 +42,17 @@ inline constexpr std::array<std::pair<nv::DataType, int32_t>, 8> kDataTypes = {{
     {nv::DataType::kUINT8, OPGRAFT_UINT8},
 }};
 
-// -1 for a type that no op takes.
+// Returns -1 for a type that opgraft does not support.
 inline int32_t to_dtype(nv::DataType type) {
-  for (const auto& [theirs, ours] : kDataTypes) {
-    if (theirs == type) return ours;
+  for (const auto& [trt_type, opgraft_type] : kDataTypes) {
+    if (trt_type == type) return opgraft_type;
   }
   return -1;
 }
 
 inline nv::DataType to_data_type(int32_t dtype) {
-  for (const auto& [theirs, ours] : kDataTypes) {
-    if (ours == dtype) return theirs;
+  for (const auto& [trt_type, opgraft_type] : kDataTypes) {
+    if (opgraft_type == dtype) return trt_type;
   }
   fail("TensorRT has no type ", dtype_name(dtype));
 }
@@ -65,7 +65,7 @@ inline Operand operand_of(nv::DataType type, const nv::Dims& min, const nv::Dims
   return operand;
 }
 
-// The format that is channels-last without padding, or kLINEAR if this tensor has none.
+// Returns the channels-last format that needs no padding for this tensor, or kLINEAR if none does.
 inline nv::TensorFormat channels_last_format(nv::DataType type, const nv::Dims& dims) {
   using Format = nv::TensorFormat;
   if (dims.nbDims != 4 && dims.nbDims != 5) return Format::kLINEAR;

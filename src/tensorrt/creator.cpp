@@ -1,3 +1,4 @@
+// Creates a plugin from a network's fields, or from the state that an engine has saved.
 #include "tensorrt/creator.h"
 
 #include "tensorrt/fields.h"
@@ -17,7 +18,7 @@ SavedState state_from(const OpgraftOp& op, const nv::PluginFieldCollection& fiel
     }
     return restore_state(op, {static_cast<const char*>(first->data), size_t(first->length)});
   }
-  // Or an engine that lost its fields would run on the defaults.
+  // Without this check, an engine whose saved fields are missing would silently use the defaults.
   if (!first && phase == nv::TensorRTPhase::kRUNTIME) fail_in(op, "the saved fields are missing");
   return {read_fields(op, fields), {}};
 }

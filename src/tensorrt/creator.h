@@ -1,4 +1,4 @@
-// The creator of an op's plugins.
+// The IPluginCreatorV3One that creates the plugins of one op.
 #pragma once
 
 #include <string>

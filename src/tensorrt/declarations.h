@@ -1,6 +1,7 @@
-// The part of TensorRT's binary interface that plugins and their hosts use, the same from 10.0 on.
-// pip installs have no headers, hence these declarations. Methods stand in the order of their
-// slots; class names enter the RTTI, so they are TensorRT's. sdk/compare_layouts.cpp checks it all.
+// Declares the part of TensorRT's ABI that plugins and their hosts use, which is unchanged since
+// 10.0. TensorRT's pip packages have no headers to include. Methods are in vtable order, and the
+// class names are TensorRT's because they appear in the RTTI. sdk/compare_layouts.cpp compares
+// these declarations with the real headers.
 #pragma once
 
 #include <cstddef>
@@ -249,7 +250,7 @@ class IPluginCreatorV3One : public IPluginCreatorInterface {
 
 namespace v_2_0 {
 
-// From 10.3 on. A plugin has it if its build capability reports major version 2.
+// Since TensorRT 10.3. A plugin implements it if its build capability reports major version 2.
 class IPluginV3OneBuild : public v_1_0::IPluginV3OneBuild {
  public:
   virtual int32_t getAliasedInput(int32_t output) noexcept = 0;

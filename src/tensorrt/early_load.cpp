@@ -1,3 +1,4 @@
+// Detects a library that is loaded before TensorRT, and finds and loads TensorRT for it.
 #include "tensorrt/early_load.h"
 
 #include <dlfcn.h>
@@ -14,7 +15,8 @@ namespace {
 
 bool load(const char* path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL) != nullptr; }
 
-// pip puts TensorRT where only Python looks: beside the interpreter that is starting.
+// pip installs TensorRT outside the loader's search path, so look in the site-packages of the
+// running interpreter.
 bool load_from_site_packages() {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel passes this pointer as a number.
   const std::string program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
@@ -48,7 +50,7 @@ bool is_loaded_as_plugin(std::string_view own_path, const std::vector<const char
     const bool is_loader =
         starts_with(name, "ld-") || starts_with(name, "libc.") || starts_with(name, "libdl.");
     if (is_loader || caller == own_path) continue;
-    // Some builds of Python have ctypes inside the interpreter.
+    // Some builds of Python link ctypes statically into the interpreter.
     return starts_with(name, "_ctypes") || starts_with(name, "python") ||
            starts_with(name, "libpython");
   }

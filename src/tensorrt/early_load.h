@@ -1,5 +1,5 @@
-// Serves the ways of loading in which an op library starts before TensorRT. They rely on a plugin
-// library's being linked against TensorRT, which ours is not.
+// Handles an op library that is loaded before TensorRT, by LD_PRELOAD or ctypes. Those methods
+// assume that a plugin library links to TensorRT and so loads it, which an op library does not.
 #pragma once
 
 #include <string_view>
@@ -8,11 +8,11 @@
 namespace opgraft::tensorrt {
 
 // Whether LD_PRELOAD names the library, or Python's ctypes is opening it, as Polygraphy does.
-// `callers` are the files of the functions on the stack, innermost first.
+// `callers` holds the file of each function on the call stack, innermost first.
 bool is_loaded_as_plugin(std::string_view own_path, const std::vector<const char*>& callers);
 
-// Loads the TensorRT that the program would load later, so that there is a registry to enter. The
-// program then gets that same instance.
+// Loads the TensorRT that the program would load later, so that there is a registry in which to
+// register the plugins. The program then gets the same instance.
 void load_tensorrt_early();
 
 }  // namespace opgraft::tensorrt

@@ -1,5 +1,5 @@
-// How TensorRT comes to know the library's creators: by loadLibrary, or because the library
-// enters them itself when it is loaded in any other way.
+// The entry points that give TensorRT the library's plugin creators. TensorRT's loadLibrary asks
+// for them; when the library is loaded in any other way, it registers them itself.
 #include <dlfcn.h>
 #include <execinfo.h>
 
@@ -26,7 +26,8 @@ const std::vector<void*>& creators() {
 
 template <class AnyCreator>
 void* const* export_creators(int32_t& count) {
-  const auto* all = logged<const std::vector<void*>*>(nullptr, [] { return &creators<AnyCreator>(); });
+  const auto* all =
+      logged<const std::vector<void*>*>(nullptr, [] { return &creators<AnyCreator>(); });
   count = all ? int32_t(all->size()) : 0;
   return all ? all->data() : nullptr;
 }
@@ -41,16 +42,17 @@ std::vector<const char*> calling_libraries() {
 }
 
 bool is_from_opgraft(const void* creator) {
-  const void* table = *static_cast<const void* const*>(creator);
-  void* library = dlopen(library_of(table), RTLD_LAZY | RTLD_NOLOAD);
+  const void* vtable = *static_cast<const void* const*>(creator);
+  void* library = dlopen(library_of(vtable), RTLD_LAZY | RTLD_NOLOAD);
   if (!library) return false;
   const bool exports_ops = dlsym(library, "opgraft_library") != nullptr;
   dlclose(library);
   return exports_ops;
 }
 
-// The newest build of an op takes the name, as it does in PyTorch. A stranger's plugin keeps it.
-void enter(const Runtime& runtime, void* creator) {
+// The most recently loaded build of an op replaces an earlier one, as it does in PyTorch. A
+// third-party plugin with the same name is never replaced.
+void register_creator(const Runtime& runtime, void* creator) {
   const Identity ours = runtime.identify(creator).value_or(Identity{});
   for (void* other : runtime.creators()) {
     if (other == creator) return;
@@ -61,25 +63,26 @@ void enter(const Runtime& runtime, void* creator) {
   }
 }
 
-int32_t enter_all() {
+int32_t register_all() {
   const std::vector<Runtime> runtimes = Runtime::all_loaded();
   // The registry will point into this library, so it must never be unloaded.
   if (!runtimes.empty()) dlopen(own_path(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   for (const Runtime& runtime : runtimes) {
     for (void* creator : runtime.takes_v2() ? creators<v2::Creator>() : creators<Creator>()) {
-      enter(runtime, creator);
+      register_creator(runtime, creator);
     }
   }
   return int32_t(runtimes.size());
 }
 
-// loadLibrary refuses a library whose creators are in the registry already.
-__attribute__((constructor(300))) void announce() {
+// Does nothing if TensorRT is the one loading this library, because loadLibrary rejects a library
+// whose creators are already registered.
+__attribute__((constructor(300))) void register_on_load() {
   logged(0, [] {
     const std::vector<const char*> callers = calling_libraries();
     if (std::any_of(callers.begin(), callers.end(), Runtime::is_library)) return 0;
     if (is_loaded_as_plugin(own_path(), callers)) load_tensorrt_early();
-    return enter_all();
+    return register_all();
   });
 }
 
@@ -96,7 +99,8 @@ void* const* getCreators(int32_t& count) {
   return opgraft::tensorrt::export_creators<opgraft::tensorrt::Creator>(count);
 }
 
-// TensorRT 8.6 calls this. An early 10 may too, and would take these creators for its own kind.
+// TensorRT 8.6 calls this. An early TensorRT 10 may call it too, and must get nothing, because it
+// would assume its own layout for these creators.
 void* const* getPluginCreators(int32_t& count) {
   using namespace opgraft::tensorrt;
   count = 0;
@@ -108,12 +112,13 @@ void* const* getPluginCreators(int32_t& count) {
 }
 // NOLINTEND(readability-identifier-naming)
 
-// A program that is linked to several op libraries reaches only the first by this name.
+// In a program that links several op libraries, this symbol resolves to the first one, so each
+// library forwards the call to the next.
 int32_t opgraft_register_plugins() {
   if (void* next = dlsym(RTLD_NEXT, "opgraft_register_plugins")) {
     reinterpret_cast<decltype(&opgraft_register_plugins)>(next)();
   }
-  return opgraft::tensorrt::logged(0, opgraft::tensorrt::enter_all);
+  return opgraft::tensorrt::logged(0, opgraft::tensorrt::register_all);
 }
 }
 #pragma GCC visibility pop

@@ -1,3 +1,4 @@
+// Converts a shape tape to TensorRT's dimension expressions, with scale factors as integer ratios.
 #include "tensorrt/expressions.h"
 
 #include <cmath>
@@ -16,7 +17,8 @@ struct Ratio {
 
 int64_t scaled(int64_t extent, double factor) { return scale(Range::exactly(extent), factor).low; }
 
-// The first extent in `range` that the ratio scales wrongly, or the one after the range.
+// Returns the first extent in `range` for which the ratio and the factor give different results, or
+// range.high + 1 if there is none.
 int64_t first_mismatch(Ratio ratio, double factor, Range range) {
   int64_t extent = range.low;
   while (extent <= range.high &&
@@ -26,33 +28,35 @@ int64_t first_mismatch(Ratio ratio, double factor, Range range) {
   return extent;
 }
 
-// Of the factor's continued fractions, the first that stays right the longest.
+// Approximates the factor by a convergent of its continued fraction. Picks the first convergent
+// that matches the factor for the longest run of extents from 0.
 Ratio ratio_for(double factor) {
   constexpr Range kCommonExtents{0, 1 << 16};
   Ratio best{0, 1};
-  Ratio before{0, 1};
+  Ratio previous{0, 1};
   Ratio current{1, 0};
-  int64_t best_reach = 0;
-  for (long double rest = factor; rest < INT32_MAX && best_reach <= kCommonExtents.high;) {
+  int64_t best_limit = 0;
+  for (long double rest = factor; rest < INT32_MAX && best_limit <= kCommonExtents.high;) {
     const auto whole = int64_t(rest);
-    const Ratio next{whole * current.numerator + before.numerator,
-                     whole * current.denominator + before.denominator};
+    const Ratio next{whole * current.numerator + previous.numerator,
+                     whole * current.denominator + previous.denominator};
     if (next.numerator > INT32_MAX || next.denominator > INT32_MAX) break;
-    before = std::exchange(current, next);
-    if (const int64_t reach = first_mismatch(next, factor, kCommonExtents); reach > best_reach) {
+    previous = std::exchange(current, next);
+    if (const int64_t limit = first_mismatch(next, factor, kCommonExtents); limit > best_limit) {
       best = next;
-      best_reach = reach;
+      best_limit = limit;
     }
     rest = 1 / (rest - whole);
   }
   return best;
 }
 
-// Builds only what the outputs need: requirements and the workspace are checked on integers.
-class Replay {
+// Builds only the expressions that the outputs need. Requirements and the workspace size are
+// evaluated separately, on integers.
+class ExpressionCache {
  public:
-  Replay(const OpgraftTape& tape, const std::vector<const nv::DimsExprs*>& inputs,
-         nv::IExprBuilder& builder)
+  ExpressionCache(const OpgraftTape& tape, const std::vector<const nv::DimsExprs*>& inputs,
+                  nv::IExprBuilder& builder)
       : tape_(tape), inputs_(inputs), builder_(builder), built_(tape.num_steps) {}
 
   Expr at(int32_t index) {
@@ -104,23 +108,24 @@ class Replay {
 
 void build_shapes(const OpgraftTape& tape, const std::vector<const nv::DimsExprs*>& inputs,
                   nv::DimsExprs* outputs, nv::IExprBuilder& builder) {
-  Replay replay(tape, inputs, builder);
+  ExpressionCache expressions(tape, inputs, builder);
   for (int i = 0; i < tape.num_outputs; ++i) {
     const OpgraftTapeShape& shape = tape.outputs[i];
     outputs[i].nbDims = shape.rank;
-    for (int axis = 0; axis < shape.rank; ++axis) outputs[i].d[axis] = replay.at(shape.steps[axis]);
+    for (int axis = 0; axis < shape.rank; ++axis)
+      outputs[i].d[axis] = expressions.at(shape.steps[axis]);
   }
 }
 
 void check_scales(const OpgraftOp& op, const Inference& declared, const Inference& profile) {
-  constexpr int64_t kLargestExtent = 1 << 26;  // Checking up to it takes under a second.
+  constexpr int64_t kMaxExtent = 1 << 26;  // Checking up to it takes under a second.
   const OpgraftTape& tape = *profile.tape;
   for (int i = 0; i < tape.num_steps; ++i) {
     const OpgraftStep& step = tape.steps[i];
     if (step.code != OPGRAFT_SCALE || declared.values[step.a].is_exact()) continue;
     const Range extents = profile.values[step.a];
     const std::string factor = to_text(Reals{step.factor}, false);
-    if (extents.high > kLargestExtent) {
+    if (extents.high > kMaxExtent) {
       fail_in(op, "the scale ", factor, " can be checked only for extents up to 2^26, got ",
               to_string(extents), ": give size= instead");
     }

@@ -10,8 +10,8 @@ namespace opgraft::tensorrt {
 void build_shapes(const OpgraftTape& tape, const std::vector<const nv::DimsExprs*>& inputs,
                   nv::DimsExprs* outputs, nv::IExprBuilder& builder);
 
-// TensorRT can scale an extent only by a ratio. Throws if that gives another extent than PyTorch's
-// anywhere in `profile`. `declared` knows just the extents that are constants of the network.
+// TensorRT can scale an extent only by a ratio of integers. Throws if that differs from PyTorch's
+// result for any extent in `profile`. In `declared`, only the network's static extents are known.
 void check_scales(const OpgraftOp& op, const Inference& declared, const Inference& profile);
 
 }  // namespace opgraft::tensorrt

@@ -1,3 +1,4 @@
+// Reads plugin fields of each type that TensorRT's ONNX parser or an application may pass.
 #include "tensorrt/fields.h"
 
 #include <opgraft/dtype.h>
@@ -20,7 +21,7 @@ Items widen(const nv::PluginField& field) {
   return items;
 }
 
-// A string may end in a NUL or not. The parser joins a list's strings, each with its NUL.
+// The terminating NUL is optional. The parser concatenates a list's strings, each with its NUL.
 Texts read_texts(const nv::PluginField& field, bool is_list) {
   std::string_view rest(static_cast<const char*>(field.data), field.length);
   Texts texts;
@@ -58,7 +59,8 @@ Value read_field(const OpgraftOp& op, const nv::PluginField& field,
     case Type::kCHAR:
       return read_texts(field, wanted->is_list != 0);
     default:
-      // Never read: the parser also labels tensors of bytes FLOAT16, so reading could overrun.
+      // Do not read the data. The parser also labels tensors of 1-byte elements as FLOAT16, so
+      // reading could overrun the buffer.
       fail_in(op, wanted->name, " must be ", type_name(*wanted),
               ", got a field of PluginFieldType ", int(field.type));
   }

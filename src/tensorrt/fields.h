@@ -1,4 +1,4 @@
-// Plugin fields as attribute values.
+// Converts between TensorRT's plugin fields and attribute values.
 #pragma once
 
 #include "core/attribute.h"
@@ -6,11 +6,11 @@
 
 namespace opgraft::tensorrt {
 
-// The type that a creator announces for an attribute.
+// The field type that a creator declares for an attribute.
 nv::PluginFieldType field_type(const OpgraftAttribute& attribute);
 
-// Copies all that the fields point to, since the parser frees it at once. Fields may be unaligned.
-// `extra` describes a field that the caller takes beside the op's own.
+// Copies the fields' data, because the ONNX parser frees it right after the call. The data may be
+// unaligned. `extra` describes one more field that the caller accepts besides the op's own.
 Values read_fields(const OpgraftOp& op, const nv::PluginFieldCollection& fields,
                    const OpgraftAttribute* extra = nullptr);
 

@@ -1,4 +1,4 @@
-// Which types and formats an op accepts from TensorRT's builder.
+// Decides which types and formats an op accepts from TensorRT's builder.
 #pragma once
 
 #include "core/node.h"
@@ -6,8 +6,8 @@
 
 namespace opgraft::tensorrt {
 
-// Whether `all[position]` suits the entries before it. `declared` are the inputs' types in the
-// network, where known.
+// Whether the op supports `all[position]`, given the entries before it. `declared` holds the types
+// that the network declares for the inputs, where they are known.
 bool supports_format(const Node& node, const std::vector<int32_t>& declared, int position,
                      const nv::DynamicPluginTensorDesc* all, int num_inputs);
 

@@ -1,4 +1,5 @@
-// A plugin's identity, its copies and its run. plugin_build.cpp has what the builder asks.
+// The plugin's core and runtime capabilities: cloning, serialization and enqueue. The build
+// capability is in plugin_build.cpp.
 #include "tensorrt/plugin.h"
 
 #include "tensorrt/size_inputs.h"
@@ -61,7 +62,7 @@ nv::IPluginV3* Plugin::attachToContext(nv::IPluginResourceContext* /*context*/) 
   });
 }
 
-// Also called from enqueue, since the builder times plugins that it has not attached.
+// Also called from enqueue, because the builder times plugins without attaching them to a context.
 void Plugin::prepare() {
   if (!kernel_) kernel_.emplace(node_, OPGRAFT_DEVICE_CUDA);
 }
@@ -145,9 +146,10 @@ int32_t Plugin::onShapeChange(const Desc* in, int32_t num_in, const Desc* out,
     if (size_lengths_.empty()) {
       size_lengths_ = find_size_lengths(*node_, operands_of(in, num_in), operands_of(out, num_out));
     }
-    // Behind an extent that depends on data, only enqueue is sure to get the real shapes.
-    const bool is_known = std::none_of(in, in + num_in, has_unknown_extent) &&
-                          (size_lengths_.empty() || std::none_of(out, out + num_out, has_unknown_extent));
+    // Downstream of a data-dependent extent, only enqueue is guaranteed to get concrete shapes.
+    const bool is_known =
+        std::none_of(in, in + num_in, has_unknown_extent) &&
+        (size_lengths_.empty() || std::none_of(out, out + num_out, has_unknown_extent));
     if (is_known) tape_ = plan(in, out, nullptr).tape;
     return 0;
   });

@@ -1,4 +1,4 @@
-// Any op as an IPluginV3.
+// The IPluginV3 implementation that runs any op.
 #pragma once
 
 #include <opgraft/register.h>
@@ -9,7 +9,7 @@
 
 namespace opgraft::tensorrt {
 
-// The barrier of every method: logs an exception, and then gives `on_error`.
+// The exception barrier of every plugin method: logs an exception and returns `on_error`.
 template <class Result, class Action>
 Result logged(Result on_error, const Action& action) noexcept {
   Result result = on_error;
@@ -62,9 +62,10 @@ class Plugin final : public nv::IPluginV3,
   const OpgraftOp& op() const { return node_->op(); }
   std::unique_ptr<Plugin> copy() const;
   std::string saved_state() const { return save_state(*node_, size_lengths_); }
-  // Uploads what the kernel keeps on the GPU.
+  // Creates the kernel if there is none yet, which uploads its weights to the GPU.
   void prepare();
-  // Whether the output's first extent depends on data. Known once onShapeChange has had real shapes.
+  // Whether the output's first extent depends on the data. Valid once onShapeChange has been called
+  // with concrete shapes.
   bool is_counted(int output) const { return tape_ && counter_of(*tape_, output) >= 0; }
 
  private:
@@ -78,7 +79,7 @@ class Plugin final : public nv::IPluginV3,
   std::string version_;
   Integers size_lengths_;
   mutable std::vector<int32_t> declared_types_;
-  int32_t num_inputs_ = 0;  // enqueue is not told.
+  int32_t num_inputs_ = 0;  // Stored because TensorRT does not pass it to enqueue.
   int32_t tactic_ = 0;
   Tape tape_;
   std::optional<Kernel> kernel_;

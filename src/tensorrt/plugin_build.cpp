@@ -1,4 +1,4 @@
-// A plugin's answers to the builder.
+// The plugin's build capability: output types and shapes, formats, workspace size and tactics.
 #include <numeric>
 
 #include "tensorrt/expressions.h"
@@ -84,7 +84,7 @@ Inference Plugin::infer(const DynamicDesc* in, int32_t num_in, const DynamicDesc
   const Operands outputs = operands(out, op().num_outputs);
   const Integers lengths =
       size_lengths_.empty() ? find_size_lengths(*node_, inputs, outputs) : size_lengths_;
-  // Only where size inputs are withheld do the outputs tell more than the inputs.
+  // The outputs add information only if there are size inputs, whose values TensorRT does not pass.
   return node_->infer(with_size_inputs(*node_, inputs, lengths), OPGRAFT_DEVICE_CUDA,
                       lengths.empty() ? Operands{} : outputs);
 }

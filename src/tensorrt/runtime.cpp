@@ -1,3 +1,4 @@
+// Version detection, registry access and logging for the TensorRT libraries in this process.
 #include "tensorrt/runtime.h"
 
 #include <dlfcn.h>
@@ -21,7 +22,7 @@ constexpr int32_t kRtxWithSlots11 = 10500;
 
 std::atomic<void*> logger_finder{nullptr};
 
-// dlsym(RTLD_DEFAULT) would miss a library that was loaded locally.
+// dlsym(RTLD_DEFAULT) would miss a library that was loaded with RTLD_LOCAL.
 void* find_symbol(const std::string& path, const char* name) {
   void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (!handle) return nullptr;
@@ -80,7 +81,8 @@ std::vector<Runtime> Runtime::all_loaded() {
         return 0;
       },
       &paths);
-  // TensorRT-RTX is left out: it aborts once a plugin is created, but runs a function body.
+  // Skip TensorRT-RTX, which aborts once a plugin is created. Without a registered plugin, it runs
+  // the node's ONNX function body instead.
   std::vector<Runtime> runtimes;
   for (const std::string& path : paths) {
     const Runtime runtime(path.c_str());
@@ -134,11 +136,11 @@ bool Runtime::load_library(const std::string& path) const {
     return true;
   }
   if (!takes_v2()) return false;
-  // Most libraries for TensorRT 8 register their plugins as they are opened. An op library may be
-  // open already.
+  // Most plugin libraries for TensorRT 8 register their plugins when they are loaded. An op library
+  // may have been loaded earlier, so ask it to register explicitly.
   const std::vector<void*> before = creators();
-  if (void* enter = dlsym(open_shared_library(path), "opgraft_register_plugins")) {
-    reinterpret_cast<decltype(&opgraft_register_plugins)>(enter)();
+  if (void* register_plugins = dlsym(open_shared_library(path), "opgraft_register_plugins")) {
+    reinterpret_cast<decltype(&opgraft_register_plugins)>(register_plugins)();
   }
   return creators() != before;
 }

@@ -1,4 +1,4 @@
-// The TensorRT libraries in this process, reached without linking to any.
+// Finds and calls the TensorRT libraries that are loaded in this process, without linking to them.
 #pragma once
 
 #include <optional>
@@ -11,13 +11,13 @@
 
 namespace opgraft::tensorrt {
 
-// TensorRT 8.6.0 calls itself 8600, 10.16 101600, and TensorRT-RTX 1.7 10701.
+// getInferLibVersion returns 8600 for 8.6.0, 101600 for 10.16, and 10701 for TensorRT-RTX 1.7.
 inline constexpr int32_t kVersion85 = 8500;
 inline constexpr int32_t kVersion86 = 8600;
 
 inline constexpr std::string_view kCreatorV3 = "PLUGIN CREATOR_V3ONE";
 
-// What a registry knows a creator by.
+// The key under which a creator is registered.
 struct Identity {
   std::string name;
   std::string version;
@@ -33,19 +33,21 @@ Identity identity_of(const Named& named) {
           text_or_empty(named.getPluginNamespace())};
 }
 
-// The file that `address` lies in, or "".
+// The path of the shared object that contains `address`, or "".
 const char* library_of(const void* address);
 std::string_view file_name(std::string_view path);
 
+// One loaded TensorRT library and its global plugin registry.
 class Runtime {
  public:
   // The library must be loaded.
   explicit Runtime(const char* path);
-  // Those that take plugins: TensorRT 8.5, 8.6, 10 and 11, full or lean.
+  // The loaded libraries that support opgraft's plugins: TensorRT 8.5, 8.6, 10 and 11, full or
+  // lean.
   static std::vector<Runtime> all_loaded();
-  // The one that `address` lies in. Any other host counts as TensorRT 10.
+  // The library that contains `address`. One that is not TensorRT is treated as TensorRT 10.
   static Runtime containing(const void* address);
-  // Whether the file is TensorRT's, or TensorRT-RTX's.
+  // Whether the file name is that of a TensorRT or TensorRT-RTX library.
   static bool is_library(const char* path);
 
   int32_t version() const { return version_; }
@@ -55,7 +57,7 @@ class Runtime {
   void* logger() const;
   // Creators are untyped here, because their layout depends on the version.
   std::vector<void*> creators() const;
-  // Nothing for a kind of creator that opgraft does not know.
+  // Returns nullopt for an unknown kind of creator.
   std::optional<Identity> identify(void* creator) const;
   bool load_library(const std::string& path) const;
   bool add(void* creator, const char* name_space) const;
@@ -69,9 +71,9 @@ class Runtime {
 };
 
 void set_logger_finder(void* finder);
-// The library that has set the finder, and so is loading this one.
+// The library that called setLoggerFinder, which is the one that loads this library.
 std::optional<Runtime> finder_host();
-// To the application's logger if there is one, else to standard error.
+// Writes to the application's logger if there is one, and otherwise to standard error.
 void log_error(const char* message) noexcept;
 
 }  // namespace opgraft::tensorrt

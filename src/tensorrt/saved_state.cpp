@@ -1,3 +1,4 @@
+// Serializes and deserializes a plugin's state, with a format version and a checksum.
 #include "tensorrt/saved_state.h"
 
 #include "core/error.h"
@@ -76,7 +77,7 @@ std::string with_header(std::string_view magic, const std::string& body) {
   return whole.bytes + body;
 }
 
-Reader after_header(std::string_view magic, std::string_view bytes) {
+Reader read_header(std::string_view magic, std::string_view bytes) {
   Reader reader{bytes};
   if (reader.take(magic.size()) != magic) fail("are not opgraft's");
   if (const auto version = reader.read<int64_t>(); version != kFormatVersion) {
@@ -88,7 +89,7 @@ Reader after_header(std::string_view magic, std::string_view bytes) {
 }
 
 SavedState parse(const OpgraftOp& op, std::string_view bytes) {
-  Reader reader = after_header(kMagic, bytes);
+  Reader reader = read_header(kMagic, bytes);
   const auto name = reader.read<std::string>();
   const auto version = reader.read<int64_t>();
   if (name != qualified_name(op) || version != op.version) {
@@ -150,7 +151,7 @@ std::string save_v2_state(const V2Tensors& tensors, const std::string& state) {
 
 std::pair<V2Tensors, SavedState> restore_v2_state(const OpgraftOp& op, std::string_view bytes) {
   try {
-    Reader reader = after_header(kV2Magic, bytes);
+    Reader reader = read_header(kV2Magic, bytes);
     const auto num_inputs = reader.read<int64_t>();
     if (num_inputs < 0 || num_inputs > INT32_MAX) fail("are damaged");
     V2Tensors tensors{int32_t(num_inputs), reader.read<Integers>()};

@@ -1,3 +1,4 @@
+// Builds stand-ins for size inputs, and recovers their lengths by exhaustive search.
 #include "tensorrt/size_inputs.h"
 
 #include "core/error.h"
@@ -11,7 +12,7 @@ bool may_be_equal(const Operand& a, const Operand& b) {
          std::equal(a.dims.begin(), a.dims.begin() + a.rank, b.dims.begin(), overlap);
 }
 
-bool explains(const Node& node, const Operands& inputs, const Operands& outputs) try {
+bool gives_outputs(const Node& node, const Operands& inputs, const Operands& outputs) try {
   Inference found = node.infer(inputs, OPGRAFT_DEVICE_CUDA, outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (counter_of(*found.tape, int(i)) >= 0) found.outputs[i].dims[0].low = 0;
@@ -22,8 +23,8 @@ bool explains(const Node& node, const Operands& inputs, const Operands& outputs)
   return false;
 }
 
-// Counts in base 9. False once all lists of this size have been seen.
-bool advance(Integers& lengths) {
+// Steps to the next combination of lengths, each 0 to OPGRAFT_MAX_RANK. False after the last one.
+bool next_combination(Integers& lengths) {
   for (int64_t& length : lengths) {
     if (++length <= OPGRAFT_MAX_RANK) return true;
     length = 0;
@@ -44,8 +45,8 @@ Integers find_size_lengths(const Node& node, const Operands& inputs, const Opera
   for (int count = 0; count <= count_size_inputs(node.op()); ++count) {
     Integers lengths(count);
     do {
-      if (explains(node, with_size_inputs(node, inputs, lengths), outputs)) return lengths;
-    } while (advance(lengths));
+      if (gives_outputs(node, with_size_inputs(node, inputs, lengths), outputs)) return lengths;
+    } while (next_combination(lengths));
   }
   return {};
 }

@@ -1,17 +1,19 @@
-// TensorRT shows a plugin its size inputs only when it asks for the outputs' shapes. In all other
-// calls they are stood in for by their lengths, and the outputs' extents supply their values.
+// TensorRT passes size inputs (its "shape inputs") to a plugin only in getOutputShapes. In all
+// other calls, the plugin uses stand-ins of the right lengths, and takes what it needs of their
+// values from the outputs' extents.
 #pragma once
 
 #include "core/node.h"
 
 namespace opgraft::tensorrt {
 
-// The device inputs, then a size input of each length.
+// Returns the device inputs, followed by a size input of unknown values for each of `lengths`.
 Operands with_size_inputs(const Node& node, Operands inputs, const Integers& lengths);
 
-// Lengths for which the shape rule gives these outputs, or none if there are none. It serves a
-// plugin object that does not descend from the one that TensorRT asked for shapes. Any such lengths
-// will do, since kernels do not see size inputs.
+// Searches for size-input lengths with which the shape rule gives these outputs, and returns an
+// empty list if there are none. A plugin needs this if it was not cloned from the object on which
+// TensorRT called getOutputShapes. Any matching lengths work, because kernels do not see size
+// inputs.
 Integers find_size_lengths(const Node& node, const Operands& inputs, const Operands& outputs);
 
 }  // namespace opgraft::tensorrt

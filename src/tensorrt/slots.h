@@ -1,4 +1,5 @@
-// The methods whose slots differ between versions of TensorRT, and which are therefore called by number.
+// The vtable slots of the methods whose position differs between TensorRT versions. These methods
+// are called by slot number.
 #pragma once
 
 namespace opgraft::tensorrt {
@@ -11,8 +12,9 @@ struct Slots {
   int get_all_creators;
   int deregister_creator;
 };
-inline constexpr Slots kSlots8{0, 0, 10, 0, 1, 7};  // 8.5 has no finder and no load_library.
-inline constexpr Slots kSlots860{0, 0, 5, 0, 1, 11};  // 8.6.0 alone has another order.
+// TensorRT 8.5 has no logger finder and no load_library.
+inline constexpr Slots kSlots8{0, 0, 10, 0, 1, 7};
+inline constexpr Slots kSlots860{0, 0, 5, 0, 1, 11};  // Only 8.6.0 has this order.
 inline constexpr Slots kSlots10{0, 0, 10, 12, 13, 15};
 inline constexpr Slots kSlots11{4, 4, 6, 8, 9, 11};
 
