@@ -1,3 +1,4 @@
+// Gamma correction: an elementwise op with one attribute.
 #include <opgraft/opgraft.h>
 
 struct Gamma {

@@ -1,4 +1,5 @@
-// Pools the pixels that a mask lets through, and counts them. One body serves both devices.
+// Mean or max pooling over the pixels whose mask is nonzero, with their count as a second output.
+// The same kernel code runs on the CPU and on CUDA.
 #include <opgraft/opgraft.h>
 
 using namespace opgraft;
@@ -22,7 +23,7 @@ struct MaskedPool {
     return {{n, c, rows, columns}, {n, rows, columns}};
   }
 
-  // Calls visit(row, column) on each pixel of a window that the mask lets through.
+  // Calls visit(row, column) on each pixel of a window whose mask is nonzero. Returns the count.
   template <class Visit>
   OPGRAFT_HD int visit_window(In<int32_t, 3> mask, int64_t n, int64_t i, int64_t j,
                               Visit visit) const {
@@ -49,7 +50,7 @@ struct MaskedPool {
       const int seen = op.visit_window(mask, n, i, j, [&](int64_t row, int64_t column) {
         const float value = x(n, c, row, column);
         sum += value;
-        if (value > largest || value != value) largest = value;  // A NaN wins, as in PyTorch.
+        if (value > largest || value != value) largest = value;  // Propagate NaN, as PyTorch does.
       });
       y(n, c, i, j) = seen == 0 ? 0.0F : op.reduce == Reduce::max ? largest : sum / float(seen);
     });

@@ -1,3 +1,4 @@
+// SiLU, x * sigmoid(x): the smallest complete op.
 #include <opgraft/opgraft.h>
 
 struct SiLU {

@@ -1,11 +1,11 @@
-// Small ops that between them have every feature.
+// Small test ops that together use every feature of the op API.
 #include <opgraft/opgraft.h>
 
 #include <cstdio>
 
 using namespace opgraft;
 
-// Writes out the bits of its attributes.
+// Outputs the bit patterns of its attributes, so that tests can check that they arrive unchanged.
 struct Echo {
   enum class Colour : uint8_t { red, green, blue };
   int64_t integer = 7;
@@ -84,12 +84,12 @@ struct Lookup {
 };
 OPGRAFT_REGISTER(Lookup);
 
-// State for each context. It notes its making and its release in the file `journal`.
+// Per-context state. It logs each setup and release of that state to the file named by `journal`.
 struct Ramp {
   int64_t period = 3;
   std::string journal;
   Weights<float> steps;
-  std::shared_ptr<void> release_note;
+  std::shared_ptr<void> release_logger;
 
   static constexpr auto schema = op("test::ramp")
                                      .inputs("x")
@@ -97,7 +97,7 @@ struct Ramp {
                                      .attr("period", &Ramp::period)
                                      .attr("journal", &Ramp::journal);
 
-  static void note(const std::string& path, const char* line) {
+  static void append_line(const std::string& path, const char* line) {
     if (FILE* file = path.empty() ? nullptr : std::fopen(path.c_str(), "a")) {
       std::fputs(line, file);
       std::fclose(file);
@@ -109,8 +109,8 @@ struct Ramp {
     std::vector<float> values(period);
     for (int64_t i = 0; i < period; ++i) values[i] = float(i);
     steps = setup.upload(values);
-    note(journal, "setup\n");
-    release_note = {nullptr, [path = journal](void*) { note(path, "release\n"); }};
+    append_line(journal, "setup\n");
+    release_logger = {nullptr, [path = journal](void*) { append_line(path, "release\n"); }};
   }
 
   Shape shape(Rule&, Shape x) const { return x; }
@@ -129,7 +129,8 @@ __global__ void reverse_kernel(const T* from, T* to, int64_t count) {
   if (i < count) to[count - 1 - i] = from[i];
 }
 
-// A body for each device, a workspace and tactics. It reverses three times.
+// Separate CPU and CUDA kernels, a workspace and tactics. The CUDA kernel reverses three times, in
+// order to use both scratch buffers.
 struct Reverse {
   static constexpr auto schema = op("test::reverse").inputs("x").outputs("y", "used").tactics(2);
 
@@ -242,7 +243,7 @@ struct Positives {
 };
 OPGRAFT_REGISTER(Positives);
 
-// Every operation of the tape, each as one extent of an empty tensor.
+// Uses every arithmetic operation of the shape tape, each for one extent of an empty tensor.
 struct Extents {
   double factor = 0.7;
 
@@ -261,7 +262,7 @@ struct Extents {
 };
 OPGRAFT_REGISTER(Extents);
 
-// Two versions of one name.
+// Two versions of one op.
 struct Mix {
   static constexpr auto schema = op("test::mix").inputs("a", "b").outputs("y");
   OPGRAFT_HD float operator()(float a, float b) const { return a + b; }
@@ -276,6 +277,7 @@ struct MixV2 {
 };
 OPGRAFT_REGISTER(MixV2);
 
+// An op without a CPU kernel.
 struct GpuOnly {
   static constexpr auto schema = op("test::gpu_only").inputs("x").outputs("y");
   Shape shape(Rule&, Shape x) const { return x; }
@@ -285,6 +287,8 @@ struct GpuOnly {
 };
 OPGRAFT_REGISTER(GpuOnly);
 
+// Fails in the way that `fault` selects: it throws, takes scratch memory that it did not reserve,
+// or writes a count above the bound.
 struct Faulty {
   enum class Fault : uint8_t { exception, scratch, count };
   Fault fault = Fault::exception;

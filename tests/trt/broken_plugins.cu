@@ -1,4 +1,5 @@
-// Hand-written V3 plugins that compute y = factor * x. All but "sound" have one defect.
+// Hand-written V3 plugins that compute y = factor * x, for testing `opgraft check`. The one named
+// "sound" is correct, and each of the others has one defect.
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -31,7 +32,8 @@ class Plugin final : public IPluginV3,
                      public IPluginV3OneBuild,
                      public IPluginV3OneRuntime {
  public:
-  Plugin(const char* name, const float* factor) : name_(name), given_(factor), own_(*factor) {}
+  Plugin(const char* name, const float* factor)
+      : name_(name), borrowed_factor_(factor), copied_factor_(*factor) {}
 
   IPluginCapability* getCapabilityInterface(PluginCapabilityType type) noexcept override {
     if (type == PluginCapabilityType::kBUILD) return static_cast<IPluginV3OneBuild*>(this);
@@ -43,7 +45,7 @@ class Plugin final : public IPluginV3,
     if (is("exits")) std::_Exit(0);
     if (is("host_leak")) leaked().emplace_back(100, 'x');
     auto* copy = new (std::nothrow) Plugin(*this);
-    if (is("lossy_clone")) copy->own_ = 1;
+    if (is("lossy_clone")) copy->copied_factor_ = 1;
     return copy;
   }
   IPluginV3* attachToContext([[maybe_unused]] IPluginResourceContext* context) noexcept override {
@@ -120,15 +122,15 @@ class Plugin final : public IPluginV3,
 
  private:
   bool is(std::string_view name) const { return name == name_; }
-  const float& factor() const { return is("borrowed_fields") ? *given_ : own_; }
+  const float& factor() const { return is("borrowed_fields") ? *borrowed_factor_ : copied_factor_; }
   static std::deque<std::string>& leaked() {
     static std::deque<std::string> strings;
     return strings;
   }
 
   const char* name_;
-  const float* given_;
-  float own_;
+  const float* borrowed_factor_;
+  float copied_factor_;
   PluginField field_{};
   PluginFieldCollection fields_{};
 };
@@ -140,9 +142,9 @@ class Creator final : public IPluginCreatorV3One {
   IPluginV3* createPlugin(const char*, const PluginFieldCollection* fields,
                           TensorRTPhase phase) noexcept override {
     static constexpr float kDefault = 1;
-    const bool forgets =
+    const bool drops_fields =
         phase == TensorRTPhase::kRUNTIME && name_ == std::string_view("lossy_reload");
-    const void* factor = fields->nbFields > 0 && !forgets ? fields->fields[0].data : &kDefault;
+    const void* factor = fields->nbFields > 0 && !drops_fields ? fields->fields[0].data : &kDefault;
     return new (std::nothrow) Plugin(name_, static_cast<const float*>(factor));
   }
   const PluginFieldCollection* getFieldNames() noexcept override {

@@ -1,5 +1,6 @@
-// Hand-written plugins for TensorRT 8 whose output is empty. All but "sound" have one defect. Like
-// most libraries for that version, this one enters them in the registry as it is loaded.
+// Hand-written TensorRT 8 plugins with an empty output, for testing `opgraft check`. The one named
+// "sound" is correct, and each of the others has one defect. Like most plugin libraries for
+// TensorRT 8, this one registers its creators when it is loaded.
 #include <array>
 #include <cstring>
 #include <new>
@@ -80,7 +81,8 @@ class Creator final : public IPluginCreator {
   const char* getPluginVersion() const noexcept override { return "1"; }
   const char* getPluginNamespace() const noexcept override { return ""; }
   const PluginFieldCollection* getFieldNames() noexcept override {
-    static const nvinfer1::PluginField field{"factor", nullptr, nvinfer1::PluginFieldType::kFLOAT32, 1};
+    static const nvinfer1::PluginField field{"factor", nullptr, nvinfer1::PluginFieldType::kFLOAT32,
+                                             1};
     static const PluginFieldCollection fields{1, &field};
     return &fields;
   }

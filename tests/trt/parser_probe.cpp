@@ -1,6 +1,6 @@
-// Stands between TensorRT-RTX's parser and an op library. It lets the real creator make each
-// plugin, prints what that plugin would save, and gives the parser null, since TensorRT-RTX
-// aborts on a plugin layer.
+// A proxy between TensorRT-RTX's ONNX parser and an op library. It lets the real creator make each
+// plugin, prints the state that the plugin would save, and returns null to the parser, because
+// TensorRT-RTX aborts on a plugin layer.
 #include <dlfcn.h>
 
 #include <cstdio>
