@@ -1,3 +1,4 @@
+// The entry point of the extension module opgraft._core.
 #include "python/module.h"
 
 #include "core/cuda_driver.h"
@@ -6,14 +7,15 @@
 // NOLINTNEXTLINE(performance-unnecessary-value-param): nanobind's macro.
 NB_MODULE(_core, module) {
   using namespace opgraft::python;
-  nb::set_leak_warnings(false);  // PyTorch's dispatcher holds kernels past the interpreter's end.
+  // PyTorch's dispatcher keeps kernels alive after the interpreter has shut down.
+  nb::set_leak_warnings(false);
   const nb::exception<opgraft::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "opgraft";
   module.attr("VERSION") = OPGRAFT_VERSION;
-  module.attr("ABI_VERSION") = int{OPGRAFT_ABI_VERSION};
   module.def("dtype_name", opgraft::dtype_name);
   module.def("cuda_available", opgraft::cuda::available);
   module.def("gpus", opgraft::cuda::gpus);
+  bind_constants(module);
   bind_schema(module);
   bind_node(module);
   bind_kernel(module);
