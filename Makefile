@@ -30,6 +30,7 @@ lint: $(VENV)/.installed-lint
 	ruff format --check
 	ruff check
 	mypy
+	lint-imports --no-cache
 	.ci/clang-tidy
 
 format: $(VENV)/.installed-lint

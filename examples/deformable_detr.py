@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import opgraft
-from opgraft.bench.timing import time_on_gpu
+from opgraft.tools.bench.timing import time_on_gpu
 
 # transformers checks sizes on the host, which no CUDA graph can capture.
 os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"

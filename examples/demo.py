@@ -18,7 +18,6 @@ from torch.nn import functional
 
 import onnxruntime
 import opgraft
-from opgraft.accuracy import relative_error
 from opgraft.pytorch.compile import why_not_tensorrt
 from opgraft.pytorch.hosted import HostedOp
 
@@ -180,7 +179,7 @@ def main() -> int:
             logits = run(image)
             timing = "" if name == SAVED_ENGINE else f"  {milliseconds(run, image):6.1f} ms"
             label = ImageNetInfo().index_to_description(int(logits.argmax())).split(",")[0]
-            error = relative_error(logits, wanted)
+            error = opgraft.relative_error(logits, wanted)
             all_agree &= error < (1e-2 if name.startswith("TensorRT") else TOLERANCE)
             print(f"{name:26}{height}x{width}  {label:14} error {error:.1e}{timing}")
     return 0 if all_agree else 1

@@ -11,8 +11,8 @@ from opgraft import ops
 from opgraft.graph.bodies import renew_bodies, standard_opset
 from opgraft.graph.builder import Builder
 from opgraft.graph.files import load_model, save_model
-from opgraft.graph.fold import fold
 from opgraft.graph.needs import record_needs
+from opgraft.runtimes.fold import fold
 
 
 def append_nms(model: ir.Model) -> None:

@@ -8,9 +8,9 @@ import torch
 from sample_ops import load_samples
 from support import EXAMPLES, Launcher
 
+from opgraft.base.jit.toolchain import find_nvcc
+from opgraft.base.op import define, loaded_ops
 from opgraft.cli import main
-from opgraft.jit.toolchain import find_nvcc
-from opgraft.op import define, loaded_ops
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.flavour import load_flavour
 

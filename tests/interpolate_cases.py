@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from opgraft import ops
-from opgraft.accuracy import error_bound, relative_error
+from opgraft.base.accuracy import error_bound, relative_error
 from opgraft.pytorch.reference import call_reference
 
 LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 import onnxruntime
 import opgraft
-from opgraft.accuracy import error_bound, relative_error
+from opgraft.base.accuracy import error_bound, relative_error
 from opgraft.pytorch.arguments import dense
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from support import EXAMPLES, node_model, op_types, run_python
 
 import opgraft
-from opgraft.bench.cases import silu as silu_cases
+from opgraft.bundled.silu import cases as silu_cases
 from opgraft.cli import main
 from opgraft.runtimes.trt.flavour import find_builder
 

@@ -15,7 +15,7 @@ from support import EXAMPLES, ROOT, Lambda
 from torch.nn import functional
 
 import opgraft
-from opgraft.bench.cases.bev_pool import frustum_ranks
+from opgraft.bundled.bev_pool.cases import frustum_ranks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- not run: (.*?) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)

@@ -9,10 +9,10 @@ from support import EXAMPLES, node_model, run_python, tensorrt_file
 
 import opgraft
 from opgraft import ops
-from opgraft.doctor.diagnosis import can_run, diagnose
+from opgraft.graph.diagnosis import can_run, diagnose
 from opgraft.graph.files import load_model
 from opgraft.runtimes.trt.flavour import load_flavour
-from opgraft.selftest import selftest
+from opgraft.tools.selftest import selftest
 
 FLOAT = TensorProto.FLOAT
 

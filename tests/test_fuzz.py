@@ -14,9 +14,9 @@ import pytest
 
 import opgraft
 from opgraft import _core, ops
-from opgraft.examples import find_example
 from opgraft.graph.graft import graft_model
 from opgraft.plugin.proto import parse_proto
+from opgraft.tools.input_generation import find_example
 
 SCALE = int(os.environ.get("OPGRAFT_FUZZ_SCALE", "1"))
 

@@ -12,7 +12,7 @@ import torch
 from support import EXAMPLES, Lambda, run_session
 
 import opgraft
-from opgraft.jit import cache, toolchain
+from opgraft.base.jit import cache, toolchain
 
 SOURCE = """#include <opgraft/opgraft.h>
 {prelude}

@@ -53,7 +53,7 @@ def test_a_size_that_depends_on_data_cannot_be_captured(samples, tmp_path):
     )
     for name in ("y", "n"):
         binding.bind_output(name, "cuda")
-    with pytest.raises(Exception, match="size of kept depends on the data.*enable_cuda_graph"):
+    with pytest.raises(Exception, match=r"size of kept depends on the data.*enable_cuda_graph"):
         for _ in range(4):
             session.run_with_iobinding(binding)
 

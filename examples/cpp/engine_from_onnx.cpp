@@ -54,13 +54,16 @@ struct Buffer {
     std::string bytes(size, '\0');
     require(std::ifstream(path, std::ios::binary).read(bytes.data(), size).gcount() > 0,
             "reading " + path);
-    require(cudaMemcpy(memory.get(), bytes.data(), size, cudaMemcpyDefault) == cudaSuccess, "copying");
+    require(cudaMemcpy(memory.get(), bytes.data(), size, cudaMemcpyDefault) == cudaSuccess,
+            "copying");
   }
 
   void write(const std::string& path) const {
     std::string bytes(size, '\0');
-    require(cudaMemcpy(bytes.data(), memory.get(), size, cudaMemcpyDefault) == cudaSuccess, "copying");
-    require(std::ofstream(path, std::ios::binary).write(bytes.data(), size).good(), "writing " + path);
+    require(cudaMemcpy(bytes.data(), memory.get(), size, cudaMemcpyDefault) == cudaSuccess,
+            "copying");
+    require(std::ofstream(path, std::ios::binary).write(bytes.data(), size).good(),
+            "writing " + path);
   }
 
   size_t size;
@@ -136,7 +139,8 @@ std::string build(ILogger& logger, const char* model, const char* library, int64
   // The library enters its plugins in the global registry, where the runtime finds them too.
   require(dlopen(library, RTLD_NOW) != nullptr, "loading the op library");
 #endif
-  const auto network = own(builder->createNetworkV2(1U << uint32_t(kNetworkFlag)), "making a network");
+  const auto network =
+      own(builder->createNetworkV2(1U << uint32_t(kNetworkFlag)), "making a network");
   const auto parser = own(nvonnxparser::createParser(*network, logger), "making a parser");
   require(parser->parseFromFile(model, int(ILogger::Severity::kWARNING)), "parsing");
   keep_types(*network, *config);

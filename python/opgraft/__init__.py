@@ -1,28 +1,35 @@
-"""Write an op once: it becomes a PyTorch op, an ONNX node, a TensorRT plugin and an ORT op."""
+"""Write an op once: it becomes a PyTorch op, an ONNX node, a TensorRT plugin and an ORT op.
+
+docs/reference.md lists the public API.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from opgraft import ops
+from opgraft import _aliases, ops
 from opgraft._core import VERSION as __version__
 from opgraft._core import Error
-from opgraft.jit.compiler import BuildError
-from opgraft.library import Library, load
-from opgraft.op import Op, reference
-from opgraft.paths import cmake_dir, library_path
+from opgraft.base.attachments import lowering, reference, replaces_call, replaces_node
+from opgraft.base.jit.compiler import BuildError
+from opgraft.base.library import Library, load
+from opgraft.base.mappings import Inexact
+from opgraft.base.op import Op
+from opgraft.base.paths import cmake_dir, library_path
 
 if TYPE_CHECKING:
+    from opgraft.base.accuracy import relative_error
     from opgraft.pytorch.compile import compile
     from opgraft.pytorch.export import export
     from opgraft.pytorch.graft import graft
     from opgraft.runtimes.ort import session
-    from opgraft.verifier import verify
+    from opgraft.tools.verifier import verify
 
 __all__ = [
     "BuildError",
     "Error",
+    "Inexact",
     "Library",
     "Op",
     "__version__",
@@ -32,29 +39,35 @@ __all__ = [
     "graft",
     "library_path",
     "load",
+    "lowering",
     "ops",
     "reference",
+    "relative_error",
+    "replaces_call",
+    "replaces_node",
     "session",
     "verify",
 ]
 
-# These import PyTorch or ONNX Runtime, which takes seconds and may be impossible.
-_ON_DEMAND = {
-    "compile": "opgraft.pytorch.compile",
-    "export": "opgraft.pytorch.export",
-    "graft": "opgraft.pytorch.graft",
-    "session": "opgraft.runtimes.ort",
-    "verify": "opgraft.verifier",
+# These import NumPy, PyTorch or ONNX Runtime, which takes seconds and may be impossible.
+_DEFERRED = {
+    "compile": wrapt.lazy_import("opgraft.pytorch.compile"),
+    "export": wrapt.lazy_import("opgraft.pytorch.export"),
+    "graft": wrapt.lazy_import("opgraft.pytorch.graft"),
+    "relative_error": wrapt.lazy_import("opgraft.base.accuracy"),
+    "session": wrapt.lazy_import("opgraft.runtimes.ort"),
+    "verify": wrapt.lazy_import("opgraft.tools.verifier"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("plugin", "torch2trt"):
+    if name in _DEFERRED:
+        return getattr(_DEFERRED[name], name)
+    if name in ("plugin", "torch2trt") or f"{__name__}.{name}" in _aliases.MOVED:
         return importlib.import_module(f"{__name__}.{name}")
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module 'opgraft' has no attribute {name!r}")
-    return getattr(importlib.import_module(_ON_DEMAND[name]), name)
+    raise AttributeError(f"module 'opgraft' has no attribute {name!r}")
 
 
+_aliases.install()
 load(library_path())
 wrapt.register_post_import_hook("opgraft.pytorch.registration:follow_ops", "torch")

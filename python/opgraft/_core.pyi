@@ -172,7 +172,7 @@ class Layer:
     def attach(self, tactic: int) -> Context: ...
 
 class Subject:
-    """Also has a method for each check in opgraft.check.worker."""
+    """Also has a method for each check in opgraft.tools.check.worker."""
 
     def __init__(
         self,

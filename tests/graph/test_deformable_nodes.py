@@ -10,7 +10,7 @@ from support import Lambda, assert_as_exact_as, graft_and_run, op_types, run_ses
 from torch.export import Dim
 
 import opgraft
-from opgraft.bench.cases import ms_deform_attn as attention
+from opgraft.bundled.ms_deform_attn import cases as attention
 
 LEVELS = [(8, 8), (4, 4), (2, 2)]
 

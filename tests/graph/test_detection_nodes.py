@@ -21,7 +21,7 @@ from torchvision.ops import batched_nms, box_convert
 
 import opgraft
 from opgraft import ops
-from opgraft.bench.cases.nms import clustered_boxes
+from opgraft.bundled.nms.cases import clustered_boxes
 
 FLOAT, INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
 

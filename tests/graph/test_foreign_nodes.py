@@ -11,7 +11,7 @@ from support import Lambda, node_model, op_types, plain_session, run_session
 from torch.nn import functional
 
 import opgraft
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 
 
 def sampler(mode, padding, aligned):

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 import opgraft
 from opgraft.graph.files import load_model
-from opgraft.graph.fold import fold
 from opgraft.graph.graft import graft_model
 from opgraft.graph.inference import Fact, Inference
 from opgraft.graph.lower import lower
+from opgraft.runtimes.fold import fold
 
 NESTED = """
 g (float[n, 2, h, w] x, bool flag) => (float[n, 2, ?, ?] y) <int64 twice = {2}> {

@@ -8,7 +8,7 @@ from support import Lambda, assert_matches_oracle, op_types, run_session, run_un
 
 import opgraft
 from opgraft import ops
-from opgraft.bench.cases.bev_pool import frustum_ranks
+from opgraft.bundled.bev_pool.cases import frustum_ranks
 from opgraft.pytorch.hosted import HostedOp
 
 

@@ -21,7 +21,7 @@ from torch.export import Dim
 
 import opgraft
 from opgraft import _core, ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.pytorch.hosted import HostedOp
 
 TENSORS = ("input", "offset", "weight", "bias", "mask")

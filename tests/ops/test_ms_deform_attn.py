@@ -17,7 +17,7 @@ from torch.export import Dim
 
 import opgraft
 from opgraft import ops
-from opgraft.bench.cases.ms_deform_attn import level_tables, per_level_form
+from opgraft.bundled.ms_deform_attn.cases import level_tables, per_level_form
 from opgraft.pytorch.hosted import HostedOp
 
 PYRAMID = [(61, 83), (31, 42), (16, 21), (8, 11)]

@@ -11,7 +11,7 @@ from torch.export import Dim
 
 import opgraft
 from opgraft import _core, ops
-from opgraft.bench.cases.nms import clustered_boxes
+from opgraft.bundled.nms.cases import clustered_boxes
 from opgraft.pytorch.hosted import HostedOp
 from opgraft.pytorch.oracle import exact_outputs
 

@@ -18,7 +18,7 @@ from support import (
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.pytorch.hosted import HostedOp
 
 MODES = ["avg", "max", "max_onnx"]

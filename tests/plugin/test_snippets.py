@@ -147,7 +147,7 @@ def test_build_takes_the_cache_and_rebuild_compiles(monkeypatch, resize):
     def refuse(*_):
         raise opgraft.BuildError("the compiler was called")
 
-    monkeypatch.setattr("opgraft.jit.cache.run_recipe", refuse)
+    monkeypatch.setattr("opgraft.base.jit.cache.run_recipe", refuse)
     resize.build()
     with pytest.raises(opgraft.BuildError, match="the compiler was called"):
         resize.rebuild()

@@ -10,7 +10,7 @@ from support import EXAMPLES, ROOT, Lambda, run_python, run_session
 import onnxruntime
 import opgraft
 from opgraft import ops
-from opgraft.serving import shipping
+from opgraft.base import library_pickling
 
 X = torch.linspace(0, 1, 6).view(2, 3)
 
@@ -77,4 +77,4 @@ def test_pickles_of_format_1_still_open():
 
 def test_a_newer_format_is_refused():
     with pytest.raises(opgraft.Error, match="newer opgraft"):
-        shipping.unpack((shipping.FORMAT_VERSION + 1, []))
+        library_pickling.unpack((library_pickling.FORMAT_VERSION + 1, []))

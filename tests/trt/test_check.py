@@ -8,8 +8,8 @@ from filelock import FileLock
 from support import ROOT, tensorrt_file
 
 import opgraft
-from opgraft.check.worker import CHECKS
-from opgraft.jit.toolchain import cuda_library_dirs, find_cxx, find_nvcc
+from opgraft.base.jit.toolchain import cuda_library_dirs, find_cxx, find_nvcc
+from opgraft.tools.check.worker import CHECKS
 
 HAS_GPU = torch.cuda.is_available()
 RUNNABLE = [check for check, (_, needs_gpu) in CHECKS.items() if HAS_GPU or not needs_gpu]

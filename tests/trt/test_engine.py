@@ -14,7 +14,7 @@ from torch.export import Dim
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.precision import reduce_precision
 from opgraft.pytorch.engine_module import EngineModule

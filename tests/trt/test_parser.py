@@ -13,7 +13,7 @@ from support import ROOT, Lambda, node_model, run_python, tensorrt_file
 
 import opgraft
 from opgraft import _core, ops
-from opgraft.jit.toolchain import find_cxx
+from opgraft.base.jit.toolchain import find_cxx
 from opgraft.runtimes.fields import make_field
 
 PARSE = """

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.graph.files import load_model
-from opgraft.model_inputs import random_inputs
+from opgraft.graph.model_inputs import random_inputs
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.profile import make_profile

@@ -11,8 +11,8 @@ import pytest
 from support import EXAMPLES, run_python, tensorrt_file
 
 import opgraft
-from opgraft.doctor.machine import ask_registry
-from opgraft.jit.toolchain import find_cxx
+from opgraft.base.jit.toolchain import find_cxx
+from opgraft.tools.doctor.machine import ask_registry
 
 PRELUDE = """
 import ctypes, sys
@@ -167,7 +167,8 @@ def test_one_call_registers_every_linked_library(runtime, tmp_path):
           using Find = void* (*)(void*, const char*, const char*, const char*);
           const Find find = (*(Find**)registry)[argv[2][0] - 'a'];
           opgraft_register_plugins();
-          return !find(registry, "silu", "1", "opgraft") + 2 * !find(registry, "gamma", "1", "demo");
+          return !find(registry, "silu", "1", "opgraft") +
+                 2 * !find(registry, "gamma", "1", "demo");
         }""")
     program = tmp_path / "main"
     libraries += [f"-Wl,-rpath,{library.parent}" for library in libraries]

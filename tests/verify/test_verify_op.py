@@ -11,7 +11,7 @@ import torch
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 
 FAULTY = Path(__file__).with_name("faulty_ops.py")
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from opgraft._core import VERSION, Error
+from opgraft.base.text import printable
 from opgraft.cli.common import Result
-from opgraft.text import printable
 
 COMMANDS = {
     "build": "make an op library from source",

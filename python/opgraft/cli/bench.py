@@ -3,24 +3,30 @@ import dataclasses
 import math
 import statistics
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import wrapt
 from tqdm import tqdm
 
 from opgraft._core import Error
-from opgraft.bench.model import compare_grafting
-from opgraft.cli.common import (
-    Result,
-    add_input_options,
-    add_library_option,
-    add_ops_option,
-    load_libraries,
-    model_inputs,
-)
+from opgraft.base.text import printable, table
+from opgraft.cli.common import Result, add_library_option, add_ops_option, load_libraries
 from opgraft.cli.graft import describe
+from opgraft.cli.inputs import add_input_options, model_inputs
 from opgraft.graph.files import load_model
-from opgraft.model_inputs import describe_arrays
+from opgraft.graph.model_inputs import describe_arrays
 from opgraft.runtimes.trt.compare import default_tolerance
-from opgraft.text import printable, table
+from opgraft.tools.bench.model import compare_grafting
+
+if TYPE_CHECKING:
+    import torch
+
+    from opgraft.tools.bench import compare, toolkit
+else:
+    torch = wrapt.lazy_import("torch")
+    compare = wrapt.lazy_import("opgraft.tools.bench.compare")
+    toolkit = wrapt.lazy_import("opgraft.tools.bench.toolkit")
+
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
@@ -80,13 +86,8 @@ def _bench_model(args: argparse.Namespace, path: Path) -> Result:
 
 
 def _bench_ops(args: argparse.Namespace) -> Result:
-    import torch
-
-    from opgraft.bench.compare import Setting, describe_device, measure, select_cases, title
-    from opgraft.bench.toolkit import measure_toolkit
-
     if args.toolkit:
-        figures = measure_toolkit()
+        figures = toolkit.measure_toolkit()
         return Result(figures, table((name, f"{value:.3g}") for name, value in figures.items()))
 
     device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -95,7 +96,7 @@ def _bench_ops(args: argparse.Namespace) -> Result:
     if args.threads is not None:
         torch.set_num_threads(args.threads)
     dtype = args.dtype or ("fp16" if device == "cuda" else "fp32")
-    setting = Setting(
+    setting = compare.Setting(
         device,
         getattr(torch, _DTYPES[dtype]),
         args.channels_last,
@@ -104,10 +105,10 @@ def _bench_ops(args: argparse.Namespace) -> Result:
     )
     rows = []
     # A peer may compile for minutes, so a terminal is told which case it waits for.
-    with tqdm(select_cases(args.only, device), leave=False, disable=None) as progress:
+    with tqdm(compare.select_cases(args.only, device), leave=False, disable=None) as progress:
         for case in progress:
-            progress.set_description(title(case))
-            rows.append(measure(case, setting))
+            progress.set_description(compare.title(case))
+            rows.append(compare.measure(case, setting))
 
     columns = [
         {
@@ -128,7 +129,7 @@ def _bench_ops(args: argparse.Namespace) -> Result:
         )
     mean = statistics.geometric_mean(row.speedup for row in rows)
     layout = "channels-last" if args.channels_last else "contiguous"
-    heading = f"{describe_device(device)}, {dtype}, {layout}"
+    heading = f"{compare.describe_device(device)}, {dtype}, {layout}"
     text = table(cells, ["case", *names, "best peer / ours", "ours / copy", "error"])
     return Result(
         {

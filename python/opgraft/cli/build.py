@@ -1,14 +1,16 @@
 import argparse
-import re
+import json
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from opgraft._core import Error
+from opgraft.base.jit.cache import build
+from opgraft.base.jit.recipe import is_source, resolve_architectures
+from opgraft.base.library import Library
+from opgraft.base.paths import OPS_DIR, existing_file, written_whole
+from opgraft.bundled import bundled_ops
 from opgraft.cli.common import Result
-from opgraft.jit.cache import build
-from opgraft.jit.recipe import is_source, resolve_architectures
-from opgraft.library import Library
-from opgraft.paths import OPS_DIR, existing_file, written_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,22 +31,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]")
 
 
-def _sources_of(name: str) -> list[Path]:
-    """Ops that share their kernels come together."""
-    files = [file for pattern in ("*/*.cpp", "*/*.cu") for file in OPS_DIR.glob(pattern)]
-    folders = {
-        found: file.parent
-        for file in (*files, *OPS_DIR.glob("*/*.h"))
-        for found in re.findall(r'op\("opgraft::(\w+)"', file.read_text())
-    }
+def _folder_of(name: str) -> Path:
+    """Ops that share their kernels share a folder, and are built together."""
+    folders = {op.name.name: OPS_DIR / op.folder for op in bundled_ops()}
     if name not in folders:
-        raise Error(f"the bundled ops are {', '.join(sorted(folders))}, got {name!r}")
-    return [file for file in files if file.parent == folders[name]]
+        raise Error(f"the bundled ops are {', '.join(folders)}, got {name!r}")
+    return folders[name]
+
+
+def _architecture_variants(folders: Iterable[Path]) -> dict[str, str]:
+    """An op's build.json may ask for a variant, such as 90a with Hopper's own instructions."""
+    settings = [json.loads(file.read_text()) for x in folders for file in x.glob("build.json")]
+    return {k: x for each in settings for k, x in each.get("architecture_variants", {}).items()}
 
 
 def run(args: argparse.Namespace) -> Result:
     sources = [existing_file(path).resolve() for path in args.sources]
-    sources += sorted({file for name in args.ops for file in _sources_of(name)})
+    folders = set(map(_folder_of, args.ops))
+    sources += sorted(file for x in folders for file in (*x.glob("*.cpp"), *x.glob("*.cu")))
     if not sources:
         raise Error("give source files, or --ops")
     if wrong := [path for path in sources if not is_source(path)]:
@@ -52,10 +56,8 @@ def run(args: argparse.Namespace) -> Result:
     if is_source(args.output):
         raise Error(f"the output must be a library, got the source name {args.output}")
     architectures = [each for group in args.arch for each in group.split(",")]
-    if "deform_conv2d" in args.ops:  # It has a faster tile for Hopper's own instructions.
-        architectures = [
-            "90a" if each == "90" else each for each in resolve_architectures(architectures)
-        ]
+    if variants := _architecture_variants(folders):
+        architectures = [variants.get(x, x) for x in resolve_architectures(architectures)]
     library = Library(
         build(
             sources,

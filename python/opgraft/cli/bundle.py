@@ -1,9 +1,9 @@
 import argparse
 from pathlib import Path
 
+from opgraft.base.text import printable
 from opgraft.cli.common import Result, add_library_option, is_engine_file, load_libraries
-from opgraft.serving.triton import BACKENDS, Bundle
-from opgraft.text import printable
+from opgraft.tools.serving.triton import BACKENDS, Bundle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

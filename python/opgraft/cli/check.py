@@ -1,11 +1,11 @@
 import argparse
 from pathlib import Path
 
-from opgraft.check import check_library
+from opgraft.base.jit.cache import build
+from opgraft.base.jit.recipe import is_source
+from opgraft.base.paths import existing_file
 from opgraft.cli.common import Result, name_and_value, report
-from opgraft.jit.cache import build
-from opgraft.jit.recipe import is_source
-from opgraft.paths import existing_file
+from opgraft.tools.check import check_library
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

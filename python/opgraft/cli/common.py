@@ -9,12 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from opgraft._core import Error
-from opgraft.library import Library, load_or_run
-from opgraft.report import Finding, any_failed
-from opgraft.runtimes.trt.profile import parse_shapes
-from opgraft.text import printable
-
-INPUT_HELP = "NAME=FILE.npy, FILE.npy for the next input, or FILE.npz with arrays by name"
+from opgraft.base.findings import Finding, any_failed
+from opgraft.base.library import Library, load_or_run
+from opgraft.base.text import printable
 
 
 @dataclasses.dataclass
@@ -69,23 +66,6 @@ def add_ops_option(parser: argparse.ArgumentParser) -> None:
         "--ops", action="extend", type=lambda text: text.split(","), metavar="OP,...",
         help="graft every form of these ops and no others, whatever the target; or all",
     )  # fmt: skip
-
-
-def add_input_options(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("-i", "--input", action="append", default=[], help=INPUT_HELP)
-    parser.add_argument(
-        "--shapes", default="", metavar="NAME:1x3x224x224,...", help="of random inputs"
-    )
-
-
-def model_inputs(args: argparse.Namespace, model: Any) -> dict[str, Any]:
-    from opgraft.model_inputs import input_types, random_inputs, read_inputs
-
-    if args.input and args.shapes:
-        raise Error("--shapes is for random inputs, so it does not go with --input")
-    if args.input:
-        return read_inputs(args.input, input_types(model))
-    return random_inputs(model, parse_shapes(args.shapes))
 
 
 def name_and_value(text: str) -> tuple[str, Any]:

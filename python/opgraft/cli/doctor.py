@@ -4,13 +4,13 @@ import dataclasses
 from pathlib import Path
 
 from opgraft import _core
+from opgraft.base.library import open_any
+from opgraft.base.paths import library_path
+from opgraft.base.text import printable, table
 from opgraft.cli.common import Result, add_library_option
-from opgraft.doctor.diagnosis import Diagnosis, diagnose
-from opgraft.doctor.machine import ask_registry, describe_machine, tensorrt_libraries
+from opgraft.graph.diagnosis import Diagnosis, diagnose
 from opgraft.graph.files import load_model
-from opgraft.library import open_any
-from opgraft.paths import library_path
-from opgraft.text import printable, table
+from opgraft.tools.doctor.machine import ask_registry, describe_machine, tensorrt_libraries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

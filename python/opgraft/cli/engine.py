@@ -4,6 +4,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.base.findings import Finding
+from opgraft.base.paths import written_whole
 from opgraft.cli.common import (
     Result,
     add_model_arguments,
@@ -13,8 +15,6 @@ from opgraft.cli.common import (
     report,
 )
 from opgraft.graph.files import load_model
-from opgraft.paths import written_whole
-from opgraft.report import Finding
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import (

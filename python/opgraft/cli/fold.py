@@ -2,7 +2,7 @@ import argparse
 
 from opgraft.cli.common import Result, add_model_arguments, counted, load_libraries
 from opgraft.graph.files import load_model, save_model
-from opgraft.graph.fold import fold
+from opgraft.runtimes.fold import fold
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

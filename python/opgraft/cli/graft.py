@@ -3,11 +3,11 @@ import collections
 import dataclasses
 from collections.abc import Sequence
 
+from opgraft.base.graft_policy import Decision
+from opgraft.base.text import table
 from opgraft.cli.common import Result, add_model_arguments, add_ops_option, load_libraries
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.graft import TARGETS, graft_model
-from opgraft.mappings import Decision
-from opgraft.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

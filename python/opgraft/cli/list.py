@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from opgraft import _core
+from opgraft.base.library import load_or_run
+from opgraft.base.paths import library_path
+from opgraft.base.text import table
 from opgraft.cli.common import Result, add_library_option
-from opgraft.library import load_or_run
-from opgraft.paths import library_path
-from opgraft.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 import argparse
 
+from opgraft.base.text import printable
 from opgraft.cli.common import (
     Result,
     add_model_arguments,
@@ -11,7 +12,6 @@ from opgraft.graph.files import load_model, save_model
 from opgraft.graph.tensorrt import prepare
 from opgraft.graph.tensorrt.trtexec import trtexec_command
 from opgraft.graph.tensorrt.version import SUPPORTED, parse_target
-from opgraft.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,19 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from opgraft._core import Error
-from opgraft.cli.common import (
-    INPUT_HELP,
-    Result,
-    add_library_option,
-    is_engine_file,
-    load_libraries,
-)
+from opgraft.base.paths import existing_file, written_whole
+from opgraft.base.text import table
+from opgraft.cli.common import Result, add_library_option, is_engine_file, load_libraries
+from opgraft.cli.inputs import INPUT_HELP
 from opgraft.graph.files import load_model
-from opgraft.model_inputs import input_types, read_inputs
-from opgraft.paths import existing_file, written_whole
+from opgraft.graph.model_inputs import input_types, read_inputs
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.engine import Engine
-from opgraft.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

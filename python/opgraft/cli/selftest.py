@@ -1,11 +1,11 @@
 import argparse
 
+from opgraft.base.library import load
+from opgraft.base.paths import library_path
+from opgraft.base.text import table
 from opgraft.cli.common import Result, add_library_option, load_libraries, report
-from opgraft.doctor.machine import describe_machine
-from opgraft.library import load
-from opgraft.paths import library_path
-from opgraft.selftest import selftest
-from opgraft.text import table
+from opgraft.tools.doctor.machine import describe_machine
+from opgraft.tools.selftest import selftest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,17 +2,11 @@ import argparse
 from pathlib import Path
 
 from opgraft._core import Error
-from opgraft.cli.common import (
-    Result,
-    add_input_options,
-    add_library_option,
-    load_libraries,
-    model_inputs,
-    name_and_value,
-)
+from opgraft.cli.common import Result, add_library_option, load_libraries, name_and_value
+from opgraft.cli.inputs import add_input_options, model_inputs
 from opgraft.graph.files import load_model
-from opgraft.verifier.isolated import verify_op_in_child
-from opgraft.verifier.model import verify_model
+from opgraft.tools.verifier.isolated import verify_op_in_child
+from opgraft.tools.verifier.model import verify_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

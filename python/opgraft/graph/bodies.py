@@ -7,9 +7,9 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.base.op import find
 from opgraft.graph.builder import Builder
 from opgraft.graph.nodes import all_nodes, given_inputs, is_custom, name_of, read_node
-from opgraft.op import find
 
 # Where the nodes of one name need different bodies, each node names its own in this domain.
 BODY_DOMAIN = "opgraft.bodies"

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.base.op import Op
 from opgraft.graph.nodes import make_node, node_form
-from opgraft.op import Op
 
 # For `Cast(..., to=)`.
 FLOAT, DOUBLE = int(ir.DataType.FLOAT), int(ir.DataType.DOUBLE)

@@ -6,8 +6,8 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from opgraft._core import Error
+from opgraft.base.paths import StrPath, existing_file, written_whole
 from opgraft.graph.nodes import all_nodes
-from opgraft.paths import StrPath, existing_file, written_whole
 
 _LARGEST_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
 

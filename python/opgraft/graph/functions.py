@@ -7,9 +7,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from opgraft._core import Error
+from opgraft.base.op import find
 from opgraft.graph.bodies import BODY_DOMAIN
 from opgraft.graph.nodes import all_nodes, name_of
-from opgraft.op import find
 
 
 def own_functions(model: ir.Model) -> list[ir.Function]:

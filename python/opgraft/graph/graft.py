@@ -7,6 +7,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from opgraft._core import Error
+from opgraft.base.graft_policy import Decision, Policy
+from opgraft.base.mappings import NodeMapping, leave
+from opgraft.base.op import Op, loaded_ops
 from opgraft.graph.bodies import renew_bodies, standard_opset
 from opgraft.graph.builder import Builder
 from opgraft.graph.edits import Editor, collector_paused, discard
@@ -14,8 +17,6 @@ from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
 from opgraft.graph.nodes import all_nodes, domain_of, is_custom, node_name
-from opgraft.mappings import Decision, NodeMapping, Policy, leave
-from opgraft.op import Op, loaded_ops
 
 TARGETS = ("tensorrt", "onnxruntime")
 _Mappings = dict[tuple[str, str], list[tuple[Op, NodeMapping]]]

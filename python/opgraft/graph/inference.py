@@ -14,11 +14,11 @@ import onnx_ir as ir
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.base.op import Op, find
 from opgraft.graph import contents
 from opgraft.graph.contents import Contents
 from opgraft.graph.nodes import domain_of, given_inputs, is_custom, name_of, read_node, subgraphs
 from opgraft.graph.products import Products
-from opgraft.op import Op, find
 
 _UNNAMED = "opgraft.unnamed."
 _EXTENT, _SIZE_VALUE, _COUNTED = 17, 18, 22  # The codes of abi.h.

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opgraft.base.op import Op, OpName, find
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
-from opgraft.op import Op, OpName, find
 
 NEEDS_KEY = "opgraft.needs"
 FORMAT_VERSION = 1

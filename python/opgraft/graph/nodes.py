@@ -9,7 +9,7 @@ import onnx.defs
 import onnx_ir as ir
 
 from opgraft import _core
-from opgraft.op import Op, OpName
+from opgraft.base.op import Op, OpName
 
 SIZE_INPUTS = "tensorrt_plugin_shape_input_indices"
 OMITTED_INPUTS = "omitted_inputs"

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from opgraft._core import Error
+from opgraft.base.op import find
 from opgraft.graph.nodes import is_custom, name_of
-from opgraft.op import find
 
 _FP32 = ir.DataType.FLOAT
 _PRECISIONS = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}

@@ -6,9 +6,9 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft import _core
+from opgraft.base.op import Op
 from opgraft.graph.needs import record_needs
 from opgraft.graph.nodes import make_node, node_form
-from opgraft.op import Op
 
 
 def single_node_model(

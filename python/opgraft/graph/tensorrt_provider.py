@@ -3,9 +3,9 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedFunctionsPass
 
+from opgraft.base.op import Op, find
 from opgraft.graph.nodes import PLUGIN_DOMAIN, all_nodes, is_custom, name_of
 from opgraft.graph.tensorrt.misread import spell_out_portably
-from opgraft.op import Op, find
 
 
 def move_to_plugin_domain(model: ir.Model) -> list[Op]:

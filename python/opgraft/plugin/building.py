@@ -1,32 +1,28 @@
 """Builds a plugin's generated source against libtorch, through the cache."""
 
-from __future__ import annotations
-
 import filecmp
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from filelock import FileLock
 
 from opgraft._core import Error
-from opgraft.jit import cache
-from opgraft.jit.compiler import BuildError
-from opgraft.jit.toolchain import find_nvcc
-from opgraft.paths import cache_dir, written_whole
+from opgraft.base.jit import cache
+from opgraft.base.jit.compiler import BuildError
+from opgraft.base.jit.toolchain import find_nvcc
+from opgraft.base.paths import cache_dir, written_whole
 from opgraft.plugin.field import Field
 from opgraft.plugin.form import Form
 from opgraft.plugin.source import SNIPPETS, generate, snippet_text
-
-if TYPE_CHECKING:
-    from opgraft.plugin.definition import Plugin
+from opgraft.plugin.spec import PluginSpec
 
 
-def build_form(plugin: Plugin, fields: Sequence[Field], form: Form, force: bool) -> Path:
+def build_form(plugin: PluginSpec, fields: Sequence[Field], form: Form, force: bool) -> Path:
     """Gives the cached library, and leaves its source and a copy in the plugin's directory."""
     code = "".join(snippet_text(plugin, name) for name in SNIPPETS)
     # nvcc takes several times as long over ATen's headers, so it is used only where it must be.
@@ -59,7 +55,7 @@ def split_flags(cflags: str | Sequence[str] | None) -> list[str]:
         raise Error(f"cflags must be words as a shell reads them: {error}") from None
 
 
-def _options(plugin: Plugin, has_device_code: bool) -> dict[str, Any]:
+def _options(plugin: PluginSpec, has_device_code: bool) -> dict[str, Any]:
     root = Path(torch.__file__).parent
     has_cuda = torch.version.cuda is not None and find_nvcc() is not None
     return {
@@ -83,7 +79,7 @@ def _options(plugin: Plugin, has_device_code: bool) -> dict[str, Any]:
     }
 
 
-def _with_snippet_lines(plugin: Plugin, message: str) -> str:
+def _with_snippet_lines(plugin: PluginSpec, message: str) -> str:
     def quoted(match: re.Match[str]) -> str:
         lines = snippet_text(plugin, match[1]).split("\n")
         number = int(match[2])

@@ -10,9 +10,8 @@ import torch
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.library import Library
-from opgraft.op import Op, OpName, require
-from opgraft.paths import StrPath
+from opgraft.base.library import Library
+from opgraft.base.op import Op, OpName, require
 from opgraft.plugin.building import build_form, split_flags
 from opgraft.plugin.field import EXAMPLE_SHAPES, Field, as_attributes
 from opgraft.plugin.form import ELEMENTS, Form, form_of
@@ -20,47 +19,24 @@ from opgraft.plugin.network import add_layer
 from opgraft.plugin.proto import parse_proto
 from opgraft.plugin.recording import Recorder
 from opgraft.plugin.source import SNIPPETS
+from opgraft.plugin.spec import PluginSpec
 from opgraft.pytorch.dtypes import FROM_TORCH
 
 _defined: weakref.WeakValueDictionary[tuple[str, str], "Plugin"] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(eq=False)
-class Plugin:
+class Plugin(PluginSpec):
     """A plugin whose code is C++ in strings. Its library needs libtorch.
 
-    The members may be changed at any time: the next use builds what they then say.
+    `PluginSpec` lists its arguments. They may be changed at any time, and the next use
+    builds the plugin again.
     """
-
-    name: str
-    forward: str
-    """Sees `input_tensors`, `output_tensors`, `msg`, `device`, `stream` and the members."""
-    setup: str | None = None
-    """Runs once for each context. Sees `msg`, `device` and the members."""
-    members: str | None = None
-    proto: str | None = None
-    """The fields of `msg`."""
-    extra_src: str | None = None
-    """Comes before the rest, outside any class: includes, functions, CUDA kernels."""
-    extra_include_dirs: Sequence[StrPath] | None = None
-    extra_library_dirs: Sequence[StrPath] | None = None
-    extra_libraries: Sequence[str] | None = None
-    cflags: str | Sequence[str] | None = None
-    directory: StrPath | None = None
-    """Gets the generated source and a copy of the library. By default it lies in the cache."""
-    _: dataclasses.KW_ONLY
-    shape: str | None = None
-    """Sets `output_shapes` from `input_shapes` and `msg`. Without it, shapes are the examples'."""
-    dtypes: Sequence[torch.dtype] = (torch.float32, torch.float16)
-    namespace: str = "torch2trt"
 
     def __post_init__(self) -> None:
         self._forms: set[Form] = set()
         self._checked_fields()
         _defined[self.namespace, self.name] = self
-
-    def op_name(self, form: Form) -> OpName:
-        return OpName(self.namespace, self.name + form.suffix)
 
     def build(self) -> Library:
         """Builds the plugin, unless the cache has it, and loads it."""

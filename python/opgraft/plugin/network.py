@@ -8,7 +8,7 @@ import torch
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.op import Op
+from opgraft.base.op import Op
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.runtimes.fields import CHAR, FIELD_TYPES, make_field
 from opgraft.runtimes.trt.flavour import Flavour, load_flavour

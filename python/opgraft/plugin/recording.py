@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from opgraft._core import Error
-from opgraft.op import Op
+from opgraft.base.op import Op
 from opgraft.pytorch.arguments import tensors_in
 
 

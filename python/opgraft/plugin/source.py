@@ -1,22 +1,17 @@
 """Generates the op definition that holds a plugin's snippets."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
-from typing import TYPE_CHECKING
 
 import torch
 
-from opgraft.jit.recipe import c_string
+from opgraft.base.jit.recipe import c_string
 from opgraft.plugin.field import EXAMPLE_SHAPES, GIVEN_FIELDS, TYPES, Field
 from opgraft.plugin.form import CPP_TYPES, ELEMENTS, Form
-
-if TYPE_CHECKING:
-    from opgraft.plugin.definition import Plugin
+from opgraft.plugin.spec import PluginSpec
 
 SNIPPETS = ("forward", "setup", "members", "extra_src", "shape")
 _BACK_TO_OWN_LINES = "#line opgraft"
@@ -32,7 +27,7 @@ _EXAMPLE_RULE = Template(
 )
 
 
-def generate(plugin: Plugin, fields: Sequence[Field], form: Form, file_name: str) -> str:
+def generate(plugin: PluginSpec, fields: Sequence[Field], form: Form, file_name: str) -> str:
     snippets = {name: _located(plugin, name) for name in SNIPPETS}
     rule = _OWN_RULE if plugin.shape else _EXAMPLE_RULE
     template = Template((resources.files(__package__) / "template.cpp.in").read_text())
@@ -52,11 +47,11 @@ def generate(plugin: Plugin, fields: Sequence[Field], form: Form, file_name: str
     )
 
 
-def snippet_text(plugin: Plugin, name: str) -> str:
+def snippet_text(plugin: PluginSpec, name: str) -> str:
     return re.sub(r"\r\n?", "\n", getattr(plugin, name) or "").removeprefix("\ufeff")
 
 
-def _located(plugin: Plugin, name: str) -> str:
+def _located(plugin: PluginSpec, name: str) -> str:
     """Makes the compiler count lines from the snippet's start."""
     text = snippet_text(plugin, name)
     return f'\n#line 1 "{plugin.name}.{name}"\n{text}\n{_BACK_TO_OWN_LINES}\n' if text else "\n"

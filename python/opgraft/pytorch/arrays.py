@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from opgraft.op import Op
+from opgraft.base.op import Op
 from opgraft.pytorch.arguments import Arguments
 
 

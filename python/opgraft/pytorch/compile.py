@@ -10,9 +10,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
+from opgraft.base.paths import StrPath
 from opgraft.graph.files import save_model
 from opgraft.graph.needs import recorded_libraries
-from opgraft.paths import StrPath
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.engine_module import EngineModule

@@ -46,7 +46,9 @@ class CudaSession:
         return self._has_started and bool(inputs) and inputs[0].device == self._device
 
     def run(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        inputs = [(x if x.device == self._device else x.to(self._device)).contiguous() for x in given]
+        inputs = [
+            (x if x.device == self._device else x.to(self._device)).contiguous() for x in given
+        ]
         shapes = tuple(tensor.shape for tensor in inputs)
         if self._reads_on_host:  # Binding such an input copies it at once, on no stream.
             torch.cuda.current_stream(self._device).synchronize()

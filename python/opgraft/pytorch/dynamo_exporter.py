@@ -8,8 +8,8 @@ from onnxscript import evaluator
 from onnxscript.function_libs.torch_lib import registration
 from onnxscript.onnx_types import TensorType
 
+from opgraft.base.op import Op
 from opgraft.graph.builder import Builder
-from opgraft.op import Op
 from opgraft.pytorch.arguments import Arguments, one_or_tuple
 from opgraft.pytorch.schema import qualified_name
 

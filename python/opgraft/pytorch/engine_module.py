@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from opgraft.library import load
-from opgraft.op import loaded_ops
-from opgraft.paths import StrPath, existing_file, written_whole
+from opgraft.base import library_pickling
+from opgraft.base.library import load
+from opgraft.base.op import loaded_ops
+from opgraft.base.paths import StrPath, existing_file, written_whole
 from opgraft.pytorch.arguments import one_or_tuple
 from opgraft.pytorch.engine_runner import EngineRunner
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.label import Label, read_label
-from opgraft.serving import shipping
 
 
 class EngineModule(torch.nn.Module):
@@ -76,8 +76,8 @@ class EngineModule(torch.nn.Module):
         label = read_label(self.plan) or Label()
         needed = [op for op in loaded_ops() if str(op.name) in label.ops and not label.embedded]
         paths = [*(op.library_path for op in needed), *(load(each).path for each in libraries)]
-        return {**vars(self), "_settings": ((), trusted), "_loaded": shipping.pack(paths)}
+        return {**vars(self), "_settings": ((), trusted), "_loaded": library_pickling.pack(paths)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        shipping.unpack(state["_loaded"])
+        library_pickling.unpack(state["_loaded"])
         super().__setstate__({**state, "_loaded": None})

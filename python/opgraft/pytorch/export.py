@@ -12,6 +12,9 @@ import torch
 from torch.export import Dim
 
 from opgraft._core import Error
+from opgraft.base.op import Op, find
+from opgraft.base.paths import StrPath
+from opgraft.base.text import gist
 from opgraft.graph.bodies import attach_bodies, built_in_body, normalised, standard_opset
 from opgraft.graph.files import save_model
 from opgraft.graph.lower import lower
@@ -20,13 +23,10 @@ from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 from opgraft.graph.tensorrt import prepare
 from opgraft.graph.tensorrt.misread import spell_out_portably
 from opgraft.graph.tensorrt.version import parse_target
-from opgraft.op import Op, find
-from opgraft.paths import StrPath
 from opgraft.pytorch.arguments import Arguments, as_tuple
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.graft import maybe_grafted
 from opgraft.pytorch.reference import call_reference
-from opgraft.text import gist
 
 OPSET = 20  # The first with 5-D GridSample.
 _REGISTRY_LOG = logging.getLogger("torch.onnx._internal.exporter._registration")

@@ -9,28 +9,30 @@ from typing import Any
 import torch
 
 from opgraft import _core
+from opgraft._core import TapeCode
 from opgraft.pytorch.arguments import Arguments, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
-
-# The codes of abi.h.
-_CONSTANT, _EXTENT, _SIZE_VALUE, _SCALE, _COUNTED = 16, 17, 18, 21, 22
 
 
 def _less(a: Any, b: Any) -> Any:
     return torch.sym_min(torch.sym_max(b - a, 0), 1)  # Arithmetic, so that it adds no guard.
 
 
-_OPERATIONS: list[Callable[[Any, Any], Any]] = [
-    operator.add,
-    operator.mul,
-    torch.sym_max,
-    torch.sym_min,
-    operator.sub,
-    lambda a, b: 1 - _less(a, b) - _less(b, a),
-    _less,
-    operator.floordiv,
-    lambda a, b: (a + b - 1) // b if not isinstance(b, int) or b > 0 else -(-a // b),
-]
+def _ceil_div(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b if not isinstance(b, int) or b > 0 else -(-a // b)
+
+
+_OPERATIONS: dict[int, Callable[[Any, Any], Any]] = {
+    TapeCode.SUM: operator.add,
+    TapeCode.PRODUCT: operator.mul,
+    TapeCode.MAX: torch.sym_max,
+    TapeCode.MIN: torch.sym_min,
+    TapeCode.SUBTRACT: operator.sub,
+    TapeCode.EQUAL: lambda a, b: 1 - _less(a, b) - _less(b, a),
+    TapeCode.LESS: _less,
+    TapeCode.FLOOR_DIV: operator.floordiv,
+    TapeCode.CEIL_DIV: _ceil_div,
+}
 
 
 def example_value(extent: int | torch.SymInt) -> int | None:
@@ -72,13 +74,13 @@ def _replay(
     @functools.cache
     def value_of(index: int) -> Any:
         code, a, b, value, factor = steps[index]
-        if code == _CONSTANT:
+        if code == TapeCode.CONSTANT:
             return value
-        if code in (_EXTENT, _SIZE_VALUE):
+        if code in (TapeCode.EXTENT, TapeCode.SIZE_VALUE):
             return shapes[a][b]
-        if code == _SCALE:
+        if code == TapeCode.SCALE:
             return math.trunc(torch.sym_float(value_of(a)) * factor)
-        if code == _COUNTED:
+        if code == TapeCode.COUNTED:
             return torch.library.get_ctx().new_dynamic_size()
         return _OPERATIONS[code](value_of(a), value_of(b))
 

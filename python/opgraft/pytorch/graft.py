@@ -18,12 +18,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from opgraft._core import Error
-from opgraft.accuracy import MODEL_BOUNDS, relative_error
-from opgraft.mappings import Advice, Decision, Inexact, Policy, leave
-from opgraft.op import loaded_ops
+from opgraft.base.accuracy import MODEL_BOUNDS, relative_error
+from opgraft.base.graft_policy import Decision, Policy
+from opgraft.base.mappings import Advice, Inexact, leave
+from opgraft.base.op import loaded_ops
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
-from opgraft.pytorch.interception import Call, Place, intercepted
+from opgraft.pytorch.interception import Call, Place, intercepted, original_of
 from opgraft.pytorch.recognition import bind, check_meaning, find_lookalikes, settings_of
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
@@ -52,7 +53,7 @@ def graft(
     grafted = copy.copy(model)
     own = vars(model).get("forward")
     inner = own or functools.partial(type(model).forward, grafted)
-    swaps = _Swaps(policy, dict(functions or {}), model)
+    swaps = _Swaps(policy, {original_of(k): x for k, x in (functions or {}).items()}, model)
     forward = functools.partial(_forward, swaps, inner)
     vars(grafted)["forward"] = functools.update_wrapper(forward, model.forward)
 
@@ -180,10 +181,17 @@ def _check_device(devices: Sequence[str], device: str) -> None:
 def _stock_mappings() -> dict[Any, Any]:
     """The devices are read here, since torch.compile cannot trace into a schema."""
     return {
-        key: (op, tuple(op.schema.devices), convert)
+        function: (op, tuple(op.schema.devices), convert)
         for op in loaded_ops()
         for key, convert in op.call_mappings().items()
+        if (function := _torch_op(key) if isinstance(key, str) else key) is not None
     }
+
+
+def _torch_op(name: str) -> Any:
+    """None if its package has not been imported, in which case the model cannot call it."""
+    namespace, _, op_name = name.partition("::")
+    return getattr(getattr(torch.ops, namespace), op_name, None)
 
 
 class _StockCalls(TorchFunctionMode):
@@ -196,9 +204,9 @@ class _StockCalls(TorchFunctionMode):
         if func not in self.swaps.stock:
             return func(*args, **kwargs)
         op, devices, convert = self.swaps.stock[func]
-        device = (args[0] if args else kwargs["input"]).device.type
+        tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         try:
-            _check_device(devices, device)
+            _check_device(devices, tensors[0].device.type if tensors else "cpu")
             match = convert(*args, **kwargs)
             advice = self.swaps.policy.decide(op, match.advice)
         except Inexact as reason:
@@ -218,7 +226,7 @@ def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
         Place(owner, name, function)
         for owner in {id(each): each for each in owners}.values()
         for name, value in list(getattr(owner, "__dict__", {}).items())
-        if value is function or (type(value) is staticmethod and value.__func__ is function)
+        if original_of(value) is function
     ]
 
 

@@ -8,9 +8,9 @@ import torch
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.base.op import Op
+from opgraft.base.paths import StrPath
 from opgraft.graph.nodes import node_form
-from opgraft.op import Op
-from opgraft.paths import StrPath
 from opgraft.pytorch.arguments import Arguments, dense, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH
 from opgraft.runtimes.fields import make_fields

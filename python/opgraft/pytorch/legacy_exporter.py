@@ -1,16 +1,23 @@
 """Teaches torch.onnx.export(dynamo=False) to write an op as one node."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+import wrapt
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.op import Op
+from opgraft.base.op import Op
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.pytorch.schema import qualified_name
+
+if TYPE_CHECKING:
+    from opgraft.graph import nodes
+else:
+    nodes = wrapt.lazy_import("opgraft.graph.nodes")
+
 
 _SUFFIXES = {int: "i", float: "f", str: "s"}
 _OLDEST_OPSET = 9
@@ -22,8 +29,6 @@ def register(op: Op) -> None:
 
 
 def _write_node(op: Op, graph: Any, *args: torch.Value) -> Any:
-    from opgraft.graph.nodes import node_form
-
     schema = op.schema
     first_attribute = len(schema.inputs)
     given: list[Any] = [None if _is_none(value) else value for value in args[:first_attribute]]
@@ -38,7 +43,7 @@ def _write_node(op: Op, graph: Any, *args: torch.Value) -> Any:
         for attribute, value in zip(schema.attributes, traced_values, strict=True)
     }
     dtypes = [None if x is None else FROM_TORCH.get(x.type().dtype(), 0) for x in inputs]
-    form = node_form(op, dtypes, attributes)
+    form = nodes.node_form(op, dtypes, attributes)
     extents = _known_extents(op, attributes, tensors, dtypes) if not any(sizes) else None
 
     for index, placeholder in form.placeholders.items():

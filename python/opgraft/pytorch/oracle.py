@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from opgraft.accuracy import error_bound, relative_error
-from opgraft.op import Op
+from opgraft.base.accuracy import error_bound, relative_error
+from opgraft.base.op import Op
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.reference import call_reference
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from opgraft.accuracy import KERNEL_BOUNDS, relative_error
-from opgraft.mappings import FunctionMapping, Inexact
-from opgraft.op import Op, loaded_ops
+from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
+from opgraft.base.mappings import FunctionMapping, Inexact
+from opgraft.base.op import Op, loaded_ops
 from opgraft.pytorch.arrays import to_numpy
-from opgraft.pytorch.interception import Call
+from opgraft.pytorch.interception import Call, original_of
 
 
 def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
@@ -20,8 +20,7 @@ def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
     files = {sys.modules.get(kind.__module__) for kind in classes}
     for owner in (*files, *classes, *model.modules()):
         for value in list(getattr(owner, "__dict__", {}).values()):
-            function = value.__func__ if type(value) is staticmethod else value
-            if type(function) is FunctionType:
+            if type(function := original_of(value)) is FunctionType:
                 yield function
 
 

@@ -7,7 +7,7 @@ import torch
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.op import Op
+from opgraft.base.op import Op
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.dtypes import TO_TORCH
 

@@ -4,20 +4,27 @@ import functools
 import keyword
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import wrapt
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.op import Op, OpName, follow
+from opgraft.base.op import Op, OpName, follow
 from opgraft.pytorch import schema as torch_schema
 from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.call_wrapper import make_front
 from opgraft.pytorch.fake import fake_call
-from opgraft.pytorch.front import make_front
 from opgraft.pytorch.kernel import Runner
 from opgraft.pytorch.reference import ThroughReference
+
+if TYPE_CHECKING:
+    from opgraft.pytorch import dynamo_exporter, legacy_exporter
+else:
+    dynamo_exporter = wrapt.lazy_import("opgraft.pytorch.dynamo_exporter")
+    legacy_exporter = wrapt.lazy_import("opgraft.pytorch.legacy_exporter")
+
 
 _definitions: dict[OpName, "_Definition"] = {}
 
@@ -37,16 +44,8 @@ def _register(op: Op) -> None:
         _definitions[op.name] = _Definition(op)
     if known and "torch._dynamo" in sys.modules:
         torch.compiler.reset()  # Compiled graphs hold the old shape rule's results.
-    wrapt.register_post_import_hook(functools.partial(_teach_exporter, op, "legacy"), "torch.onnx")
-    wrapt.register_post_import_hook(functools.partial(_teach_exporter, op, "dynamo"), "onnxscript")
-
-
-def _teach_exporter(op: Op, exporter: str, _: ModuleType) -> None:
-    if exporter == "legacy":
-        from opgraft.pytorch.legacy_exporter import register
-    else:
-        from opgraft.pytorch.dynamo_exporter import register
-    register(op)
+    wrapt.register_post_import_hook(lambda _: legacy_exporter.register(op), "torch.onnx")
+    wrapt.register_post_import_hook(lambda _: dynamo_exporter.register(op), "onnxscript")
 
 
 def _plain_keys(*names: str) -> int:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from opgraft import _core
-from opgraft.op import OpName
+from opgraft.base.op import OpName
 
 # The overload that the TorchScript tracer sees. It can follow sizes only as tensors, and cannot
 # record lists of strings or bools, which therefore travel in their text form.

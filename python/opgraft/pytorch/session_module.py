@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
+from opgraft.base import library_pickling
 from opgraft.pytorch.arguments import one_or_tuple
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.cuda_session import CudaSession
 from opgraft.runtimes import ort
-from opgraft.serving import shipping
 
 
 class SessionModule(torch.nn.Module):
@@ -39,9 +39,13 @@ class SessionModule(torch.nn.Module):
         return one_or_tuple(outputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "session": shipping.pack(self.session.libraries()), "_on_gpu": None}
+        return {
+            **vars(self),
+            "session": library_pickling.pack(self.session.libraries()),
+            "_on_gpu": None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        shipping.unpack(state["session"])
+        library_pickling.unpack(state["session"])
         super().__setstate__(state)
         self._open()

@@ -17,14 +17,14 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 import onnxruntime
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.doctor.diagnosis import faults_of
+from opgraft.base import library_pickling
+from opgraft.base.library import load
+from opgraft.base.op import loaded_ops
+from opgraft.base.paths import StrPath, existing_file
+from opgraft.graph.diagnosis import faults_of
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
-from opgraft.library import load
-from opgraft.op import loaded_ops
-from opgraft.paths import StrPath, existing_file
 from opgraft.runtimes import ort_tensorrt
-from opgraft.serving import shipping
 
 MODEL_FILE = "model.onnx"
 _SHIPPED_OPTIONS = (
@@ -63,18 +63,18 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return [self._libraries[name] for name in names & self._libraries.keys()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shipment, options = shipping.pack(self.libraries()), self.get_session_options()
+        shipment, options = library_pickling.pack(self.libraries()), self.get_session_options()
         settings = {name: int(getattr(options, name)) for name in _SHIPPED_OPTIONS}
         return _unpickled, (shipment, model_files(self._source), self._asked_for, settings)
 
 
 def _unpickled(
-    shipment: shipping.Shipment,
+    shipment: library_pickling.Shipment,
     files: Mapping[str, bytes],
     providers: Any,
     settings: Mapping[str, int],
 ) -> Session:
-    shipping.unpack(shipment)
+    library_pickling.unpack(shipment)
     options = onnxruntime.SessionOptions()
     for name, value in settings.items():
         setattr(options, name, type(getattr(options, name))(value))

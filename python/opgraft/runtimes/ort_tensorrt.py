@@ -8,9 +8,9 @@ from typing import Any
 
 import onnxruntime
 from opgraft._core import Error
+from opgraft.base.op import OpName, loaded_ops
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.tensorrt_provider import move_to_plugin_domain
-from opgraft.op import OpName, loaded_ops
 from opgraft.runtimes.trt.flavour import load_flavour
 
 PROVIDER = "TensorrtExecutionProvider"

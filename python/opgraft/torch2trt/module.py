@@ -9,10 +9,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
+from opgraft.base.library import load
+from opgraft.base.op import OpName, find
+from opgraft.base.paths import StrPath
 from opgraft.graph.needs import as_record, from_record
-from opgraft.library import load
-from opgraft.op import OpName, find
-from opgraft.paths import StrPath
 from opgraft.plugin.definition import load_if_defined
 from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.compile import CompiledModule

@@ -8,7 +8,7 @@ namespace own = nvinfer8;
 namespace {
 
 // These two are overloaded in the SDK, or stand in another namespace there.
-#define DYNAMIC_SLOT(m, Result, ...)                  \
+#define DYNAMIC_SLOT(m, Result, ...)                 \
   compare(#m, slot_of(&own::IPluginV2DynamicExt::m), \
           slot_of<Result(nv::IPluginV2DynamicExt::*) __VA_ARGS__>(&nv::IPluginV2DynamicExt::m))
 #define BACKING_SLOT(m) compare(#m, slot_of(&own::m), slot_of(&nv::apiv::m))
@@ -52,7 +52,8 @@ void compare_slots() {
 
 void compare_registry_slots() {
   using Registry = nv::IPluginRegistry;
-  const auto& ours = NV_TENSORRT_VERSION == 8600 ? opgraft::tensorrt::kSlots860 : opgraft::tensorrt::kSlots8;
+  const auto& ours =
+      NV_TENSORRT_VERSION == 8600 ? opgraft::tensorrt::kSlots860 : opgraft::tensorrt::kSlots8;
   compare("log", ours.log, slot_of(&nv::ILogger::log));
   compare("registerCreator", ours.register_creator, slot_of(&Registry::registerCreator));
   compare("getPluginCreatorList", ours.get_all_creators, slot_of(&Registry::getPluginCreatorList));

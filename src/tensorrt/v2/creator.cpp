@@ -27,7 +27,8 @@ Creator::Creator(const OpgraftOp& op) : op_(&op), v3_(op) {
 nv8::IPluginV2DynamicExt* Creator::createPlugin(const char* /*name*/,
                                                 const nv::PluginFieldCollection* fields) noexcept {
   return logged<Plugin*>(nullptr, [&] {
-    Values values = read_fields(*op_, fields ? *fields : nv::PluginFieldCollection{}, &kTensorTypes);
+    Values values =
+        read_fields(*op_, fields ? *fields : nv::PluginFieldCollection{}, &kTensorTypes);
     V2Tensors tensors;
     if (const auto given = values.extract(kTensorTypesField)) {
       tensors.types = std::get<Integers>(canonical(kTensorTypes, given.mapped()));

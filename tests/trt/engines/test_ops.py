@@ -12,9 +12,9 @@ from torch.utils import _pytree as pytree
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.pytorch.arguments import tensors_in
-from opgraft.selftest import selftest
+from opgraft.tools.selftest import selftest
 
 pytestmark = pytest.mark.tensorrt
 IN_ENGINES = (

@@ -23,7 +23,7 @@ from torch.nn import functional
 
 import opgraft
 from opgraft import ops
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
 from opgraft.pytorch.engine_module import EngineModule
 
 pytestmark = pytest.mark.tensorrt
@@ -93,17 +93,8 @@ def test_grid_sampler_from_cpp(cli, grid_sampler, tmp_path):
     options = ["EXAMPLES=ON", "CUDA=OFF", "BUNDLED_OPS=OFF", f"TENSORRT_SDK={sdk}"]
     run("cmake", "-S", ROOT, "-B", tmp_path / "b", *(f"-DOPGRAFT_{each}" for each in options))
     run("cmake", "--build", tmp_path / "b", "--target", "engine_from_onnx")
-    assert (
-        cli(
-            "prepare",
-            grid_sampler,
-            "-o",
-            path := tmp_path / "p.onnx",
-            "--target",
-            tensorrt_target(),
-        )[0]
-        == 0
-    )
+    path = tmp_path / "p.onnx"
+    assert cli("prepare", grid_sampler, "-o", path, "--target", tensorrt_target())[0] == 0
     for extent in (3, 11):
         x, grid, expected = sampled(*[extent] * 5)
         x.numpy().tofile(tmp_path / "0.bin")

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from opgraft._core import Error
+from opgraft.base.op import Op, find
 from opgraft.graph.bodies import stored_body
 from opgraft.graph.edits import collector_paused
 from opgraft.graph.functions import inline
@@ -17,7 +18,6 @@ from opgraft.graph.tensorrt.older_opset import convert_standard_nodes
 from opgraft.graph.tensorrt.plugins8 import convert_plugin_nodes
 from opgraft.graph.tensorrt.types8 import check_types, fold_weight_casts
 from opgraft.graph.tensorrt.version import Version
-from opgraft.op import Op, find
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.base.op import Op, find
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.edits import Editor
@@ -25,7 +26,6 @@ from opgraft.graph.nodes import (
 from opgraft.graph.tensorrt.rewriting import rewrite
 from opgraft.graph.tensorrt.types8 import NARROWED, Type, type_sources
 from opgraft.graph.tensorrt.version import Version
-from opgraft.op import Op, find
 
 _PLUGIN_TYPES = (Type.FLOAT, Type.FLOAT16, Type.INT8, Type.INT32, Type.INT64)
 _FOLLOWS_NETWORK = 0

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from opgraft.base.op import Op
 from opgraft.graph.edits import Editor
 from opgraft.graph.inference import Inference
 from opgraft.graph.nodes import is_custom
 from opgraft.graph.tensorrt.types8 import Type, type_sources
 from opgraft.graph.tensorrt.version import Version
-from opgraft.op import Op
 
 
 def trtexec_command(model: ir.Model, path: Path, version: Version, ops: Sequence[Op]) -> str:

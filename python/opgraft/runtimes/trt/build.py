@@ -9,19 +9,17 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft._core import Error
+from opgraft.base.paths import StrPath, written_whole
 from opgraft.graph.files import is_too_large, load_model, save_model
 from opgraft.graph.lower import lower
 from opgraft.graph.nodes import all_nodes, label
 from opgraft.graph.precision import reduce_precision
 from opgraft.graph.tensorrt import Prepared, prepare
-from opgraft.paths import StrPath, written_whole
 from opgraft.runtimes.trt.context import onnx_dtype
 from opgraft.runtimes.trt.flavour import Flavour, require_builder, severity_of
 from opgraft.runtimes.trt.label import Label, PortLabel
 from opgraft.runtimes.trt.profile import Profile
-
-# The parser turns these into plugin layers, on which TensorRT-RTX aborts the process.
-_PLUGIN_BACKED = ("RoiAlign", "DeformConv")
+from opgraft.runtimes.trt.rtx import PLUGIN_BACKED
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -141,7 +139,7 @@ def _prepare(model: ir.Model, flavour: Flavour, precision: str | None) -> Prepar
     if precision:
         reduce_precision(model, precision)
     for node in all_nodes(model):
-        if node.op_type in _PLUGIN_BACKED:
+        if node.op_type in PLUGIN_BACKED:
             raise Error(
                 f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take"
             )

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opgraft.accuracy import relative_error
+from opgraft.base.accuracy import relative_error
+from opgraft.base.findings import Finding, Status
+from opgraft.base.op import find
+from opgraft.graph.model_inputs import random_inputs
 from opgraft.graph.nodes import inputs_and_captures, is_custom, name_of, subgraphs
-from opgraft.model_inputs import random_inputs
-from opgraft.op import find
-from opgraft.report import Finding, Status
 from opgraft.runtimes.trt.profile import Profile
 
 # For whole models, whose errors add up. TensorRT computes fp32 products in TF32.

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.library import load
-from opgraft.paths import StrPath
+from opgraft.base.library import load
+from opgraft.base.paths import StrPath
 from opgraft.runtimes.trt.context import Context, Port, onnx_dtype
 from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 from opgraft.runtimes.trt.label import Label, read_label

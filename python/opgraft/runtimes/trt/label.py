@@ -9,7 +9,7 @@ import zlib
 from typing import NamedTuple
 
 from opgraft._core import Error
-from opgraft.op import Op, loaded_ops
+from opgraft.base.op import Op, loaded_ops
 
 FORMAT_VERSION = 2
 _PREFIX = "opgraft-engine:"

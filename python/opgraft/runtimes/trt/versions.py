@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opgraft.base.op import Op, OpName
 from opgraft.graph.nodes import node_name
 from opgraft.graph.tensorrt.version import Version
-from opgraft.op import Op, OpName
 from opgraft.runtimes.trt.progress import make_monitor
 
 

@@ -1,0 +1,128 @@
+"""The cache of built libraries.
+
+    <cache>/<name>-<key of the sources>/<entry>/{lib<name>.so, manifest.json}
+
+A manifest names the commands and the headers that its library came from. An entry appears by one
+rename and never changes, so a hit needs no lock.
+"""
+
+import functools
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from opgraft import _core
+from opgraft.base.jit.compiler import BuildError, run_recipe
+from opgraft.base.jit.recipe import Options, Recipe
+from opgraft.base.jit.toolchain import fingerprint
+from opgraft.base.paths import INCLUDE_DIR, LIB_DIR, cache_dir, cmake_dir
+
+if TYPE_CHECKING:
+    import filelock
+else:
+    filelock = wrapt.lazy_import("filelock")  # A cache hit does not pay for this import.
+
+MANIFEST_VERSION = 1
+logger = logging.getLogger("opgraft")
+
+
+def build(sources: Sequence[Path], *, force: bool = False, **options: Any) -> Path:
+    """The library made of these sources. `force` builds it anew even if the cache has it."""
+    recipe = Recipe(sources, Options(**options))
+    home = cache_dir() / f"{recipe.name}-{_source_key(recipe)}"
+    may_compile = os.environ.get("OPGRAFT_NO_COMPILE", "0") in ("", "0")
+    if not force and (found := _find(recipe, home, any_compiler=not may_compile)):
+        return found
+    if not may_compile:
+        raise BuildError(f"{sources[0]} is not in the cache, and OPGRAFT_NO_COMPILE is set")
+
+    home.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(home / "lock"):
+        return (None if force else _find(recipe, home)) or _publish(recipe, home)
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[
+        :24
+    ]
+
+
+@functools.cache
+def _own_files_key() -> str:
+    files = [
+        *sorted(INCLUDE_DIR.rglob("*.*")),
+        LIB_DIR / "libopgraft_adapters.a",
+        cmake_dir() / "exports.map",
+    ]
+    return _digest(str(_core.ABI_VERSION).encode(), *(file.read_bytes() for file in files))
+
+
+def _source_key(recipe: Recipe) -> str:
+    setting = ascii([_own_files_key(), list(recipe.sources), recipe.links, recipe.options])
+    return _digest(setting.encode(), *recipe.sources.values())
+
+
+def _tools(recipe: Recipe) -> list[Any]:
+    compilers = [fingerprint(recipe.cxx), fingerprint(recipe.nvcc)]
+    return [compilers, recipe.compile_commands(), recipe.link_command()]
+
+
+def _hashes(paths: Iterable[str | Path]) -> dict[str, str]:
+    return {str(path): _digest(Path(path).read_bytes()) for path in paths}
+
+
+def _find(recipe: Recipe, home: Path, any_compiler: bool = False) -> Path | None:
+    tools = _tools(recipe)
+    for entry in sorted(home.glob("entry-*"), reverse=True):
+        try:
+            manifest = json.loads((entry / "manifest.json").read_bytes())
+            library = entry / recipe.output
+            if (
+                manifest["version"] == MANIFEST_VERSION
+                and (any_compiler or manifest["tools"] == tools)
+                and manifest["size"] == library.stat().st_size
+                and manifest["headers"] == _hashes(manifest["headers"])
+            ):
+                return library
+        except (OSError, ValueError, KeyError, TypeError):
+            continue  # A damaged entry, or a header that is gone, is a miss.
+    return None
+
+
+def _publish(recipe: Recipe, home: Path) -> Path:
+    if recipe.nvcc is None and recipe.options.cuda is None:
+        logger.warning("opgraft: there is no nvcc, so %s is built for the CPU only", recipe.output)
+    hashes = None
+    while True:
+        for abandoned in home.glob("draft-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=home))
+        started = time.time_ns()
+        headers = run_recipe(recipe, draft, home / "failed.log")
+        earlier, hashes = hashes, _hashes(headers)
+        # A header saved during the build may be newer than what the compiler read.
+        if hashes == earlier or all(path.stat().st_ctime_ns < started for path in headers):
+            break
+
+    staged = draft / "entry"
+    staged.mkdir()
+    library = (draft / recipe.output).rename(staged / recipe.output)
+    manifest = {
+        "version": MANIFEST_VERSION,
+        "tools": _tools(recipe),
+        "size": library.stat().st_size,
+        "headers": hashes,
+    }
+    (staged / "manifest.json").write_text(json.dumps(manifest, indent=1))
+    entry = staged.rename(home / f"entry-{started}")
+    shutil.rmtree(draft, ignore_errors=True)
+    return entry / recipe.output

@@ -1,0 +1,86 @@
+"""Runs a recipe's commands."""
+
+import os
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from opgraft._core import Error
+from opgraft.base.jit.recipe import Recipe
+from opgraft.base.paths import INCLUDE_DIR
+
+
+class BuildError(Error):
+    """A source did not compile. `log` is the file with all of the compiler's output."""
+
+    def __init__(self, message: str, log: Path | None = None) -> None:
+        super().__init__(message)
+        self.log = log
+
+
+def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
+    """Leaves the library in `folder`, and returns the user's headers that went into it."""
+    if recipe.cxx is None:
+        raise BuildError("there is no C++ compiler: install g++, or name one in CXX")
+    if recipe.options.cuda and recipe.nvcc is None:
+        raise BuildError("there is no nvcc: set CUDA_HOME or OPGRAFT_NVCC")
+    recipe.lay_out(folder)
+
+    def run(command: list[str]) -> None:
+        result = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "LC_ALL": "C"},
+            text=True,
+            errors="replace",
+        )
+        if result.returncode != 0:
+            output = re.sub(
+                r"opgraft_dir\d+",
+                lambda link: str(recipe.links.get(link[0], link[0])),
+                result.stdout,
+            )
+            log.write_text(f"{shlex.join(command)}\n{output}", errors="replace")
+            raise BuildError(_summary(recipe, output, log), log)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(run, recipe.compile_commands()))
+    run(recipe.link_command())
+    return _headers(recipe, folder)
+
+
+def _summary(recipe: Recipe, output: str, log: Path) -> str:
+    """The errors, and where in the user's files they arose, without the templates between."""
+    lines = output.splitlines()
+    telling = re.compile(r"error\b|undefined reference|cannot find|required from here|at line \d+")
+    own = str(INCLUDE_DIR)
+    kept = [
+        line.strip()[:400]
+        for line in lines
+        if telling.search(line) and (own not in line or re.search(r"error\b", line))
+    ]
+    if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
+        kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")
+    names = ", ".join(path.name for path in recipe.sources)
+    return "\n".join(
+        [f"cannot build {names}:", *(kept[:12] or lines[-12:]), f"The whole log: {log}"]
+    )
+
+
+def _headers(recipe: Recipe, folder: Path) -> set[Path]:
+    covered = [folder.resolve(), INCLUDE_DIR.resolve()]  # By the cache's key.
+    if recipe.nvcc:
+        covered += [(recipe.nvcc.parent.parent / name).resolve() for name in ("include", "targets")]
+    headers = set()
+    for depfile in folder.glob("*.d"):
+        rule = os.fsdecode(depfile.read_bytes()).replace("\\\n", " ")
+        for word in re.findall(r"(?:\\ |\S)+", rule):
+            path = (folder / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)).resolve()
+            if path.is_file() and not any(map(path.is_relative_to, covered)):
+                headers.add(path)
+    return headers

@@ -1,0 +1,78 @@
+"""How an op says which nodes and PyTorch calls it can stand in for, and where that pays."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opgraft._core import Error
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+class Advice(NamedTuple):
+    take: bool
+    why: str
+
+
+def take(why: str) -> Advice:
+    return Advice(True, why)
+
+
+def leave(why: str) -> Advice:
+    return Advice(False, why)
+
+
+def everywhere(advice: Advice) -> dict[str, Advice]:
+    return dict.fromkeys(("pytorch", "tensorrt", "onnxruntime"), advice)
+
+
+FOREIGN = everywhere(take("it is another project's custom node"))
+UNTIMED = leave("TensorRT has a layer for it, which has not been timed beside the op")
+FASTER_THAN_ONNX_RUNTIME = take("ONNX Runtime's CPU kernel has been measured to be slower")
+FASTER_THAN_PYTORCH = take("PyTorch's kernels have been measured to be slower")
+
+
+class Inexact(Error):
+    """A mapping raises this for a form that the op does not reproduce exactly."""
+
+
+@dataclasses.dataclass
+class NodeMatch:
+    outputs: Sequence[ir.Value]
+    advice: Mapping[str, Advice]
+    """For each target."""
+
+
+class NodeMapping(NamedTuple):
+    domains: Collection[str]
+    op_type: str
+    convert: Callable[[ir.Node, Any, Any], NodeMatch | None]
+    """Gets the node, a `Builder` and the model's `Inference`, and builds the replacement.
+
+    None means that the node has nothing to do with the op.
+    """
+    swallows: str = ""
+    """If the node ends a subgraph: a type of node in it, which the other mappings must wait for."""
+
+
+@dataclasses.dataclass
+class CallMatch:
+    run: Callable[[], Any]
+    advice: Mapping[str, Advice]
+
+
+# The key is a PyTorch function, or the name of a torch.ops entry such as "torchvision::nms". The
+# value takes the same arguments, and says how the op would make the call.
+CallMappings = Mapping[Any, Callable[..., CallMatch]]
+
+
+class FunctionMapping(NamedTuple):
+    """For functions that each project writes anew. Arguments come by their parameters' names."""
+
+    fits: Callable[[Collection[str]], bool]
+    convert: Callable[[Mapping[str, Any]], CallMatch]
+    probe: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    """Arguments in fp32 on which a function with another meaning would differ from the op."""

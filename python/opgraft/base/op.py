@@ -1,0 +1,144 @@
+"""Ops as Python sees them. A name has one Op, which runs the library that was loaded last."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from opgraft import _core
+from opgraft._core import Error
+from opgraft.base.mappings import CallMappings, CallMatch, FunctionMapping, NodeMapping
+
+if TYPE_CHECKING:
+    import numpy as np
+    import onnx_ir as ir
+
+OpType = TypeVar("OpType", bound="Op")
+
+
+class OpName(NamedTuple):
+    domain: str
+    name: str
+    version: int = 1
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.domain}::{self.name}" if self.domain else self.name
+
+    @property
+    def versioned(self) -> str:
+        """The name in Python and PyTorch."""
+        return self.name if self.version == 1 else f"{self.name}_v{self.version}"
+
+    @property
+    def spelled(self) -> str:
+        """One word that tells it from every other op, such as "demo::gamma_v2"."""
+        return self._replace(name=self.versioned).qualified
+
+    def __str__(self) -> str:
+        return self.qualified + ("" if self.version == 1 else f" version {self.version}")
+
+
+class Op:
+    """Called on torch tensors: the inputs, then the attributes, by position or by name."""
+
+    schema: _core.Schema
+    library_path: Path
+    reference: Callable[..., Any] | None = None
+    lowering: Callable[..., Any] | None = None
+    torch_call: Callable[..., Any] | None = None
+    example_shapes: Sequence[Sequence[int]] = ()
+    """Of inputs that the op accepts, for `verify`, `check` and `selftest`, if they find none."""
+
+    def __init__(self, name: OpName) -> None:
+        self.name = name
+        # What `replaces_node` and `replaces_call` have attached.
+        self.attached_nodes: dict[tuple[str, str], NodeMapping] = {}
+        self.attached_calls: dict[Any, Callable[..., CallMatch]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.torch_call is None:
+            raise Error(f"{self.name}: calling an op takes PyTorch: import torch first")
+        return self.torch_call(*args, **kwargs)
+
+    def argument_index(self, index: int) -> int:
+        """Of the argument that a call's input belongs to. A variadic one takes all that remain."""
+        return min(index, len(self.schema.inputs) - 1)
+
+    def is_size_input(self, index: int) -> bool:
+        return self.schema.inputs[self.argument_index(index)].is_size
+
+    def refine_example(self, arrays: list[np.ndarray]) -> None:
+        """Changes random inputs in place, where they would mean little, as boxes or indices."""
+
+    def lower(
+        self, graph: Any, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
+    ) -> Sequence[ir.Value] | None:
+        """Adds the op's standard ONNX form to a `Builder`. None leaves that to the reference."""
+        outputs = self.lowering and self.lowering(graph, inputs, attributes)
+        return outputs if outputs is None or isinstance(outputs, list | tuple) else [outputs]
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        """The ONNX nodes that `opgraft graft` may replace with this op."""
+        return list(self.attached_nodes.values())
+
+    def call_mappings(self) -> CallMappings:
+        """The PyTorch calls that `opgraft.graft` may replace with this op."""
+        return self.attached_calls
+
+    def function_mappings(self) -> Sequence[FunctionMapping]:
+        """The kinds of function in a model's own code that `opgraft.graft` may replace."""
+        return ()
+
+    def __reduce__(self) -> tuple[Callable[[OpName], Op], tuple[OpName]]:
+        return require, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+_ops: dict[OpName, Op] = {}
+_followers: list[Callable[[Op], None]] = []
+_lock = threading.RLock()
+
+
+def declare(kind: type[OpType], name: OpName) -> OpType:
+    """Gives a name its own class, before a library defines it."""
+    op = _ops[name] = kind(name)
+    return op
+
+
+def define(schema: _core.Schema, library_path: Path) -> Op:
+    name = OpName(schema.domain, schema.name, schema.version)
+    with _lock:
+        op = _ops.get(name) or declare(Op, name)
+        if getattr(op, "library_path", None) != library_path:
+            op.schema, op.library_path = schema, library_path
+            for follower in _followers:
+                follower(op)
+    return op
+
+
+def follow(follower: Callable[[Op], None]) -> None:
+    """Calls `follower` on each loaded op, and from now on whenever one is defined anew."""
+    with _lock:
+        _followers.append(follower)
+        for op in loaded_ops():
+            follower(op)
+
+
+def loaded_ops() -> list[Op]:
+    return [op for op in list(_ops.values()) if hasattr(op, "schema")]
+
+
+def find(name: OpName) -> Op | None:
+    op = _ops.get(name)
+    return op if hasattr(op, "schema") else None
+
+
+def require(name: OpName) -> Op:
+    if op := find(name):
+        return op
+    raise Error(f"{name} is not loaded: pass its library or source to opgraft.load first")

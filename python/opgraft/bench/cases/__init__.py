@@ -1,1 +1,0 @@
-"""A module for each bundled op, with its workloads in `CASES`."""

@@ -1,0 +1,72 @@
+"""The base class of the bundled ops, which finds an op's parts in its folder."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from opgraft.base.mappings import CallMappings, FunctionMapping, NodeMapping
+from opgraft.base.op import Op, OpName, declare
+
+Self = TypeVar("Self", bound="BundledOp")
+declared: list[BundledOp] = []
+
+
+class BundledOp(Op):
+    """Each module of the op's folder is imported on first use. Only the first is required.
+
+    | module       | holds                                                               |
+    |--------------|---------------------------------------------------------------------|
+    | reference.py | the PyTorch reference, as a function with the op's name             |
+    | lowering.py  | the standard ONNX form, as a function with the op's name            |
+    | nodes.py     | `MAPPINGS`: the ONNX nodes that the op can replace                  |
+    | calls.py     | `MAPPINGS`: the PyTorch calls; `FUNCTIONS`: a model's own functions |
+    | cases.py     | `CASES`: the workloads of `opgraft bench`                           |
+
+    In a folder with several ops, `MAPPINGS` is a dict with an entry for each op's name.
+    """
+
+    @classmethod
+    def declare(cls: type[Self], name: str) -> Self:
+        declared.append(op := declare(cls, OpName("opgraft", name)))
+        return op
+
+    @property
+    def folder(self) -> str:
+        """The name of its folder, both in this package and under ops/."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def part(self, module: str, name: str, default: Any = None) -> Any:
+        """What one of the folder's modules holds for this op."""
+        path = f"{type(self).__module__}.{module}"
+        if path not in sys.modules and importlib.util.find_spec(path) is None:
+            return default
+        found = getattr(importlib.import_module(path), name, default)
+        is_by_name = isinstance(found, dict) and any(op.name.name in found for op in declared)
+        return found.get(self.name.name, default) if is_by_name else found
+
+    @functools.cached_property
+    def reference(self) -> Callable[..., Any] | None:  # type: ignore[override]
+        return self.part("reference", self.name.name)  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def lowering(self) -> Callable[..., Any] | None:  # type: ignore[override]
+        return self.part("lowering", self.name.name)  # type: ignore[no-any-return]
+
+    def node_mappings(self) -> Sequence[NodeMapping]:
+        return [*super().node_mappings(), *self.part("nodes", "MAPPINGS", ())]
+
+    def call_mappings(self) -> CallMappings:
+        return {**self.part("calls", "MAPPINGS", {}), **super().call_mappings()}
+
+    def function_mappings(self) -> Sequence[FunctionMapping]:
+        return list(self.part("calls", "FUNCTIONS", ()))
+
+
+def loaded_torch() -> Any:
+    """For an op's signature, whose caller has imported PyTorch. torch.compile can trace this."""
+    return sys.modules["torch"]

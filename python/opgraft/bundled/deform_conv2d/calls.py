@@ -1,0 +1,27 @@
+"""The torchvision op that deform_conv2d can replace. Parameters are those of its schema."""
+
+from typing import Any
+
+from torch import Tensor
+
+from opgraft.base.mappings import CallMatch, Inexact
+from opgraft.bundled.common.call_reading import check_floats, faster
+from opgraft.bundled.deform_conv2d import deform_conv2d
+from opgraft.bundled.deform_conv2d.nodes import IMPRECISE_PLUGIN
+
+
+def _deform_conv2d(
+    input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any
+) -> CallMatch:
+    check_floats(input, range(4, 5))
+    if any(each.dtype != input.dtype for each in (weight, offset, bias)):
+        raise Inexact("its tensors differ in type")
+    stride, padding, dilation = settings[0:2], settings[2:4], settings[4:6]
+    arguments = (input, offset, weight, bias, stride, padding, dilation)
+    has_mask = settings[8]
+    return CallMatch(
+        lambda: deform_conv2d(*arguments, mask if has_mask else None), faster(IMPRECISE_PLUGIN)
+    )
+
+
+MAPPINGS = {"torchvision::deform_conv2d": _deform_conv2d}

@@ -1,0 +1,40 @@
+"""The PyTorch calls that grid_sample can replace. Parameters have PyTorch's names."""
+
+import functools
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from opgraft.base.mappings import UNTIMED, CallMatch, Inexact
+from opgraft.bundled.common.call_reading import check_floats, faster
+from opgraft.bundled.grid_sample import grid_sample
+from opgraft.bundled.grid_sample.nodes import LACKS_VOLUMES, MISREADS_MODES, MODES, PADDINGS
+
+
+def _grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> CallMatch:
+    check_floats(input, range(4, 6))
+    if grid.dtype != input.dtype:
+        raise Inexact(f"its grid is {grid.dtype}, unlike its input")
+    tensorrt = (
+        LACKS_VOLUMES if input.dim() == 5 else UNTIMED if mode == "nearest" else MISREADS_MODES
+    )
+    run = functools.partial(grid_sample, input, grid, mode, padding_mode, align_corners)
+    return CallMatch(run, faster(tensorrt))
+
+
+def _grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> CallMatch:
+    return _grid_sample(
+        input, grid, MODES[interpolation_mode], PADDINGS[padding_mode], align_corners
+    )
+
+
+MAPPINGS = {functional.grid_sample: _grid_sample, torch.grid_sampler: _grid_sampler}

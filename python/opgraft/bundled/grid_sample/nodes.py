@@ -1,0 +1,89 @@
+"""The nodes that grid_sample stands in for."""
+
+import struct
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from opgraft.base.mappings import (
+    FASTER_THAN_ONNX_RUNTIME,
+    FOREIGN,
+    UNTIMED,
+    Inexact,
+    NodeMapping,
+    NodeMatch,
+    take,
+)
+from opgraft.bundled.common.node_reading import (
+    OPEN_MMLAB_DOMAINS,
+    attribute,
+    numbered,
+    typed_inputs,
+)
+from opgraft.bundled.grid_sample import grid_sample
+from opgraft.graph.builder import Builder
+from opgraft.graph.inference import Inference
+
+MODES = ("bilinear", "nearest", "bicubic")
+PADDINGS = ("zeros", "border", "reflection")
+LACKS_VOLUMES = take("TensorRT before 11.2 lacks 5-D GridSample")
+MISREADS_MODES = take("TensorRT 10 to 11.1 read opset 20's linear and cubic as nearest")
+
+_OPSET_20_MODES = {"linear": "bilinear", "cubic": "bicubic"}
+# Five extents, the mode, the padding, the alignment and the type.
+_PLUGIN_DATA = struct.Struct("<5qiiBi")
+
+
+def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
+    x, grid = typed_inputs(node, inference, 2)
+    if inference[grid].dtype in {ir.DataType.FLOAT16, ir.DataType.BFLOAT16} - {inference[x].dtype}:
+        grid = graph.widened(grid)
+    mode = attribute(node, "mode", "bilinear")
+    outputs = graph.call(
+        grid_sample,
+        [x, grid],
+        mode=_OPSET_20_MODES.get(mode, mode),
+        padding_mode=attribute(node, "padding_mode", "zeros"),
+        align_corners=bool(attribute(node, "align_corners", 0)),
+    )
+    is_volume = 5 in (inference[x].rank, inference[grid].rank)
+    tensorrt = (
+        LACKS_VOLUMES if is_volume else MISREADS_MODES if mode in _OPSET_20_MODES else UNTIMED
+    )
+    return NodeMatch(outputs, {"tensorrt": tensorrt, "onnxruntime": FASTER_THAN_ONNX_RUNTIME})
+
+
+def _by_numbers(
+    graph: Builder, inputs: Sequence[ir.Value], mode: int, padding: int, is_aligned: int
+) -> NodeMatch:
+    outputs = graph.call(
+        grid_sample,
+        inputs,
+        mode=numbered("interpolation mode", mode, MODES),
+        padding_mode=numbered("padding mode", padding, PADDINGS),
+        align_corners=bool(is_aligned),
+    )
+    return NodeMatch(outputs, FOREIGN)
+
+
+def _custom(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
+    names = ("interpolation_mode", "padding_mode", "align_corners")
+    numbers = [attribute(node, name, 0) for name in names]
+    return _by_numbers(graph, typed_inputs(node, inference, 2), *numbers)
+
+
+def _serialized_plugin(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch | None:
+    if attribute(node, "name", b"").rstrip(b"\0") != b"GridSampler":
+        return None
+    data = attribute(node, "data", b"")
+    if len(data) != _PLUGIN_DATA.size:
+        raise Inexact(f"its data must have {_PLUGIN_DATA.size} bytes, got {len(data)}")
+    return _by_numbers(graph, typed_inputs(node, inference, 2), *_PLUGIN_DATA.unpack(data)[5:8])
+
+
+MAPPINGS = [
+    NodeMapping([""], "GridSample", _standard),
+    NodeMapping([""], "GridSampler", _custom),
+    NodeMapping(OPEN_MMLAB_DOMAINS, "grid_sampler", _custom),
+    NodeMapping([""], "TRT_PluginV2", _serialized_plugin),
+]

@@ -1,0 +1,65 @@
+"""The PyTorch calls that interpolate can replace. Parameters have PyTorch's names."""
+
+import functools
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from opgraft.base.mappings import UNTIMED, CallMatch, Inexact, everywhere, leave, take
+from opgraft.bundled.common.call_reading import check_floats, faster
+from opgraft.bundled.interpolate import interpolate
+from opgraft.bundled.interpolate.lowering import survives_resize
+from opgraft.bundled.interpolate.nodes import LACKS_ANTIALIASING
+
+_MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic")
+
+
+def _interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> CallMatch:
+    check_floats(input, range(3, 6))
+    if mode not in _MODES:
+        raise Inexact(f"the op lacks the mode {mode}")
+    factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
+    if scale_factor is not None and not all(isinstance(each, int | float) for each in factors):
+        raise Inexact("its scale_factor is known only at run time")
+    tensorrt = UNTIMED
+    if antialias:
+        tensorrt = LACKS_ANTIALIASING
+    elif mode in ("area", "nearest-exact"):
+        tensorrt = take(f"ONNX has no equal of the mode {mode}")
+    elif scale_factor is not None and not all(survives_resize(float(each)) for each in factors):
+        tensorrt = take("Resize's float32 scale would change the result")
+    arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    return CallMatch(functools.partial(interpolate, input, *arguments), faster(tensorrt))
+
+
+def _adaptive_average(axes: int, input: Tensor, output_size: Any) -> CallMatch:
+    check_floats(input)
+    given = output_size if isinstance(output_size, list | tuple) else [output_size] * axes
+    if len(given) != axes or input.dim() - axes not in (1, 2):
+        raise Inexact("PyTorch refuses these sizes")
+    size = [
+        old if new is None else new for old, new in zip(input.shape[-axes:], given, strict=True)
+    ]
+    advice = faster(take("ONNX has no adaptive pooling"))
+    if all(isinstance(extent, int) and extent == 1 for extent in size):
+        advice = everywhere(leave("it is a plain mean"))
+    if input.dim() == axes + 1:
+        return CallMatch(lambda: interpolate(input[None], size, mode="area")[0], advice)
+    return CallMatch(lambda: interpolate(input, size, mode="area"), advice)
+
+
+MAPPINGS = {
+    functional.interpolate: _interpolate,
+    functional.adaptive_avg_pool1d: functools.partial(_adaptive_average, 1),
+    functional.adaptive_avg_pool2d: functools.partial(_adaptive_average, 2),
+    functional.adaptive_avg_pool3d: functools.partial(_adaptive_average, 3),
+}

@@ -1,0 +1,73 @@
+"""The functions that models write deformable attention as. They are known by their parameters."""
+
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opgraft.base.mappings import CallMatch, FunctionMapping, Inexact, everywhere
+from opgraft.bundled.common.call_reading import check_floats
+from opgraft.bundled.ms_deform_attn import ms_deform_attn
+from opgraft.bundled.ms_deform_attn.nodes import ONE_KERNEL
+
+_TENSORS = ("value", "sampling_locations", "attention_weights")
+
+
+def _fits(parameters: Collection[str]) -> bool:
+    return set(_TENSORS) <= set(parameters) and any("spatial_shapes" in x for x in parameters)
+
+
+def _convert(arguments: Mapping[str, Any]) -> CallMatch:
+    value, locations, weights = (arguments[name] for name in _TENSORS)
+    if not all(isinstance(each, Tensor) for each in (value, locations, weights)):
+        raise Inexact("its value, locations or weights are no tensor")
+    check_floats(value, range(4, 5))
+    if {locations.dtype, weights.dtype} - {value.dtype, torch.float32}:
+        raise Inexact(f"its locations or weights are neither {value.dtype} nor fp32")
+    points = list(arguments.get("num_points_list") or ()) if locations.dim() == 5 else []
+    # Where a function gets both, the list is what it uses.
+    levels = [each for name, each in arguments.items() if "spatial_shapes" in name]
+    levels.sort(key=lambda each: (each is None, isinstance(each, Tensor)))
+
+    def run() -> Tensor:
+        wide = locations.float() if weights.dtype == torch.float32 else locations
+        return ms_deform_attn(value, *_tables(levels[0], value), wide, weights, points=points)  # type: ignore[no-any-return]
+
+    return CallMatch(run, everywhere(ONE_KERNEL))
+
+
+def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's own points may all lie where paddings and alignments make no difference."""
+    generator = torch.Generator().manual_seed(0)
+    random = {
+        name: torch.rand(arguments[name].shape, generator=generator).to(arguments[name].device)
+        for name in _TENSORS
+    }
+    return {**arguments, **{name: 1.4 * each - 0.2 for name, each in random.items()}}
+
+
+def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
+    if not isinstance(levels, Tensor):
+        extents = tuple(extent for level in levels for extent in level)
+        is_eager = type(value) is Tensor and not torch.jit.is_tracing()
+        if is_eager and all(type(extent) is int for extent in extents):
+            return _kept_tables(extents, value.device)
+        is_traced = any(isinstance(extent, Tensor) for extent in extents)
+        levels = (
+            torch.stack([*map(torch.as_tensor, extents)]) if is_traced else torch.tensor(extents)
+        )
+    shapes = levels.to(value.device, torch.int64).view(-1, 2)
+    sizes = shapes[:, 0] * shapes[:, 1]
+    return shapes, sizes.cumsum(0) - sizes
+
+
+@functools.cache  # For good, since a CUDA graph may point to them.
+def _kept_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    with torch.inference_mode(False):
+        return _tables(torch.tensor(extents), torch.empty(0, device=device))
+
+
+MAPPING = FunctionMapping(_fits, _convert, _probe)
+FUNCTIONS = [MAPPING]

@@ -1,0 +1,175 @@
+"""The nodes that nms and detection_nms stand in for, with their outputs, types and padding."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft.base.mappings import (
+    FASTER_THAN_ONNX_RUNTIME,
+    FOREIGN,
+    Inexact,
+    NodeMapping,
+    NodeMatch,
+    take,
+)
+from opgraft.bundled.common.node_reading import (
+    NVIDIA_DOMAINS,
+    OPEN_MMLAB_DOMAINS,
+    attribute,
+    typed_inputs,
+)
+from opgraft.bundled.nms import detection_nms, nms
+from opgraft.bundled.nms.lowering import ALL, halves
+from opgraft.graph.builder import INT32, INT64, Builder
+from opgraft.graph.inference import Inference
+
+SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
+_ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
+_MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
+
+
+def _just_below(threshold: float) -> float:
+    """So that the ops' `>` means `>=`."""
+    return float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
+
+
+def _settings(node: ir.Node, inference: Inference) -> list[Any]:
+    """The most boxes for a class, and the thresholds of IoU and score."""
+    settings: list[Any] = [0, 0.0, None]
+    for index, value in enumerate(node.inputs[2:5]):
+        if value is not None:
+            [settings[index], *_] = inference[value].contents or [None]
+            if not isinstance(settings[index], int | float):
+                raise Inexact("its limit or a threshold is known only at run time")
+    return settings
+
+
+def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
+    first, second = halves(g, boxes)
+    return g.Concat(g.Min(first, second), g.Max(first, second), axis=-1)
+
+
+def _is_one_list(node: ir.Node, inference: Inference) -> bool:
+    """As torchvision's nms exports. It goes to `nms`, and every other form to `detection_nms`."""
+    try:
+        most, _, score = _settings(node, inference)
+    except Inexact:
+        return False
+    is_single = (inference[node.inputs[1]].dims or [])[:2] == [1, 1]
+    return (
+        is_single and most >= ALL and score is None and not attribute(node, "center_point_box", 0)
+    )
+
+
+def _one_list(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | None:
+    boxes, scores = typed_inputs(node, inference, 2)
+    if not _is_one_list(node, inference):
+        return None
+    inputs = [g.Reshape(_ordered(g, boxes), [-1, 4]), g.Reshape(scores, [-1])]
+    keep, _ = g.call(nms, inputs, iou_threshold=_settings(node, inference)[1])
+    return NodeMatch([g.Mul(g.Reshape(keep, [-1, 1]), [0, 0, 1])], _ADVICE)
+
+
+def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | None:
+    """Each class of each image is an image to the op, since the node's limit is for each."""
+    boxes, scores = typed_inputs(node, inference, 2)
+    if _is_one_list(node, inference):
+        return None
+    g.require_opset(11)
+    most, iou, score = _settings(node, inference)
+    is_centred = bool(attribute(node, "center_point_box", 0))
+    images, classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
+    problems = g.Mul(images, classes)
+    boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
+    # Flatten, unlike Reshape, takes an extent of 0 for what it is.
+    rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
+    most = max(most, 0)
+    *_, indices = g.call(
+        detection_nms,
+        [g.Reshape(boxes, g.Concat(problems, size, [4], axis=0)), rows],
+        score_threshold=-math.inf if score is None else score,
+        iou_threshold=iou,
+        max_detections=most if most <= _MOST_PADDING else -1,
+        center_boxes=is_centred,
+    )
+    indices = g.Slice(indices, [0], [most], [1])
+    used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=INT64), -1)))
+    problem = g.Gather(used, [0], axis=1)
+    box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=INT64), [1])
+    return NodeMatch(
+        [g.Concat(g.Div(problem, classes), g.Mod(problem, classes), box, axis=1)], _ADVICE
+    )
+
+
+def _decoded(g: Builder, boxes: ir.Value, anchors: ir.Value, is_centred: bool) -> ir.Value:
+    if not is_centred:
+        return g.Add(boxes, _ordered(g, anchors))
+    (shift, growth), (centre, extent) = halves(g, boxes), halves(g, anchors)
+    return g.Concat(g.Add(g.Mul(shift, extent), centre), g.Mul(extent, g.Exp(growth)), axis=-1)
+
+
+def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    boxes, scores = typed_inputs(node, inference, 2, optional=1, outputs=4)
+    is_centred = bool(attribute(node, "box_coding", 0))
+    if inference[scores].rank == 4:
+        scores = g.Reshape(scores, [0, 0, 0])
+    if attribute(node, "score_activation", 0):
+        scores = g.Sigmoid(scores)
+    boxes = boxes if is_centred else _ordered(g, boxes)
+    if anchors := next(iter(node.inputs[2:]), None):
+        rank = inference[node.inputs[0]].rank
+        if rank is None:
+            raise Inexact("the rank of its boxes is not known")
+        boxes = _decoded(g, boxes, g.unsqueezed(anchors, [2]) if rank == 4 else anchors, is_centred)
+    count, kept, best, labels, _ = g.call(
+        detection_nms,
+        [boxes, scores],
+        score_threshold=_just_below(attribute(node, "score_threshold", 0.5)),
+        iou_threshold=max(_just_below(attribute(node, "iou_threshold", 0.5)), 0),
+        max_detections=attribute(node, "max_output_boxes", 100),
+        background_class=attribute(node, "background_class", -1),
+        class_agnostic=bool(attribute(node, "class_agnostic", 0)),
+        center_boxes=is_centred,
+    )
+    labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=INT32))
+    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], FOREIGN)
+
+
+def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    """`is_normalized` has no effect in mmdeploy's kernels."""
+    count = 3 if attribute(node, "return_index", 0) else 2
+    boxes, scores = typed_inputs(node, inference, 2, outputs=count)
+    quota = attribute(node, "topk", -1)
+    _, kept, best, labels, indices = g.call(
+        detection_nms,
+        [boxes, scores],
+        score_threshold=attribute(node, "score_threshold", 0.0),
+        iou_threshold=attribute(node, "iou_threshold", 0.0),
+        max_detections=attribute(node, "keep_topk", 0),
+        background_class=attribute(node, "background_label_id", 0),
+        candidates_per_class=quota if quota > 0 else -1,
+    )
+    if attribute(node, "clip_boxes", 1):
+        low, high = np.array([0, 1], (inference[boxes].dtype or ir.DataType.FLOAT).numpy())
+        kept = g.Min(g.Max(kept, low), high)
+    outputs = [g.Concat(kept, g.unsqueezed(best, [2]), axis=2), labels]
+    if count == 3:
+        # With a box for each class, the plugin numbers the boxes class by class.
+        size, per_class = (g.Cast(g.Gather(g.Shape(boxes), axis), to=INT32) for axis in (1, 2))
+        stride = g.Where(g.Greater(per_class, np.int32(1)), size, np.int32(0))
+        outputs.append(
+            g.Where(g.Less(labels, np.int32(0)), indices, g.Add(g.Mul(labels, stride), indices))
+        )
+    return NodeMatch(outputs, FOREIGN)
+
+
+NMS = [NodeMapping([""], "NonMaxSuppression", _one_list)]
+DETECTION_NMS = [
+    NodeMapping([""], "NonMaxSuppression", _standard),
+    NodeMapping(NVIDIA_DOMAINS, "EfficientNMS_TRT", _efficient),
+    NodeMapping(OPEN_MMLAB_DOMAINS, "TRTBatchedNMS", _batched),
+    NodeMapping(OPEN_MMLAB_DOMAINS, "TRTBatchedRotatedNMS", _batched),
+]
+MAPPINGS = {"nms": NMS, "detection_nms": DETECTION_NMS}

@@ -1,0 +1,106 @@
+"""The nodes that the three kinds of RoIAlign stand in for."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from opgraft.base.mappings import (
+    FASTER_THAN_ONNX_RUNTIME,
+    FOREIGN,
+    Inexact,
+    NodeMapping,
+    NodeMatch,
+    take,
+)
+from opgraft.bundled.common.node_reading import (
+    NVIDIA_DOMAINS,
+    OPEN_MMLAB_DOMAINS,
+    attribute,
+    numbered,
+    typed_inputs,
+)
+from opgraft.bundled.roi_align import multilevel_roi_align, roi_align, roi_align_rotated
+from opgraft.graph.builder import Builder
+from opgraft.graph.inference import Inference
+
+SLOWER_PLUGIN = take("TensorRT runs it on ROIAlign_TRT, measured to be slower with many boxes")
+
+
+def _sizes(node: ir.Node, default: int, ratio: int = 0) -> dict[str, Any]:
+    return {
+        "output_size": [attribute(node, f"output_{side}", default) for side in ("height", "width")],
+        "sampling_ratio": attribute(node, "sampling_ratio", ratio),
+    }
+
+
+def _named(node: ir.Node, name: str, default: str, meanings: dict[str, Any]) -> Any:
+    if (value := attribute(node, name, default)) not in meanings:
+        raise Inexact(f"its {name} must be {' or '.join(meanings)}, got {value!r:.60}")
+    return meanings[value]
+
+
+def _with_indices(
+    node: ir.Node, g: Builder, inference: Inference, **attributes: Any
+) -> list[ir.Value]:
+    x, corners, images = typed_inputs(node, inference, 3)
+    rois = g.Concat(g.unsqueezed(g.widened(images), [1]), g.widened(corners), axis=1)
+    scale = attribute(node, "spatial_scale", 1.0)
+    return g.call(roi_align, [x, rois], spatial_scale=scale, **_sizes(node, 1), **attributes)
+
+
+def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    default = "half_pixel" if g.opset >= 16 else "output_half_pixel"
+    alignments = {"half_pixel": True, "output_half_pixel": False}
+    aligned = _named(node, "coordinate_transformation_mode", default, alignments)
+    mode = _named(node, "mode", "avg", {"avg": "avg", "max": "max_onnx"})
+    outputs = _with_indices(node, g, inference, aligned=aligned, mode=mode)
+    return NodeMatch(outputs, {"tensorrt": SLOWER_PLUGIN, "onnxruntime": FASTER_THAN_ONNX_RUNTIME})
+
+
+def _nvidia(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    aligned = bool(attribute(node, "coordinate_transformation_mode", 1))
+    mode = numbered("mode", attribute(node, "mode", 1), ("max_onnx", "avg"))
+    return NodeMatch(_with_indices(node, g, inference, aligned=aligned, mode=mode), FOREIGN)
+
+
+def _mmcv(node: ir.Node) -> dict[str, Any]:
+    scale, aligned = attribute(node, "spatial_scale", 1.0), bool(attribute(node, "aligned", 1))
+    return {"spatial_scale": scale, "aligned": aligned, **_sizes(node, 7)}
+
+
+def _upright(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    mode = _named(node, "mode", "avg", {"avg": "avg", "max": "max"})
+    inputs = typed_inputs(node, inference, 2)
+    return NodeMatch(g.call(roi_align, inputs, mode=mode, **_mmcv(node)), FOREIGN)
+
+
+def _rotated(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    inputs, clockwise = typed_inputs(node, inference, 2), bool(attribute(node, "clockwise", 0))
+    return NodeMatch(g.call(roi_align_rotated, inputs, clockwise=clockwise, **_mmcv(node)), FOREIGN)
+
+
+def _multilevel(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    outputs = g.call(
+        multilevel_roi_align,
+        typed_inputs(node, inference, max(len(node.inputs), 2)),
+        mode=numbered("pool_mode", attribute(node, "pool_mode", 0), ("max", "avg")),
+        aligned=bool(attribute(node, "aligned", 0)),
+        featmap_strides=attribute(node, "featmap_strides", []),
+        finest_scale=float(attribute(node, "finest_scale", 56)),
+        roi_scale_factor=attribute(node, "roi_scale_factor", -1.0),
+        **_sizes(node, 7, ratio=2),
+    )
+    return NodeMatch(outputs, FOREIGN)
+
+
+MAPPINGS = {
+    "roi_align": [
+        NodeMapping([""], "RoiAlign", _standard),
+        NodeMapping(NVIDIA_DOMAINS, "ROIAlign_TRT", _nvidia),
+        NodeMapping(OPEN_MMLAB_DOMAINS, "MMCVRoiAlign", _upright),
+    ],
+    "roi_align_rotated": [NodeMapping(OPEN_MMLAB_DOMAINS, "MMCVRoIAlignRotated", _rotated)],
+    "multilevel_roi_align": [
+        NodeMapping(OPEN_MMLAB_DOMAINS, "MMCVMultiLevelRoiAlign", _multilevel)
+    ],
+}

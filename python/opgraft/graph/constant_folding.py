@@ -1,0 +1,134 @@
+"""Shape inference and constant folding, through custom nodes."""
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedOpsetsPass
+
+from opgraft._core import Error
+from opgraft.base.op import find
+from opgraft.graph import contents
+from opgraft.graph.bodies import remove_unused_bodies
+from opgraft.graph.edits import Editor
+from opgraft.graph.inference import Inference, constant_of, is_overridable
+from opgraft.graph.needs import record_needs
+from opgraft.graph.nodes import is_custom, name_of, subgraphs
+
+# Runs one node on the arrays of its inputs. It raises an Error for a node that it cannot run.
+Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
+
+# In elements. Weights are left alone: a runtime folds what it needs of them, but no custom node.
+SMALL = 1 << 16
+LARGEST_FOR_CUSTOM_NODES = 1 << 26
+
+_NEVER = {
+    "Bernoulli", "Constant", "DequantizeLinear", "Dropout", "Multinomial", "QuantizeLinear",
+    "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+}  # fmt: skip
+
+
+def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
+    """Changes the model in place, and returns how many nodes of each type became constants."""
+    inference, editor = Inference(model), Editor(model)
+    for_custom_nodes = _leading_to_custom_nodes(model)
+    folded: collections.Counter[str] = collections.Counter()
+    for node in inference.walk(model.graph):
+        _annotate(node, inference)
+        limit = LARGEST_FOR_CUSTOM_NODES if node in for_custom_nodes else SMALL
+        arrays = _from_contents(node, inference) or _computed(
+            model, node, inference, evaluate, limit
+        )
+        if arrays:
+            folded[str(name_of(node))] += 1
+            _replace(model, editor, node, arrays)
+    if folded:
+        remove_unused_bodies(model)
+        RemoveUnusedOpsetsPass()(model)
+        record_needs(model)
+    return dict(folded)
+
+
+def _annotate(node: ir.Node, inference: Inference) -> None:
+    for value in node.outputs:
+        fact = inference[value]
+        if fact.dtype is None or node.op_type == "Constant":
+            continue
+        shape, declared = fact.shape(), value.shape
+        if shape is not None and declared is not None and len(shape) == len(declared):
+            # Names stay, except where an inner value's extent has turned out to be a number.
+            for axis, dim in enumerate(declared):
+                is_named = not isinstance(dim, int) and dim.value is not None
+                if is_named and (value.is_graph_output() or not isinstance(shape[axis], int)):
+                    shape[axis] = dim
+        value.type, value.shape = ir.TensorType(fact.dtype), shape
+
+
+def _is_constant(model: ir.Model, value: ir.Value) -> bool:
+    return constant_of(value) is not None and not is_overridable(model, value)
+
+
+def _leading_to_custom_nodes(model: ir.Model) -> set[ir.Node]:
+    """Custom nodes whose data is constant, and the nodes that compute that data."""
+    constant: set[ir.Node] = set()
+    for node in (nodes := list(ir.traversal.RecursiveGraphIterator(model.graph))):
+        op = find(name_of(node)) if is_custom(node) else None
+        # Sizes may turn out to be constant although they come from another tensor's shape.
+        inputs = [x for x in node.inputs if x and not (op and x.dtype == ir.DataType.INT64)]
+        if all(_is_constant(model, x) or x.producer() in constant for x in inputs):
+            constant.add(node)
+    found: set[ir.Node] = set()
+    for node in reversed(nodes):
+        users = (user for value in node.outputs for user in value.consumers())
+        if node in constant and (is_custom(node) or any(user in found for user in users)):
+            found.add(node)
+    return found
+
+
+def _from_contents(node: ir.Node, inference: Inference) -> list[Any]:
+    if node.op_type in _NEVER or len(node.outputs) != 1:
+        return []
+    fact = inference[node.outputs[0]]
+    if fact.dtype is None or not fact.contents or not contents.is_known(fact.contents):
+        return []
+    return [np.array(fact.contents if fact.dims else fact.contents[0], fact.dtype.numpy())]
+
+
+def _computed(
+    model: ir.Model, node: ir.Node, inference: Inference, evaluate: Evaluator, limit: int
+) -> list[Any]:
+    inputs = [value for value in node.inputs if value is not None]
+    is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER
+    if not is_runnable or subgraphs(node) or not all(_is_constant(model, x) for x in inputs):
+        return []
+    facts = [inference[value] for value in (*inputs, *node.outputs)]
+    if any(fact.dtype in (None, ir.DataType.STRING) for fact in facts):
+        return []
+    if any(math.prod(n for n in fact.dims or () if isinstance(n, int)) > limit for fact in facts):
+        return []
+    with contextlib.suppress(Error):  # What does not run here stays for the real runtime.
+        tensors = {value: constant_of(value) for value in inputs}
+        arrays = evaluate(node, {x: each.numpy() for x, each in tensors.items() if each})
+        if all(isinstance(each, np.ndarray) and each.size <= limit for each in arrays):
+            return arrays
+    return []
+
+
+def _replace(model: ir.Model, editor: Editor, node: ir.Node, arrays: list[np.ndarray]) -> None:
+    graph = node.graph
+    assert graph is not None
+    tensors = [ir.tensor(x, name=old.name) for x, old in zip(arrays, node.outputs, strict=True)]
+    # Initializers can go to external data, but not everywhere.
+    if model.ir_version < 4 or any(x.is_graph_output() or not x.name for x in node.outputs):
+        nodes = [ir.node("Constant", [], {"value": tensor}) for tensor in tensors]
+        editor.replace(node, nodes, [each.outputs[0] for each in nodes])
+        return
+    values = [ir.val(x.name, x.dtype, x.shape.numpy(), const_value=x) for x in tensors]
+    editor.replace(node, [], values)
+    for value in values:
+        if value.uses():
+            graph.register_initializer(value)

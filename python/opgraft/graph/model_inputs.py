@@ -1,0 +1,126 @@
+"""The arrays that a model is run on: from files, from the caller, or random."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft._core import Error
+from opgraft.base.array_files import load_array, load_arrays
+
+Wanted = Mapping[str, ir.DataType | None]
+_USUAL_EXTENT = 224  # Of an image's side. Other dynamic axes get 8, and the first gets 1.
+
+
+def input_types(model: ir.Model) -> Wanted:
+    return {x.name or "": x.dtype for x in model.graph.inputs if not x.is_initializer()}
+
+
+def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
+    """Each word is NAME=FILE.npy, FILE.npy for the next input, or FILE.npz."""
+    named: dict[str, np.ndarray] = {}
+    unnamed = []
+    for word in words:
+        name, _, file = word.partition("=")
+        if file and not Path(word).exists():
+            named[name] = load_array(file)
+        elif isinstance(loaded := load_arrays(word), np.ndarray):
+            unnamed.append(loaded)
+        elif all(key.startswith("arr_") and key not in wanted for key in loaded):
+            unnamed += loaded.values()
+        else:
+            named |= loaded
+    return _matched(named, unnamed, wanted)
+
+
+def arrays_for(
+    model: ir.Model, inputs: Any, shapes: Mapping[str, Sequence[int]]
+) -> dict[str, np.ndarray]:
+    """`inputs` are arrays by name or in order, or None for random ones of `shapes`."""
+    if inputs is None:
+        return random_inputs(model, shapes)
+    if isinstance(inputs, Mapping):
+        return _matched(inputs, [], input_types(model))
+    return _matched(
+        {}, inputs if isinstance(inputs, list | tuple) else [inputs], input_types(model)
+    )
+
+
+def random_inputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    wanted = input_types(model)
+    if unknown := [name for name in shapes if name not in wanted]:
+        raise Error(f"the model has the inputs {', '.join(wanted)}, got a shape for {unknown[0]!r}")
+    values = [value for value in model.graph.inputs if value.name in wanted]
+    named: dict[Any, int] = {}
+    for value in values:
+        pairs = zip(value.shape or (), shapes.get(value.name or "", ()), strict=False)
+        named |= {dim.value: n for dim, n in pairs if not isinstance(dim, int) and dim.value}
+
+    def extent(shape: ir.Shape, axis: int) -> int:
+        if isinstance(dim := shape[axis], int) and dim >= 0:
+            return dim
+        usual = 1 if axis == 0 else _USUAL_EXTENT if len(shape) == 4 and axis > 1 else 8
+        return (
+            usual if isinstance(dim, int) or not dim.value else named.setdefault(dim.value, usual)
+        )
+
+    random, arrays = np.random.default_rng(0), {}
+    for value in values:
+        name, shape = value.name or "", value.shape
+        is_tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+        if not is_tensor or (shape is None and name not in shapes):
+            raise Error(
+                f"input {name!r} is no tensor of numbers with a known rank: give its values"
+            )
+        usual = [extent(shape, axis) for axis in range(len(shape))] if shape else []
+        arrays[name] = random_array(random, list(shapes.get(name, usual)), int(value.dtype or 0))
+    return arrays
+
+
+def random_array(random: np.random.Generator, shape: list[int], dtype: int) -> np.ndarray:
+    """Floats lie in [-1, 1]. Integers are 0 or 1, since they may be indices."""
+    kind = ir.DataType(dtype)
+    values = (
+        random.uniform(-1, 1, shape) if kind.is_floating_point() else random.integers(2, size=shape)
+    )
+    return np.asarray(values).astype(kind.numpy())
+
+
+def describe_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    return ", ".join(f"{name} {list(x.shape)}" for name, x in arrays.items()) or "no inputs"
+
+
+def _matched(named: Mapping[str, Any], unnamed: Sequence[Any], wanted: Wanted) -> dict[str, Any]:
+    open_names = [name for name in wanted if name not in named]
+    if len(unnamed) != len(open_names) or not named.keys() <= wanted.keys():
+        given = ", ".join([*map(repr, named), *["one without a name"] * len(unnamed)])
+        raise Error(f"the model takes {', '.join(map(repr, wanted))}, got {given or 'nothing'}")
+    arrays = {**named, **dict(zip(open_names, unnamed, strict=True))}
+    return {name: _converted(name, _as_array(arrays[name]), each) for name, each in wanted.items()}
+
+
+def _as_array(given: Any) -> np.ndarray:
+    """Also takes a torch tensor. NumPy has no bfloat16, so that passes through float32."""
+    if hasattr(given, "detach"):
+        is_bfloat16 = str(given.dtype) == "torch.bfloat16"
+        given = (given.float() if is_bfloat16 else given).numpy(force=True)
+    return np.asarray(given)
+
+
+def _converted(name: str, array: np.ndarray, dtype: ir.DataType | None) -> np.ndarray:
+    """NumPy's default widths serve for narrower inputs, if no value is lost beyond rounding."""
+    if dtype is None or dtype == ir.DataType.STRING or array.dtype == dtype.numpy():
+        return array
+    if array.dtype.kind in "biufV":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype.numpy())
+        if dtype.is_floating_point() and array.dtype.kind in "fV":
+            if np.array_equal(np.isfinite(converted), np.isfinite(array)):
+                return converted
+        elif np.array_equal(converted, array):
+            return converted
+    raise Error(
+        f"input {name!r} must fit {dtype.numpy().name}, got {array.dtype.name} that does not"
+    )

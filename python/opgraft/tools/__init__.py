@@ -1,0 +1,1 @@
+"""The tools behind the commands: verify, doctor, check, selftest, bench and serving."""

@@ -1,0 +1,34 @@
+"""opgraft.verify: is the result still right?"""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from opgraft._core import Error
+from opgraft.base.op import Op
+from opgraft.tools.verifier.report import Report
+
+if TYPE_CHECKING:
+    from opgraft.tools.verifier import model, module, op
+else:
+    model = wrapt.lazy_import("opgraft.tools.verifier.model")
+    module = wrapt.lazy_import("opgraft.tools.verifier.module")
+    op = wrapt.lazy_import("opgraft.tools.verifier.op")
+
+
+def verify(subject: Any, inputs: Any = None, **options: Any) -> Report:
+    """Holds an op against its reference, or a model against its original.
+
+    `subject` is an op, the path of an ONNX file, or a PyTorch model with its `inputs`. The options
+    are those of `verify_op`, `verify_model` and `verify_module`.
+    """
+    if isinstance(subject, Op):
+        if inputs is not None:
+            raise Error("verify chooses an op's inputs itself")
+        return op.verify_op(subject, **options)
+    if isinstance(subject, str | os.PathLike):
+        return model.verify_model(subject, inputs, **options)
+    if not hasattr(subject, "forward") or inputs is None:
+        raise Error("verify takes an op, an ONNX file, or a PyTorch model and its inputs")
+    return module.verify_module(subject, inputs, **options)
