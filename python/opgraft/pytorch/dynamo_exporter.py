@@ -8,7 +8,7 @@ from onnxscript import evaluator
 from onnxscript.function_libs.torch_lib import registration
 from onnxscript.onnx_types import TensorType
 
-from opgraft.base.op import Op
+from opgraft.base.op import Op, follow
 from opgraft.graph.builder import Builder
 from opgraft.pytorch.arguments import Arguments, one_or_tuple
 from opgraft.pytorch.schema import qualified_name
@@ -50,3 +50,6 @@ def _size_tensor(graph: Builder, size: list[int | ir.Value]) -> ir.Value:
     joined = graph.Concat(*pieces, axis=0)
     joined.dtype, joined.shape = ir.DataType.INT64, ir.Shape([len(size)])
     return joined
+
+
+follow(register)

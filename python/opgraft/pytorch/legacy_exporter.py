@@ -8,7 +8,7 @@ import wrapt
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.base.op import Op
+from opgraft.base.op import Op, follow
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.pytorch.schema import qualified_name
@@ -107,3 +107,6 @@ def _keyword(attribute: tuple[str, Any]) -> tuple[str, Any]:
     if hasattr(value, "dtype"):
         return f"{name}_t", _tensor(value)
     return f"{name}_{_SUFFIXES[type(value[0] if isinstance(value, list) else value)]}", value
+
+
+follow(register)

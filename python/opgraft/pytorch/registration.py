@@ -1,10 +1,11 @@
 """Makes each loaded op a torch.library op."""
 
 import functools
+import importlib
 import keyword
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import wrapt
@@ -19,19 +20,19 @@ from opgraft.pytorch.fake import fake_call
 from opgraft.pytorch.kernel import Runner
 from opgraft.pytorch.reference import ThroughReference
 
-if TYPE_CHECKING:
-    from opgraft.pytorch import dynamo_exporter, legacy_exporter
-else:
-    dynamo_exporter = wrapt.lazy_import("opgraft.pytorch.dynamo_exporter")
-    legacy_exporter = wrapt.lazy_import("opgraft.pytorch.legacy_exporter")
-
-
 _definitions: dict[OpName, "_Definition"] = {}
 
 
 def follow_ops(_: ModuleType) -> None:
     _core.use_torch_threads()
     follow(_register)
+    # Each exporter learns the ops once the program has imported what that exporter needs.
+    for library, exporter in (("torch.onnx", "legacy_exporter"), ("onnxscript", "dynamo_exporter")):
+        wrapt.register_post_import_hook(functools.partial(_import_sibling, exporter), library)
+
+
+def _import_sibling(name: str, _: ModuleType) -> None:
+    importlib.import_module(f"{__package__}.{name}")
 
 
 def _register(op: Op) -> None:
@@ -44,8 +45,6 @@ def _register(op: Op) -> None:
         _definitions[op.name] = _Definition(op)
     if known and "torch._dynamo" in sys.modules:
         torch.compiler.reset()  # Compiled graphs hold the old shape rule's results.
-    wrapt.register_post_import_hook(lambda _: legacy_exporter.register(op), "torch.onnx")
-    wrapt.register_post_import_hook(lambda _: dynamo_exporter.register(op), "onnxscript")
 
 
 def _plain_keys(*names: str) -> int:
