@@ -75,6 +75,7 @@ MOVED = {
     "opgraft.graph.fold:LARGEST_FOR_CUSTOM_NODES": "opgraft.graph.constant_folding:LARGEST_FOR_CUSTOM_NODES",
     "opgraft.graph.fold:SMALL": "opgraft.graph.constant_folding:SMALL",
     "opgraft.graph.probe": "opgraft.runtimes.probe",
+    "opgraft.graph.tensorrt_provider:DOMAIN": "opgraft.graph.nodes:PLUGIN_DOMAIN",
     "opgraft.jit": "opgraft.base.jit",
     "opgraft.library": "opgraft.base.library",
     "opgraft.mappings": "opgraft.base.mappings",
