@@ -83,19 +83,30 @@ void keep_types(INetworkDefinition&, IBuilderConfig&) {}
 #else
 constexpr auto kNetworkFlag = NetworkDefinitionCreationFlag::kEXPLICIT_BATCH;
 
-// Whether the model has a layer's outputs in fp16. An inner tensor's getType() does not tell, so
-// the type is followed through the network. `halves` holds the earlier tensors that are in fp16.
+// Whether the model has a layer's first output in fp16. An inner tensor's getType() does not tell,
+// so the type is followed through the network. `halves` holds the earlier tensors that are in fp16.
 bool gives_fp16(ILayer& layer, const std::set<const ITensor*>& halves) {
-#if NV_TENSORRT_MINOR >= 6
-  if (layer.getType() == LayerType::kCAST) {
-    return static_cast<ICastLayer&>(layer).getToType() == DataType::kHALF;
-  }
-#endif
-  if (layer.outputTypeIsSet(0)) return layer.getOutputType(0) == DataType::kHALF;
+  std::vector<DataType> inputs;
   for (int i = 0; i < layer.getNbInputs(); ++i) {
-    if (halves.count(layer.getInput(i)) && layer.getType() != LayerType::kPLUGIN_V2) return true;
+    const ITensor* input = layer.getInput(i);
+    if (input) inputs.push_back(halves.count(input) ? DataType::kHALF : input->getType());
   }
-  return layer.getOutput(0)->getType() == DataType::kHALF;
+  switch (layer.getType()) {
+#if NV_TENSORRT_MINOR >= 6
+    case LayerType::kCAST:
+      return static_cast<ICastLayer&>(layer).getToType() == DataType::kHALF;
+#endif
+    case LayerType::kCONSTANT:
+      return static_cast<IConstantLayer&>(layer).getWeights().type == DataType::kHALF;
+    case LayerType::kPLUGIN_V2: {
+      // opgraft's plugins, like NVIDIA's for ONNX, derive from IPluginV2Ext.
+      auto& plugin = static_cast<IPluginV2Ext&>(static_cast<IPluginV2Layer&>(layer).getPlugin());
+      return plugin.getOutputDataType(0, inputs.data(), int(inputs.size())) == DataType::kHALF;
+    }
+    default:
+      if (layer.outputTypeIsSet(0)) return layer.getOutputType(0) == DataType::kHALF;
+      return std::count(inputs.begin(), inputs.end(), DataType::kHALF) > 0;
+  }
 }
 
 // TensorRT 8 needs a flag for fp16, and may then narrow every layer that is not pinned to fp32.

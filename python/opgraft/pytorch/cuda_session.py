@@ -39,6 +39,8 @@ class CudaSession:
         self._binding = session.io_binding()
         self._options = onnxruntime.RunOptions()
         self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        # No graph is captured. Without this entry, looking it up throws in each run: about 60 µs.
+        self._options.add_run_config_entry("gpu_graph_id", "-1")
         # Runs share the stream, and with it the workspaces of cuBLAS and cuDNN.
         self._lock = threading.Lock()
 

@@ -140,6 +140,14 @@ def test_an_fp16_graph_is_not_widened_around_a_plugin():
     assert len(json.loads(report)["Layers"]) == 1, report
 
 
+def test_the_layers_behind_a_plugin_stay_in_fp16():
+    model = Warp(64).eval().cuda()
+    args = (torch.randn(1, 8, 2, 64).cuda(), torch.zeros(1, 2, 64, 2).cuda())
+    found = engine_of(model, args, precision="fp16")(*args)
+    # A convolution in fp32 would give values that fp16 cannot hold.
+    assert torch.equal(found, found.half().float())
+
+
 def test_bf16_runs_or_is_refused_by_name():
     x = torch.randn(2, 3, device="cuda").bfloat16()
     if tensorrt_version().major > 8:

@@ -166,8 +166,9 @@ def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path, scratch: 
         )
         problems.append(node + " ".join(problem.desc().split()))
     logged = flavour.take_errors()
-    # What a plugin has to say reaches the logger only.
-    causes = [part for part in logged.split("; ") if "must " in part and "\n" not in part]
+    # Why a plugin or the network has refused something reaches the logger only.
+    lines = [part for part in logged.split("; ") if "\n" not in part]
+    causes = [line for line in lines if "must " in line or "API Usage Error" in line] or lines[:1]
     raise Error(f"{flavour} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
 
 

@@ -7,6 +7,7 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.op import Op, OpName
@@ -160,18 +161,28 @@ class Api8_6(Api10_0):
             outputs = []
             for index, tensor in enumerate(map(layer.get_output, range(layer.num_outputs))):
                 dtype = tensor.dtype
-                if dtype in floats and (cast := self._cast_target(layer, index)) is not None:
-                    dtype = cast
-                elif dtype in floats and layer.type != trt.LayerType.PLUGIN_V2:
-                    dtype = next((each for each in floats if each in inputs), dtype)
+                if dtype in floats:
+                    stated = self._stated_type(layer, index, inputs)
+                    dtype = next((x for x in floats if x in (stated or inputs)), dtype)
                 outputs.append(known.setdefault(tensor.name, dtype))
             yield layer, inputs, outputs
 
-    def _cast_target(self, layer: Any, index: int) -> Any:
+    def _stated_type(self, layer: Any, index: int, inputs: list[Any]) -> list[Any]:
+        """The output's type, in a list. It is empty where the output follows the inputs."""
+        trt = self.trt
         if layer.type.name == "CAST":
-            layer.__class__ = self.trt.ICastLayer
-            return layer.to_type
-        return layer.get_output_type(index) if layer.output_type_is_set(index) else None
+            layer.__class__ = trt.ICastLayer
+            return [layer.to_type]
+        if layer.type == trt.LayerType.CONSTANT:
+            layer.__class__ = trt.IConstantLayer
+            return [trt.float16 if layer.weights.dtype == np.float16 else trt.float32]
+        if layer.type == trt.LayerType.PLUGIN_V2:
+            layer.__class__ = trt.IPluginV2Layer
+            plugin = layer.plugin
+            if plugin.tensorrt_version >> 24:  # The top byte marks IPluginV2Ext and its heirs.
+                plugin.__class__ = trt.IPluginV2Ext
+                return [plugin.get_output_data_type(index, inputs)]
+        return [layer.get_output_type(index)] if layer.output_type_is_set(index) else []
 
 
 class Api8_5(Api8_6):
