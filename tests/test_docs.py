@@ -17,7 +17,7 @@ from torch.nn import functional
 import opgraft
 from opgraft.bundled.bev_pool.cases import frustum_ranks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- not run: (.*?) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 EXCUSES = {"needs TensorRT", "sets up", "takes minutes"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*no function body")

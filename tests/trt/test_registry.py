@@ -95,6 +95,12 @@ def is_in_site_packages(runtime):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_ways_of_loading(runtime, way):
+    if (
+        "loadLibrary" in way
+        and runtime[1] == 8
+        and "8.5" in ask_registry(str(runtime[0]), []).runtime
+    ):
+        pytest.skip("TensorRT 8.5 has no loadLibrary")
     code = PRELUDE + WAYS[way] + "creates(registry); creates(registry, b'silu')"
     settings = {} if is_in_site_packages(runtime) else {"OPGRAFT_TENSORRT_LIBRARY": runtime[0]}
     run_python(code, *runtime, opgraft.library_path(), **settings)
@@ -113,7 +119,7 @@ def test_ld_preload_where_tensorrt_loads_later(runtime, found_by):
 
 def test_a_bare_name_has_the_empty_namespace(runtime):
     library = opgraft.load(EXAMPLES / "silu.cu").path
-    run_python(PRELUDE + WAYS["loadLibrary"] + "creates(registry, b'SiLU', b'')", *runtime, library)
+    run_python(PRELUDE + WAYS["dlopen"] + "creates(registry, b'SiLU', b'')", *runtime, library)
 
 
 def test_the_newest_build_takes_the_name(runtime, tmp_path):
@@ -133,7 +139,7 @@ creator = find(registry, b"silu", b"opgraft")
 # From nothing, as deserializePlugin, or as createPlugin for the runtime.
 assert not call(creator, 5 if major == 8 else 4, c_void_p, c_char_p(b""), c_void_p(), c_int32(1))
 """
-    result = run_python(PRELUDE + WAYS["loadLibrary"] + code, *runtime, opgraft.library_path())
+    result = run_python(PRELUDE + WAYS["dlopen"] + code, *runtime, opgraft.library_path())
     assert "opgraft::silu: the saved fields are " in result.stderr
 
 
