@@ -1,4 +1,4 @@
-"""Reads NumPy's files. Never pickles, which would run code."""
+"""Reads .npy and .npz files. It refuses pickles, since loading one would run code."""
 
 import zipfile
 

@@ -19,15 +19,18 @@ class ChildRun:
     items: list[Any]
     """What the function yielded."""
     death: str | None
-    """How the process ended, if the function did not."""
+    """How the process ended, or None if the function ran to completion."""
 
 
 def run_in_child(
     function: Callable[..., Iterator[Any]], *args: Any, timeout: float = 120
 ) -> ChildRun:
-    """The arguments and the items travel as JSON. An opgraft.Error is raised again here."""
+    """Runs a generator function in a child process, and collects what it yields.
+
+    The arguments and the items are passed as JSON. An opgraft.Error is raised again here.
+    """
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-        # A file, since plugins write to the standard streams as they please.
+        # Results go through a file, since plugins may write anything to stdout and stderr.
         journal = Path(folder, "journal")
         journal.touch()
         request = json.dumps([function.__module__, function.__name__, args, str(journal)])
@@ -59,6 +62,7 @@ def _describe_death(process: subprocess.CompletedProcess[bytes]) -> str:
 
 
 def serve() -> None:
+    """The child's entry point: runs the request on stdin and writes each result to a file."""
     module, name, args, journal = json.load(sys.stdin)
     with open(journal, "w", buffering=1) as file:
         try:

@@ -1,4 +1,4 @@
-"""What `check`, `selftest` and `doctor` find."""
+"""The results that `check` and `selftest` report."""
 
 import dataclasses
 from collections.abc import Iterable

@@ -19,7 +19,7 @@ class Decision:
 
 
 class Policy:
-    """By default the target decides. `ops` takes every form of the ops it names, and no others."""
+    """By default the target decides. If `ops` is given, exactly those ops are always grafted."""
 
     def __init__(
         self, target: str, targets: Sequence[str], ops: Sequence[str] | None, known: Sequence[Op]

@@ -1,4 +1,4 @@
-"""Op libraries: built from source when need be, opened, and their ops put in force."""
+"""Loads op libraries: builds them from source if needed, opens them and registers their ops."""
 
 import hashlib
 import os
@@ -35,7 +35,8 @@ class Library:
         raise AttributeError(f"{self!r} has no single op named {name!r}")
 
     def __getitem__(self, name: str) -> Op:
-        """By qualified name, for one that two domains share or that a member of Library has."""
+        """Looks an op up by qualified name, for a name that two domains or a Library member share.
+        """
         return {op.name.spelled: op for op in self}[name]
 
     def __iter__(self) -> Iterator[Op]:
@@ -49,7 +50,7 @@ class Library:
 
 
 def _loadable(path: Path) -> Path:
-    """The loader knows a library by its path, so one that was replaced is opened from a copy."""
+    """Returns the path to open. dlopen caches by path, so a replaced file is opened from a copy."""
     status = path.stat()
     stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
     if _opened.setdefault(path, stamp) == stamp:
@@ -68,8 +69,8 @@ def cached_copy(name: str, contents: bytes) -> Path:
 def load(path: StrPath | Sequence[StrPath], **build_options: Any) -> Library:
     """Opens a built library, or builds source files through the cache and opens the result.
 
-    `build_options` are the fields of `opgraft.base.jit.recipe.Options`. From here on the library's
-    ops take the place of any loaded earlier under the same names.
+    `build_options` are the fields of `opgraft.base.jit.recipe.Options`. The library's ops replace
+    any that were loaded earlier under the same names.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else path
     files = [existing_file(each).resolve() for each in paths]
@@ -81,7 +82,7 @@ def load(path: StrPath | Sequence[StrPath], **build_options: Any) -> Library:
 
 
 def load_or_run(paths: Iterable[StrPath]) -> list[Library]:
-    """For the command line, where a .py file may load ops and attach their references."""
+    """Loads libraries for the command line. A .py file is run, so it can load and extend ops."""
     libraries = []
     for path in map(existing_file, paths):
         if path.suffix != ".py":
@@ -95,7 +96,7 @@ def load_or_run(paths: Iterable[StrPath]) -> list[Library]:
 
 
 def open_any(path: StrPath) -> list[Path]:
-    """Loads what `load_or_run` does, lets another's plugin library pass, and gives the files."""
+    """Like `load_or_run`, but returns paths. A third-party plugin library is not loaded."""
     file = existing_file(path).resolve()
     is_ours = is_source(file) or file.suffix == ".py" or b"opgraft_library" in file.read_bytes()
     return [library.path for library in load_or_run([file])] if is_ours else [file]

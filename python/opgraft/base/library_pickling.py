@@ -13,12 +13,13 @@ Shipment = tuple[int, list[tuple[str, bytes]]]
 
 
 def pack(libraries: Iterable[Path]) -> Shipment:
-    """The bundled ops stay behind, since every installation has them."""
+    """Returns the libraries' names and bytes, except for the bundled one, which is always there."""
     own = sorted(set(libraries) - {library_path().resolve()})
     return FORMAT_VERSION, [(path.name, path.read_bytes()) for path in own]
 
 
 def unpack(shipment: Shipment) -> None:
+    """Loads the libraries that `pack` returned, unless identical ones are loaded already."""
     version, libraries = shipment
     if version > FORMAT_VERSION:
         raise Error(f"this was pickled by a newer opgraft, in format {version}: upgrade")

@@ -1,4 +1,4 @@
-"""How an op says which nodes and PyTorch calls it can stand in for, and where that pays."""
+"""How an op declares which ONNX nodes and PyTorch calls it can replace, and when it should."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Advice(NamedTuple):
+    """Whether to make a replacement, and the reason, which is shown to the user."""
+
     take: bool
     why: str
 
@@ -26,6 +28,7 @@ def leave(why: str) -> Advice:
 
 
 def everywhere(advice: Advice) -> dict[str, Advice]:
+    """Returns the same advice for every target."""
     return dict.fromkeys(("pytorch", "tensorrt", "onnxruntime"), advice)
 
 
@@ -43,7 +46,7 @@ class Inexact(Error):
 class NodeMatch:
     outputs: Sequence[ir.Value]
     advice: Mapping[str, Advice]
-    """For each target."""
+    """Maps each target to its advice."""
 
 
 class NodeMapping(NamedTuple):
@@ -55,7 +58,9 @@ class NodeMapping(NamedTuple):
     None means that the node has nothing to do with the op.
     """
     swallows: str = ""
-    """If the node ends a subgraph: a type of node in it, which the other mappings must wait for."""
+    """If the mapping replaces a whole subgraph that ends in the node: a type of node inside that
+    subgraph. Such mappings run before those for single nodes.
+    """
 
 
 @dataclasses.dataclass
@@ -70,9 +75,11 @@ CallMappings = Mapping[Any, Callable[..., CallMatch]]
 
 
 class FunctionMapping(NamedTuple):
-    """For functions that each project writes anew. Arguments come by their parameters' names."""
+    """Matches a function that each project implements itself. Arguments are passed by name."""
 
     fits: Callable[[Collection[str]], bool]
     convert: Callable[[Mapping[str, Any]], CallMatch]
     probe: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    """Arguments in fp32 on which a function with another meaning would differ from the op."""
+    """Returns fp32 test arguments, on which a function with another meaning would give other
+    results than the op.
+    """

@@ -1,4 +1,7 @@
-"""Ops as Python sees them. A name has one Op, which runs the library that was loaded last."""
+"""The Python class of an op, and the registry of loaded ops.
+
+Each name has one `Op` object, which runs the library that was loaded last.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class OpName(NamedTuple):
 
     @property
     def spelled(self) -> str:
-        """One word that tells it from every other op, such as "demo::gamma_v2"."""
+        """A unique name without spaces, such as "demo::gamma_v2"."""
         return self._replace(name=self.versioned).qualified
 
     def __str__(self) -> str:
@@ -42,7 +45,7 @@ class OpName(NamedTuple):
 
 
 class Op:
-    """Called on torch tensors: the inputs, then the attributes, by position or by name."""
+    """An op. Call it on torch tensors: the inputs, then the attributes, by position or by name."""
 
     schema: _core.Schema
     library_path: Path
@@ -50,7 +53,7 @@ class Op:
     lowering: Callable[..., Any] | None = None
     torch_call: Callable[..., Any] | None = None
     example_shapes: Sequence[Sequence[int]] = ()
-    """Of inputs that the op accepts, for `verify`, `check` and `selftest`, if they find none."""
+    """Input shapes that the op accepts, for when `verify`, `check` and `selftest` find none."""
 
     def __init__(self, name: OpName) -> None:
         self.name = name
@@ -64,19 +67,21 @@ class Op:
         return self.torch_call(*args, **kwargs)
 
     def argument_index(self, index: int) -> int:
-        """Of the argument that a call's input belongs to. A variadic one takes all that remain."""
+        """Returns the schema argument that input `index` belongs to. A variadic one takes the rest.
+        """
         return min(index, len(self.schema.inputs) - 1)
 
     def is_size_input(self, index: int) -> bool:
         return self.schema.inputs[self.argument_index(index)].is_size
 
     def refine_example(self, arrays: list[np.ndarray]) -> None:
-        """Changes random inputs in place, where they would mean little, as boxes or indices."""
+        """Makes random inputs meaningful, in place: for example, valid boxes or indices."""
 
     def lower(
         self, graph: Any, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[ir.Value] | None:
-        """Adds the op's standard ONNX form to a `Builder`. None leaves that to the reference."""
+        """Adds the op's standard ONNX form to a `Builder`, or returns None if it has no lowering.
+        """
         outputs = self.lowering and self.lowering(graph, inputs, attributes)
         return outputs if outputs is None or isinstance(outputs, list | tuple) else [outputs]
 
@@ -105,12 +110,13 @@ _lock = threading.RLock()
 
 
 def declare(kind: type[OpType], name: OpName) -> OpType:
-    """Gives a name its own class, before a library defines it."""
+    """Registers an instance of an `Op` subclass for a name, before a library defines that op."""
     op = _ops[name] = kind(name)
     return op
 
 
 def define(schema: _core.Schema, library_path: Path) -> Op:
+    """Binds the op of this name to a library's schema, and notifies the listeners."""
     name = OpName(schema.domain, schema.name, schema.version)
     with _lock:
         op = _ops.get(name) or declare(Op, name)
@@ -122,7 +128,8 @@ def define(schema: _core.Schema, library_path: Path) -> Op:
 
 
 def follow(follower: Callable[[Op], None]) -> None:
-    """Calls `follower` on each loaded op, and from now on whenever one is defined anew."""
+    """Calls `follower` on each loaded op, and from now on whenever an op is defined or redefined.
+    """
     with _lock:
         _followers.append(follower)
         for op in loaded_ops():

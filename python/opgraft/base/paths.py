@@ -1,4 +1,4 @@
-"""Where the package's built files lie, and how files are written."""
+"""Paths of the package's built files and of the cache, and atomic file writes."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ def existing_file(path: StrPath) -> Path:
 
 @contextlib.contextmanager
 def written_whole(path: StrPath) -> Iterator[Path]:
-    """Yields a draft of `path`. It, and files written beside it, take their places on success."""
+    """Yields a temporary path. On success it is renamed to `path`, with any files beside it."""
     path = Path(path)
     if path.is_dir():
         raise Error(f"{path} is a folder, not a file")

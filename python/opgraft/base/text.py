@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 
 def printable(text: Any) -> str:
-    """Names from a model must not reach the terminal as control codes."""
+    """Escapes control codes, so that names from a model cannot control the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
@@ -18,5 +18,5 @@ def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
 
 
 def gist(error: BaseException) -> str:
-    """The first line of another project's error."""
+    """Returns the first line of an exception's message, shortened if it is long."""
     return str(error).strip().partition("\n")[0][:400] or repr(error)

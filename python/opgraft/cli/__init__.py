@@ -31,7 +31,7 @@ BAD_INPUT = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Gives 0 on success, 1 for a failed check and 2 for bad input."""
+    """Returns 0 on success, 1 for a failed check and 2 for bad input."""
     words = [*(sys.argv[1:] if argv is None else argv)]  # `list` is a submodule here.
     parser = argparse.ArgumentParser(prog="opgraft", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"opgraft {VERSION}")
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-        if words[:1] == [name]:  # The others' imports would only cost time.
+        if words[:1] == [name]:  # Only the chosen subcommand is imported.
             module = importlib.import_module(f"opgraft.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)

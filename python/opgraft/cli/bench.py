@@ -1,3 +1,5 @@
+"""`opgraft bench`: times the bundled ops, or a model before and after grafting."""
+
 import argparse
 import dataclasses
 import math
@@ -104,7 +106,7 @@ def _bench_ops(args: argparse.Namespace) -> Result:
         not args.no_compile,
     )
     rows = []
-    # A peer may compile for minutes, so a terminal is told which case it waits for.
+    # A peer may compile for minutes, so a progress bar names the current case.
     with tqdm(compare.select_cases(args.only, device), leave=False, disable=None) as progress:
         for case in progress:
             progress.set_description(compare.title(case))

@@ -1,3 +1,5 @@
+"""`opgraft build`: compiles sources and bundled ops into an op library."""
+
 import argparse
 import json
 import shutil
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _folder_of(name: str) -> Path:
-    """Ops that share their kernels share a folder, and are built together."""
+    """Returns an op's source folder. Ops that share kernels share one, and are built together."""
     folders = {op.name.name: OPS_DIR / op.folder for op in bundled_ops()}
     if name not in folders:
         raise Error(f"the bundled ops are {', '.join(folders)}, got {name!r}")

@@ -1,3 +1,5 @@
+"""`opgraft bundle`: writes a model into a Triton Inference Server repository."""
+
 import argparse
 from pathlib import Path
 

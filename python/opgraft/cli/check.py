@@ -1,3 +1,5 @@
+"""`opgraft check`: tests the plugins of a TensorRT plugin library."""
+
 import argparse
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What the subcommands share."""
+"""Options, result types and report formatting that the subcommands share."""
 
 import argparse
 import collections
@@ -16,6 +16,8 @@ from opgraft.base.text import printable
 
 @dataclasses.dataclass
 class Result:
+    """A subcommand's result: `data` is printed with --json, and `text` without."""
+
     data: Any
     text: str
     failed: bool = False
@@ -37,14 +39,14 @@ def load_libraries(args: argparse.Namespace) -> list[Library]:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """For a command that makes one file of another."""
+    """Adds the options of a command that reads a model and writes an output file."""
     parser.add_argument("model", type=Path, metavar="IN")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
     add_library_option(parser)
 
 
 def refuse_overwriting(args: argparse.Namespace, what: str) -> None:
-    """For a command whose result cannot stand in for the model."""
+    """Raises if the output is the input file, for commands whose result cannot replace it."""
     if args.output.exists() and args.output.samefile(args.model):
         raise Error(f"{what} would overwrite the model, {args.model}")
 
@@ -69,7 +71,7 @@ def add_ops_option(parser: argparse.ArgumentParser) -> None:
 
 
 def name_and_value(text: str) -> tuple[str, Any]:
-    """The value is JSON, or else a string."""
+    """Parses NAME=VALUE. The value is read as JSON if possible, else as a string."""
     name, separator, value = text.partition("=")
     if not separator:
         raise Error(f"expected NAME=VALUE, got {text!r}")
@@ -84,7 +86,7 @@ def counted(counts: Mapping[str, int]) -> str:
 
 
 def report(findings: Sequence[Finding], heading: str = "", **more: Any) -> Result:
-    """A subject's checks share a row where they ended alike."""
+    """Formats findings by subject. Checks with the same status and detail share a row."""
     groups = collections.defaultdict(list)
     for finding in findings:
         groups[finding.subject, finding.status, finding.detail].append(finding.check)

@@ -1,3 +1,5 @@
+"""`opgraft doctor`: describes this machine, and explains why a model's custom nodes do not load."""
+
 import argparse
 import collections
 import dataclasses

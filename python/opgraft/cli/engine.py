@@ -1,3 +1,5 @@
+"""`opgraft engine`: builds a TensorRT engine, and compares its outputs with the source model's."""
+
 import argparse
 from pathlib import Path
 

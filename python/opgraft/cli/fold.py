@@ -1,3 +1,5 @@
+"""`opgraft fold`: infers shapes and folds constants, also through custom nodes."""
+
 import argparse
 
 from opgraft.cli.common import Result, add_model_arguments, counted, load_libraries

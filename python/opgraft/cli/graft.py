@@ -1,3 +1,5 @@
+"""`opgraft graft`: replaces standard and third-party ONNX nodes with ops."""
+
 import argparse
 import collections
 import dataclasses
@@ -28,7 +30,7 @@ def run(args: argparse.Namespace) -> Result:
 
 
 def describe(decisions: Sequence[Decision]) -> str:
-    """Nodes that fared alike share a row."""
+    """Formats the decisions as a table. Nodes with the same decision share a row."""
     alike = collections.defaultdict(list)
     for each in sorted(decisions, key=lambda each: not each.grafted):
         alike[dataclasses.replace(each, where="")].append(each.where)

@@ -1,3 +1,5 @@
+"""`opgraft list`: shows the schemas of a library's ops."""
+
 import argparse
 import json
 import math

@@ -1,3 +1,5 @@
+"""`opgraft lower`: rewrites a model's custom nodes in standard ONNX."""
+
 import argparse
 
 from opgraft.cli.common import Result, add_model_arguments, counted, load_libraries

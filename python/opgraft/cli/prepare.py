@@ -1,3 +1,5 @@
+"""`opgraft prepare`: rewrites a model for one version of TensorRT, for use with trtexec."""
+
 import argparse
 
 from opgraft.base.text import printable

@@ -1,3 +1,5 @@
+"""`opgraft run`: runs an ONNX model or a TensorRT engine on .npy or .npz inputs."""
+
 import argparse
 import zipfile
 from collections.abc import Mapping

@@ -1,3 +1,5 @@
+"""`opgraft selftest`: runs every op in every runtime that is installed."""
+
 import argparse
 
 from opgraft.base.library import load

@@ -1,3 +1,5 @@
+"""`opgraft verify`: compares an op with its reference, or a model with its original."""
+
 import argparse
 from pathlib import Path
 

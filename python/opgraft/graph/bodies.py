@@ -1,4 +1,4 @@
-"""Bodies: a custom node's meaning in standard ONNX, as a graph that can stand in for it."""
+"""Function bodies of custom nodes: graphs of standard ONNX nodes that compute the same result."""
 
 import collections
 import itertools
@@ -11,14 +11,15 @@ from opgraft.base.op import find
 from opgraft.graph.builder import Builder
 from opgraft.graph.nodes import all_nodes, given_inputs, is_custom, name_of, read_node
 
-# Where the nodes of one name need different bodies, each node names its own in this domain.
+# If nodes of one op need different bodies, those go into this domain, and each node names its own
+# in its metadata, under BODY_KEY.
 BODY_DOMAIN = "opgraft.bodies"
 BODY_KEY = "opgraft.body"
 _FIRST_WITH_FUNCTIONS = 8
 
 
 def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
-    """From the op's own `lower`, which needs no PyTorch."""
+    """Builds a node's body with the op's own `lower`, without PyTorch. Returns None if it can't."""
     op = find(name_of(node))
     if op is None:
         return None
@@ -40,14 +41,14 @@ def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
 
 
 def likeness(node: ir.Node) -> Hashable:
-    """Equal for nodes that get the same built-in body, so that it is built once."""
+    """Returns a key that is equal for nodes with the same built-in body, so it is built once."""
     attributes = (ir.serde.serialize_attribute(each) for each in node.attributes.values())
     inputs = tuple(x and (x.dtype, str(x.shape)) for x in node.inputs)
     return name_of(node), inputs, len(node.outputs), *(x.SerializeToString() for x in attributes)
 
 
 def normalised(body: ir.Graph) -> ir.Graph:
-    """Strips all that belongs to one use, so that equal bodies compare equal and fit any shape."""
+    """Strips names, types and shapes, so that equal bodies compare equal and fit any input."""
     for value in list(body.initializers.values()):
         constant = ir.node("Constant", [], {"value": value.const_value})
         body.insert_before(body[0], constant) if len(body) else body.append(constant)
@@ -94,9 +95,9 @@ def unused_name(model: ir.Model, stem: str) -> str:
 
 
 def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) -> list[str]:
-    """Gives each name a function if one body fits all its nodes. Returns the other names.
+    """Stores the bodies in the model. Returns the ops whose nodes cannot all share one function.
 
-    TensorRT's parser ignores a function's overload, so there can be only one for a name.
+    TensorRT's parser ignores a function's overload, so each op can have only one function.
     """
     by_name = collections.defaultdict(list)
     for node in bodies:
@@ -125,14 +126,14 @@ def attach_bodies(model: ir.Model, bodies: Mapping[ir.Node, ir.Graph | None]) ->
 
 
 def renew_bodies(model: ir.Model, ops: Collection[str]) -> None:
-    """For ops that have gained nodes, which the function that the model had may not fit."""
+    """Rebuilds the bodies of ops that have gained nodes, which the old bodies may not fit."""
     users = [node for node in all_nodes(model) if is_custom(node) and str(name_of(node)) in ops]
     for node in users:
         model.functions.pop(node.op_identifier(), None)
         node.metadata_props.pop(BODY_KEY, None)
     remove_unused_bodies(model)
     if model.ir_version < 4:
-        return  # A newer version would turn its initializers into inputs.
+        return  # Raising the IR version would make its initializers overridable inputs.
 
     def body_of(node: ir.Node) -> ir.Graph | None:
         try:

@@ -1,4 +1,4 @@
-"""Writes standard ONNX nodes in few words: `graph.Mul(x, graph.Sigmoid(x))`."""
+"""A concise way to build ONNX nodes: `graph.Mul(x, graph.Sigmoid(x))`."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,10 @@ INT32, INT64 = int(ir.DataType.INT32), int(ir.DataType.INT64)
 
 
 class Builder:
-    """Python numbers and lists become constants of float32 or int64; arrays keep their type."""
+    """Collects new ONNX nodes in `nodes`. Each ONNX op type is available as a method.
+
+    Python numbers and lists become constants of float32 or int64; arrays keep their type.
+    """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
@@ -48,7 +51,7 @@ class Builder:
     def call(
         self, op: Op, inputs: Sequence[ir.Value | None], /, **attributes: Any
     ) -> list[ir.Value]:
-        """The node of one of opgraft's ops."""
+        """Adds the node of one of opgraft's ops, and returns its outputs."""
         form = node_form(op, [None if x is None else int(x.dtype or 0) for x in inputs], attributes)
         filled = {index: self.constant(array) for index, array in form.placeholders.items()}
         self.nodes.append(make_node(op, [filled.get(i, x) for i, x in enumerate(inputs)], form))
@@ -61,11 +64,11 @@ class Builder:
         return self._add("Constant", value=ir.tensor(array))
 
     def reshaped(self, value: ir.Value | None, *extents: Any) -> ir.Value:
-        """Each of `extents` has one axis. Needs opset 14, so that 0 can mean 0."""
+        """Reshapes to the concatenated 1-D `extents`. Needs opset 14, where 0 can mean zero."""
         return self.Reshape(value, self.Concat(*extents, axis=0), allowzero=1)
 
     def unsqueezed(self, value: ir.Value | None, axes: list[int]) -> ir.Value:
-        """At any opset."""
+        """Adds an Unsqueeze in the form that this opset needs."""
         return self.Unsqueeze(value, axes) if self.opset >= 13 else self.Unsqueeze(value, axes=axes)
 
     def squeezed(self, value: ir.Value | None, axes: list[int]) -> ir.Value:
@@ -80,18 +83,18 @@ class Builder:
 
     @staticmethod
     def rank(*values: ir.Value | None) -> int | None:
-        """Of the first of these whose rank is known."""
+        """Returns the rank of the first value whose rank is known."""
         shapes = (value.shape for value in values if value is not None)
         return next((shape.rank() for shape in shapes if shape is not None), None)
 
     def widened(self, value: ir.Value | None) -> ir.Value:
-        """In float32, as the kernels compute."""
+        """Casts to float32, which the kernels compute in."""
         if value is not None and value.dtype == ir.DataType.FLOAT:
             return value
         return self.Cast(value, to=FLOAT)
 
     def narrowed(self, value: ir.Value, like: ir.Value | None) -> ir.Value:
-        """Undoes `widened(like)`."""
+        """Casts back to the type of `like`, which undoes `widened(like)`."""
         dtype = None if like is None else like.dtype
         if dtype is not None:
             return value if dtype == ir.DataType.FLOAT else self.Cast(value, to=int(dtype))

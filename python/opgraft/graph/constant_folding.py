@@ -22,7 +22,8 @@ from opgraft.graph.nodes import is_custom, name_of, subgraphs
 # Runs one node on the arrays of its inputs. It raises an Error for a node that it cannot run.
 Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
 
-# In elements. Weights are left alone: a runtime folds what it needs of them, but no custom node.
+# Limits on folded tensors, in elements. Weights are normally left for the runtime to fold, but a
+# runtime does not fold custom nodes, so those get the larger limit.
 SMALL = 1 << 16
 LARGEST_FOR_CUSTOM_NODES = 1 << 26
 
@@ -60,7 +61,7 @@ def _annotate(node: ir.Node, inference: Inference) -> None:
             continue
         shape, declared = fact.shape(), value.shape
         if shape is not None and declared is not None and len(shape) == len(declared):
-            # Names stay, except where an inner value's extent has turned out to be a number.
+            # Symbolic names are kept, unless an intermediate value's extent is now a number.
             for axis, dim in enumerate(declared):
                 is_named = not isinstance(dim, int) and dim.value is not None
                 if is_named and (value.is_graph_output() or not isinstance(shape[axis], int)):
@@ -110,7 +111,7 @@ def _computed(
         return []
     if any(math.prod(n for n in fact.dims or () if isinstance(n, int)) > limit for fact in facts):
         return []
-    with contextlib.suppress(Error):  # What does not run here stays for the real runtime.
+    with contextlib.suppress(Error):  # A node that cannot run here is left for the runtime.
         tensors = {value: constant_of(value) for value in inputs}
         arrays = evaluate(node, {x: each.numpy() for x, each in tensors.items() if each})
         if all(isinstance(each, np.ndarray) and each.size <= limit for each in arrays):
@@ -122,7 +123,7 @@ def _replace(model: ir.Model, editor: Editor, node: ir.Node, arrays: list[np.nda
     graph = node.graph
     assert graph is not None
     tensors = [ir.tensor(x, name=old.name) for x, old in zip(arrays, node.outputs, strict=True)]
-    # Initializers can go to external data, but not everywhere.
+    # Initializers can be stored as external data, but are not allowed in these cases.
     if model.ir_version < 4 or any(x.is_graph_output() or not x.name for x in node.outputs):
         nodes = [ir.node("Constant", [], {"value": tensor}) for tensor in tensors]
         editor.replace(node, nodes, [each.outputs[0] for each in nodes])

@@ -1,4 +1,7 @@
-"""Follows the contents of short tensors, such as shapes, through the nodes that rearrange them."""
+"""Propagates the values of small tensors, such as shapes, through standard nodes.
+
+This is what ONNX's shape inference calls data propagation.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -6,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-# An item is a number, the name of a dimension, or None.
+# Each item is a number, the name of a dimension, or None if it is unknown.
 Contents = list[Any]
 LONGEST = 64
 
@@ -19,7 +22,10 @@ def is_known(items: Contents | None) -> bool:
 
 
 def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
-    """For a standard node whose output has at most one axis, as have the inputs with contents."""
+    """Returns the values of a standard node's output, or None if they cannot be inferred.
+
+    The output, and each input with known values, must have at most one axis.
+    """
     if not inputs or (first := inputs[0]) is None:
         return None
     if node.op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
@@ -51,7 +57,7 @@ def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
 def _cast(items: Contents, to: int | None) -> Contents | None:
     if to == ir.DataType.INT64:
         return [None if isinstance(item, float) else item for item in items]
-    if to == ir.DataType.FLOAT:  # Contents are never wider than float32.
+    if to == ir.DataType.FLOAT:  # Propagated floats are never wider than float32.
         return [item if isinstance(item, float) else None for item in items]
     return None
 
@@ -60,13 +66,13 @@ def _item(op_type: str, *items: Any) -> Any:
     if op_type == "Where":
         return items[1 if items[0] else 2] if len(items) == 3 and items[0] is not None else None
     a, b = items if len(items) == 2 else (None, None)
-    if op_type == "Equal" and isinstance(a, str) and b == -1:  # As exporters spell `expand`.
+    if op_type == "Equal" and isinstance(a, str) and b == -1:  # Exporters emit this for `expand`.
         return False
     if not (isinstance(a, int) and isinstance(b, int)):
         return None
     if op_type == "Equal":
         return a == b
-    if op_type in _DIVISIONS:  # Where all conventions of rounding agree.
+    if op_type in _DIVISIONS:  # Only for operands on which floor and truncation agree.
         return _DIVISIONS[op_type](a, b) if a >= 0 and b > 0 else None
     result: int = _ARITHMETIC[op_type](a, b)
-    return result if abs(result) < 2**31 else None  # Or it might have wrapped around.
+    return result if abs(result) < 2**31 else None  # A larger result might overflow in the model.

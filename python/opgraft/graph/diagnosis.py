@@ -1,4 +1,5 @@
-"""Holds a custom node against the loaded ops and the live registries."""
+"""Explains why a custom node does not load, from the loaded ops and TensorRT's plugin registries.
+"""
 
 import dataclasses
 import difflib
@@ -32,11 +33,11 @@ _BODY_HIDES_PLUGIN = (
 
 @dataclasses.dataclass(frozen=True)
 class Registry:
-    """What a real TensorRT's registry holds after it has been given the libraries."""
+    """The contents of a TensorRT plugin registry, after it has loaded the op libraries."""
 
     runtime: str
     creators: frozenset[tuple[str, str, str]]
-    """Namespace, name and version."""
+    """The namespace, name and version of each plugin creator."""
     problems: Sequence[str]
 
     def has(self, name: OpName) -> bool:
@@ -59,7 +60,7 @@ Verdict = tuple[str | None, str, str]
 def diagnose(
     model: ir.Model, registries: Sequence[Registry] = (), architectures: Sequence[int] = ()
 ) -> Iterator[Diagnosis]:
-    """`architectures` are those of the GPUs that the model is to run on."""
+    """Yields a diagnosis for each custom node. `architectures` are those of the target GPUs."""
     recorded = recorded_libraries(model)
     for node in filter(is_custom, all_nodes(model)):
         as_plugin = plugin_name_of(node)
@@ -212,6 +213,10 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
 
 
 def can_run(compiled: Sequence[int], architecture: int) -> bool:
-    """Native code serves later GPUs of its major; the newest one's PTX serves all later."""
+    """Whether the code runs on a GPU of this architecture.
+
+    Native code runs on later GPUs of the same major version. The PTX, which is built for the newest
+    architecture, runs on all later GPUs.
+    """
     native = any(each // 10 == architecture // 10 and each <= architecture for each in compiled)
     return native or (bool(compiled) and max(compiled) <= architecture)

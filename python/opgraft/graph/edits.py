@@ -1,4 +1,4 @@
-"""Changes that the graph passes share. All keep the names that were there."""
+"""Graph edits that the passes share. They all preserve existing names."""
 
 import contextlib
 import gc
@@ -12,7 +12,7 @@ from opgraft.graph.nodes import all_nodes, inputs_and_captures
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Python's collector would walk a growing graph again and again, and find nothing to free."""
+    """Pauses the garbage collector, which would scan a growing graph repeatedly to no effect."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -36,7 +36,7 @@ class Editor:
         return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self._taken)
 
     def replace(self, node: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
-        """Also removes what only `node` needed."""
+        """Replaces `node` with `nodes`, and removes the nodes and weights that become unused."""
         graph, inputs = node.graph, inputs_and_captures(node)
         assert graph is not None
         stem = node.name or node.outputs[0].name
@@ -71,7 +71,7 @@ def _is_needed(value: ir.Value) -> bool:
 
 
 def discard(nodes: Iterable[ir.Node]) -> None:
-    """Lets go of nodes that were built and then not put in."""
+    """Detaches nodes that were built but never inserted from their inputs."""
     for node in nodes:
         for index in range(len(node.inputs)):
             node.replace_input_with(index, None)

@@ -46,7 +46,7 @@ def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
 def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
     location = Path(tensor.location)
     file = model_path.parent / location
-    # Both folders count, since a hub's cache links each file to a folder of blobs.
+    # Both folders are allowed, since Hugging Face's cache symlinks each file to a folder of blobs.
     folders = (model_path.parent.resolve(), model_path.resolve().parent)
     if not any(map(file.resolve().is_relative_to, folders)):
         raise Error(f"{model_path} keeps external data outside its folder, in {location}")
@@ -57,7 +57,7 @@ def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
 
 
 def is_too_large(model: ir.Model) -> bool:
-    """Whether the weights that are not external data would overfill one protobuf message."""
+    """Whether the inline weights are too large for one protobuf message."""
     inline = (x for x in _initializers(model) if not isinstance(x, ir.ExternalTensor))
     return sum(tensor.nbytes for tensor in inline) > _LARGEST_INLINE_BYTES
 

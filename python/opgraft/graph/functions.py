@@ -1,4 +1,4 @@
-"""A model's own functions, as opposed to the bodies of custom nodes."""
+"""Finds and inlines a model's own functions, as opposed to the bodies of custom nodes."""
 
 import itertools
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def inline(model: ir.Model, is_chosen: Callable[[ir.Function], bool] = lambda _:
     names: dict[ir.Node | ir.Value, str | None] = {}
 
     def prepare(function: ir.Function) -> bool:
-        """Gives each call's nodes their own names: the inliner settles clashes in square time."""
+        """Renames each call's nodes, since the inliner resolves name clashes in quadratic time."""
         if not is_chosen(function):
             return False
         prefix = f"{function.name}_{next(calls)}"

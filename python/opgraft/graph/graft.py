@@ -1,4 +1,5 @@
-"""Puts ops in the place of standard and other projects' nodes. The ops bring the mappings."""
+"""Replaces standard and third-party ONNX nodes with ops, using the mappings that the ops declare.
+"""
 
 import collections
 
@@ -53,7 +54,7 @@ def graft_model(
 
 
 def _mappings_for(model: ir.Model, ops: list[Op], only_custom: bool) -> tuple[_Mappings, _Mappings]:
-    """Those for subgraphs, which cost a walk of their own, and those for single nodes."""
+    """Returns the mappings for subgraphs, which need their own pass, and those for single nodes."""
     present = {node.op_type for node in all_nodes(model)}
     whole: _Mappings = collections.defaultdict(list)
     single: _Mappings = collections.defaultdict(list)
@@ -120,6 +121,7 @@ def _graft(model: ir.Model, mappings: _Mappings, policy: Policy) -> list[Decisio
 
 
 def _inherit(new: ir.Node, old: ir.Node, inference: Inference) -> None:
+    """Copies the old node's name and metadata to the new one, and records inferred types."""
     new.name, old.name, new.doc_string = old.name, None, old.doc_string
     new.metadata_props.update(old.metadata_props)
     # The function body depends on these, and other tools cannot infer them.

@@ -1,4 +1,4 @@
-"""Types and shapes, node by node: ONNX's rules for its own nodes, and the shape rules for ours.
+"""Infers types and shapes node by node: by ONNX's rules for standard nodes, by the op's for ours.
 
 ONNX's whole-model inference stops at the first custom node.
 """
@@ -30,16 +30,18 @@ _REFUSALS = (
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,
 )
-# ONNX defines these by a function body, and some of its releases give them no rule of their own.
+# ONNX defines these by a function body, and some of its releases have no inference rule for them.
 _SAME_RULE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 _LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 
 @dataclasses.dataclass
 class Fact:
+    """What is known about a value: its type, its shape and, if it is small, its elements."""
+
     dtype: ir.DataType | None = None
     dims: list[Any] | None = None
-    """Numbers and names. An unknown extent gets a name too, so that it can be recognised."""
+    """Numbers and symbolic names. An unknown extent gets a generated name, so it can be tracked."""
     contents: Contents | None = None
 
     @property
@@ -64,7 +66,7 @@ def _dims_of(shape: ir.Shape | None) -> list[Any] | None:
 
 
 def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
-    """Also of an initializer that the caller may override."""
+    """Returns the tensor of a constant or of an initializer, even an overridable one."""
     try:
         return None if value is None else ir.convenience.get_const_tensor(value)
     except (TypeError, ValueError):  # A sparse tensor, or a function's attribute.
@@ -72,12 +74,13 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def is_overridable(model: ir.Model, value: ir.Value) -> bool:
-    """Before IR version 4, every initializer had to be listed as an input."""
+    """Whether the caller can feed this value. Before IR 4, all initializers were listed as inputs.
+    """
     return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
 
 
 class Inference:
-    """`inference[value]` is what is known of it. The model itself is left as it is."""
+    """`inference[value]` returns what is known about a value. The model is not modified."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
@@ -101,13 +104,14 @@ class Inference:
         for node in list(graph):
             for subgraph in subgraphs(node):
                 yield from self.walk(subgraph)
-            # A node that breaks its rule is for the doctor to explain.
+            # An invalid node is skipped here; `opgraft doctor` reports it.
             with contextlib.suppress(Error):
                 self.infer(node)
             yield node
 
     def infer(self, node: ir.Node) -> None:
-        """Throws if one of our ops refuses the node."""
+        """Infers the node's outputs. Raises if the shape rule of one of our ops rejects the node.
+        """
         function = self.model.functions.get(node.op_identifier())
         if any(attribute.is_ref() for attribute in node.attributes.values()):
             found = []
@@ -123,7 +127,7 @@ class Inference:
             self.learn(value, fact)
 
     def learn(self, value: ir.Value, fact: Fact) -> None:
-        """Adds what the model declares to what was inferred."""
+        """Records `fact` for the value, merged with the type and shape that the model declares."""
         is_tensor = isinstance(value.type, ir.TensorType | None)
         dims, declared = fact.dims, _dims_of(value.shape) if is_tensor else None
         if dims is None or (declared is not None and len(declared) == len(dims)):
@@ -218,7 +222,7 @@ class Inference:
         return operands
 
     def shape_rule(self, op: Op, node: ir.Node) -> _core.Inference | None:
-        """What the op's shape rule makes of the node, or None if an input's rank is unknown."""
+        """Applies the op's shape rule to the node. Returns None if an input's rank is unknown."""
         read = read_node(op, node)
         return _apply_rule(read, self._operands(op, node, read))
 
@@ -266,14 +270,14 @@ def _apply_rule(read: _core.Node, operands: list[_Operand]) -> _core.Inference |
 
 
 def counters_of(shapes: _core.Inference) -> dict[int, int]:
-    """Each output whose first extent depends on data, and the output that holds that extent."""
+    """Maps each output with a data-dependent first extent to the output that holds that extent."""
     tape = shapes.steps
     firsts = {index: tape[steps[0]] for index, (_, steps, _) in enumerate(shapes.outputs) if steps}
     return {index: step[2] for index, step in firsts.items() if step[0] == _COUNTED}
 
 
 def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[Fact]) -> list[Fact]:
-    """For a node without a rule: each output has the type of the inputs that share its letter."""
+    """Infers types for a node without a rule, from the inputs with the same type constraint."""
     dtypes = {
         formal.type_str: fact.dtype
         for formal, fact in zip(schema.inputs, inputs, strict=False)
@@ -283,7 +287,7 @@ def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[Fact]) -> list[Fact
 
 
 def _better(first: Any, second: Any) -> Any:
-    """Of two accounts of one extent."""
+    """Returns the more informative of two descriptions of one extent."""
 
     def worth(dim: Any) -> int:
         return 0 if dim is None else 1 if _is_unnamed(dim) else 2 if isinstance(dim, str) else 3

@@ -26,7 +26,8 @@ from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 def lower(model: ir.Model) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each op it replaced.
 
-    A body that the model holds comes first. Throws one error that names every node without any.
+    A body stored in the model is preferred to the op's lowering. Raises one error for all nodes
+    that have neither.
     """
     lowered: collections.Counter[str] = collections.Counter()
     problems = []

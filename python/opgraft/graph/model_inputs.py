@@ -11,7 +11,8 @@ from opgraft._core import Error
 from opgraft.base.array_files import load_array, load_arrays
 
 Wanted = Mapping[str, ir.DataType | None]
-_USUAL_EXTENT = 224  # Of an image's side. Other dynamic axes get 8, and the first gets 1.
+# For an image's height and width. A dynamic first axis gets 1, and others get 8.
+_USUAL_EXTENT = 224
 
 
 def input_types(model: ir.Model) -> Wanted:
@@ -19,7 +20,7 @@ def input_types(model: ir.Model) -> Wanted:
 
 
 def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
-    """Each word is NAME=FILE.npy, FILE.npy for the next input, or FILE.npz."""
+    """Loads inputs from files. Each word is NAME=FILE.npy, FILE.npy (next input) or FILE.npz."""
     named: dict[str, np.ndarray] = {}
     unnamed = []
     for word in words:
@@ -38,7 +39,8 @@ def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
 def arrays_for(
     model: ir.Model, inputs: Any, shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, np.ndarray]:
-    """`inputs` are arrays by name or in order, or None for random ones of `shapes`."""
+    """Returns the model's feeds. `inputs` are arrays by name or in order, or None for random ones.
+    """
     if inputs is None:
         return random_inputs(model, shapes)
     if isinstance(inputs, Mapping):
@@ -110,7 +112,7 @@ def _as_array(given: Any) -> np.ndarray:
 
 
 def _converted(name: str, array: np.ndarray, dtype: ir.DataType | None) -> np.ndarray:
-    """NumPy's default widths serve for narrower inputs, if no value is lost beyond rounding."""
+    """Converts an array to the input's type, and raises if that loses more than rounding."""
     if dtype is None or dtype == ir.DataType.STRING or array.dtype == dtype.numpy():
         return array
     if array.dtype.kind in "biufV":

@@ -1,4 +1,7 @@
-"""A model's record of the ops that it needs. It is only ever shown, never loaded."""
+"""Records in a model's metadata which ops and libraries it needs.
+
+The record is only used in messages. No library is ever loaded because of it.
+"""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 def used_ops(model: ir.Model) -> list[Op]:
-    """The loaded ops that the model has nodes of."""
+    """Returns the loaded ops that the model uses."""
     names = sorted({name_of(node) for node in all_nodes(model) if is_custom(node)})
     return [op for name in names if (op := find(name))]
 
@@ -28,7 +31,7 @@ def from_record(ops: Any) -> dict[OpName, str]:
 
 
 def record_needs(model: ir.Model) -> None:
-    """Keeps what the model says of ops that are not loaded here."""
+    """Updates the record, and keeps its entries for ops that are not loaded."""
     names = {name_of(node) for node in all_nodes(model) if is_custom(node)}
     files = recorded_libraries(model) | {op.name: op.library_path.name for op in used_ops(model)}
     ops = as_record({name: files[name] for name in sorted(names & files.keys())})

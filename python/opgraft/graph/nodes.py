@@ -1,4 +1,4 @@
-"""The ONNX node of an op, written and read. docs/formats.md describes it."""
+"""Writes and reads the ONNX node of an op. docs/formats.md describes the format."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ SIZE_INPUTS = "tensorrt_plugin_shape_input_indices"
 OMITTED_INPUTS = "omitted_inputs"
 TENSORRT8_TYPES = "tensorrt8_types"
 PLUGIN_DOMAIN = "trt.plugins"
-# Domains of nodes that only TensorRT reads, which goes by plugin_namespace.
+# Domains that only TensorRT reads. It looks a plugin up by plugin_namespace, not by domain.
 TENSORRT_DOMAINS = (PLUGIN_DOMAIN, "trt", "TRT")
 STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
 
@@ -27,11 +27,14 @@ class NodeForm:
     attributes: dict[str, Any]
     num_inputs: int
     placeholders: dict[int, np.ndarray]
-    """Constants that take the places of omitted inputs, which not every runtime can skip."""
+    """Constants that replace omitted inputs, since not every runtime accepts an empty input."""
 
 
 def node_form(op: Op, dtypes: Sequence[int | None], attributes: Mapping[str, Any]) -> NodeForm:
-    """`dtypes` has an entry for each input: None if it is omitted, 0 if its type is unknown."""
+    """Returns the attributes and placeholders of the node for one call.
+
+    `dtypes` has an entry for each input: None if it is omitted, 0 if its type is unknown.
+    """
     schema = op.schema
     num_inputs = max(index for index, dtype in enumerate(dtypes) if dtype is not None) + 1
     omitted = [index for index in range(num_inputs) if dtypes[index] is None]
@@ -54,7 +57,7 @@ def node_form(op: Op, dtypes: Sequence[int | None], attributes: Mapping[str, Any
 
 
 def make_node(op: Op, inputs: Sequence[ir.Value | None], form: NodeForm) -> ir.Node:
-    """`inputs` must have the form's placeholders in place."""
+    """Creates the op's node. `inputs` must already include the form's placeholders."""
     return ir.node(
         op.name.name,
         inputs[: form.num_inputs],
@@ -69,13 +72,13 @@ def make_node(op: Op, inputs: Sequence[ir.Value | None], form: NodeForm) -> ir.N
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Also those in subgraphs and functions."""
+    """Yields every node, including those in subgraphs and functions."""
     for graph in [model.graph, *(function.graph for function in model.functions.values())]:
         yield from ir.traversal.RecursiveGraphIterator(graph)
 
 
 def domain_of(node: ir.Node) -> str:
-    """The default domain has two names."""
+    """Returns the node's domain, with "ai.onnx" normalised to the empty string."""
     return "" if node.domain == "ai.onnx" else node.domain
 
 
@@ -86,7 +89,7 @@ def is_custom(node: ir.Node) -> bool:
 
 
 def name_of(node: ir.Node) -> OpName:
-    """The op that a node asks for. Version 0 stands for a malformed one."""
+    """Returns the name of the node's op. The version is 0 if plugin_version is malformed."""
     stated = node.attributes.get("plugin_version")
     version = "1" if stated is None else stated.value
     is_number = isinstance(version, str) and version.isascii() and version.isdigit()
@@ -102,7 +105,7 @@ def plugin_name_of(node: ir.Node) -> OpName:
 
 
 def read_node(op: Op, node: ir.Node) -> _core.Node:
-    """Throws if an attribute is wrong."""
+    """Parses the node's attributes, and raises if one is invalid."""
     values = {}
     for field in op.schema.fields:
         if (attribute := node.attributes.get(field.name)) is not None:
@@ -114,7 +117,7 @@ def read_node(op: Op, node: ir.Node) -> _core.Node:
 
 
 def given_inputs(node: ir.Node, read: _core.Node) -> list[ir.Value | None]:
-    """With None in place of placeholders."""
+    """Returns the node's inputs, with None for each placeholder of an omitted input."""
     omitted = read.values.get(OMITTED_INPUTS, ())
     return [None if index in omitted else value for index, value in enumerate(node.inputs)]
 

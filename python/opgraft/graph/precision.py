@@ -1,7 +1,8 @@
-"""Narrows an fp32 model by casts, since a strongly typed engine has no precision flags.
+"""Converts an fp32 model to fp16 or bf16 with casts: strongly typed engines have no such flags.
 
-Matrix products and the data of opgraft's ops are narrowed. Cheap nodes follow when all their
-inputs are narrow already. All else stays fp32: reductions, coordinates, inputs and outputs.
+Convolutions, matrix products and the data inputs of opgraft's ops are converted. So are cheap nodes
+whose inputs have all been converted. The rest stays in fp32: reductions, coordinates, inputs and
+outputs.
 """
 
 import onnx_ir as ir
@@ -57,7 +58,7 @@ def _cast(value: ir.Value | None, dtype: ir.DataType) -> ir.Node:
 def _widen_for_users(
     graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir.DataType
 ) -> ir.Value:
-    """Puts an fp32 copy, under the value's name, in the place of a value that becomes narrow."""
+    """Makes a value 16-bit, and gives its users an fp32 cast of it under its original name."""
     cast = _cast(None, _FP32)
     wide = cast.outputs[0]
     wide.shape, wide.name, value.name = value.shape, value.name, f"{value.name}_narrow"
@@ -93,7 +94,8 @@ def _to_narrow(
         changed = [index for index in present if wanted[index] != present[index].dtype]
         if 0 in changed and all(index in inputs and wanted[index] == narrow for index in changed):
             choices.append((changed, [index for index in outputs if row[count + index] == narrow]))
-    # The signature that keeps the most in fp32, unless that would narrow what was computed in fp32.
+    # Picks the signature that keeps the most inputs in fp32, and uses it only if no input that was
+    # computed in fp32 would lose precision.
     changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
     return (
         (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])

@@ -1,4 +1,4 @@
-"""Follows extents through Reshapes that merge and split them, also where some have only names."""
+"""Tracks symbolic dimensions through Reshapes that merge and split axes."""
 
 import collections
 from collections.abc import Callable, Sequence
@@ -8,6 +8,8 @@ Product = tuple[int, tuple[str, ...]]
 
 
 class Products:
+    """Names products of dimensions, such as 4 * height * width, so they can be factored again."""
+
     def __init__(self, new_name: Callable[[], str]) -> None:
         self._new_name = new_name
         self._meanings: dict[str, Product] = {}

@@ -1,4 +1,4 @@
-"""A model of one node, made without an exporter."""
+"""Builds an ONNX model with a single node of an op, without an exporter."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,10 @@ from opgraft.graph.nodes import make_node, node_form
 def single_node_model(
     op: Op, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], attributes: Mapping[str, Any]
 ) -> ir.Model:
-    """Every extent is dynamic. A size input has values for a shape, and becomes a constant."""
+    """Returns a model whose extents are all dynamic.
+
+    For a size input, `shapes` holds its values, and it becomes a constant.
+    """
     inputs, constants, described = [], [], []
     for index, (dtype, shape) in enumerate(zip(dtypes, shapes, strict=True)):
         name = f"input{index}"

@@ -23,9 +23,12 @@ from opgraft.plugin.spec import PluginSpec
 
 
 def build_form(plugin: PluginSpec, fields: Sequence[Field], form: Form, force: bool) -> Path:
-    """Gives the cached library, and leaves its source and a copy in the plugin's directory."""
+    """Builds one form of a plugin, and returns the path of the cached library.
+
+    The source and a copy of the library are left in the plugin's directory.
+    """
     code = "".join(snippet_text(plugin, name) for name in SNIPPETS)
-    # nvcc takes several times as long over ATen's headers, so it is used only where it must be.
+    # nvcc takes several times as long on ATen's headers, so it is used only for device code.
     has_device_code = bool(
         re.search(r'__global__|__device__|<<<|#\s*include\s*\S+\.cuh?[">]', code)
     )

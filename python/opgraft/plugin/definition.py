@@ -43,7 +43,7 @@ class Plugin(PluginSpec):
         return [self._load(form) for form in sorted(self._forms) or [Form()]][-1]
 
     def rebuild(self) -> Library:
-        """As `build`, but it always compiles."""
+        """Like `build`, but compiles even if the library is cached."""
         return [self._load(form, force=True) for form in sorted(self._forms) or [Form()]][-1]
 
     def add_to_network(
@@ -53,7 +53,7 @@ class Plugin(PluginSpec):
         outputs: Sequence[torch.Tensor],
         **fields: Any,
     ) -> Any:
-        """Adds a layer from the inputs' `_trt`, and sets the outputs'. Gives the layer.
+        """Adds a layer that reads each input's `_trt`, sets each output's `_trt`, and returns it.
 
         `network` is a converter's `ctx.network`, or a `tensorrt.INetworkDefinition`.
         """
@@ -65,7 +65,7 @@ class Plugin(PluginSpec):
     def bind(
         self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor], **fields: Any
     ) -> tuple[Op, dict[str, Any]]:
-        """The op that maps tensors like `inputs` to ones like `outputs`, and its attributes."""
+        """Builds the op that fits these example tensors, and returns it with its attributes."""
         declared = self._checked_fields()
         try:
             form = form_of(inputs, outputs, self.dtypes)

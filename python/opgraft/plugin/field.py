@@ -49,7 +49,7 @@ class Field:
     number: int
     label: str = ""
     default: Any = None
-    """As the attribute holds it. None stands for zero, or for empty."""
+    """The default as the attribute stores it. None means zero or empty."""
 
     @property
     def is_repeated(self) -> bool:
@@ -57,7 +57,7 @@ class Field:
 
     @property
     def accessor(self) -> str:
-        """Named as protoc names it."""
+        """The name of the field's C++ accessor, as protoc would generate it."""
         name = self.name.lower()
         return f"{name}_" if _CPP_KEYWORDS.fullmatch(name) else name
 

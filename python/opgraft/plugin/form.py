@@ -1,4 +1,4 @@
-"""How many tensors a use of a plugin has, and of which types. Each form is an op of its own."""
+"""The form of a plugin: the number and types of its tensors. Each form becomes a separate op."""
 
 import re
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ _MOST_TENSORS = 32
 
 
 class Form(NamedTuple):
-    """The default has any number of inputs and one output, all of one type."""
+    """Type codes of the inputs and outputs. By default: any inputs and one output, of one type."""
 
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = (_ANY_OF_DTYPES,)
 
     @property
     def suffix(self) -> str:
-        """Such as "_t_i64_to_t"."""
+        """The suffix of the op's name, such as "_t_i64_to_t"."""
         return "_".join(["", *self.inputs, "to", *self.outputs]) if self.inputs else ""
 
     @classmethod

@@ -45,7 +45,8 @@ def create_plugin(flavour: Flavour, op: Op, attributes: Mapping[str, Any]) -> An
     flavour.api.load_library(trt, str(op.library_path))  # It fails if it has the library already.
     values = _core.Node(op.schema, dict(attributes)).portable_values
     made = [make_field(name, value) for name, value in values.items()]
-    # A PluginField only points at its name and its array, so these stay until the plugin is made.
+    # A PluginField does not own its name or its array, so they are kept alive until the plugin
+    # exists.
     held = [(each.name, np.frombuffer(each.data, _ARRAY_TYPES[each.type])) for each in made]
     fields = [
         trt.PluginField(name, array, trt.PluginFieldType(each.type))

@@ -1,4 +1,4 @@
-"""Reads the fields of a protobuf message: scalars, strings and bytes, repeated or not."""
+"""Parses the fields of a protobuf message: scalars, strings and bytes, repeated or not."""
 
 import ast
 import re

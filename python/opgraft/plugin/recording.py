@@ -1,4 +1,4 @@
-"""The network that a converter gets: it notes the plugin layers that stand in for one call."""
+"""The `ctx.network` of a converter. It records the plugin layers that replace one call."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ from opgraft.pytorch.arguments import tensors_in
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
-    """What `_trt` holds: a place in the list of the call's tensors and then the layers' outputs."""
+    """The value of `_trt`: an index into the call's tensors, followed by the layers' outputs."""
 
     index: int
 
@@ -25,11 +25,11 @@ class Layer(NamedTuple):
     op: Op
     attributes: Mapping[str, Any]
     inputs: list[Slot | torch.Tensor]
-    """A tensor is a constant."""
+    """An input that is a tensor, not a Slot, is a constant."""
 
 
 class _Derivations(TorchFunctionMode):
-    """Follows what is computed from the call's tensors, which must not pass for a constant."""
+    """Tracks tensors computed from the call's tensors, so they are not mistaken for constants."""
 
     def __init__(self, roots: Sequence[torch.Tensor]) -> None:
         self.found = WeakTensorKeyDictionary(dict.fromkeys(roots))
@@ -52,7 +52,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """Tensors have a `_trt` only in here."""
+        """Gives the call's tensors a `_trt` attribute, and removes it again on exit."""
         try:
             for index, tensor in enumerate(self._arguments):
                 vars(tensor)["_trt"] = Slot(index)

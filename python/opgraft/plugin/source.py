@@ -52,7 +52,7 @@ def snippet_text(plugin: PluginSpec, name: str) -> str:
 
 
 def _located(plugin: PluginSpec, name: str) -> str:
-    """Makes the compiler count lines from the snippet's start."""
+    """Wraps a snippet in #line directives, so that errors count lines from the snippet's start."""
     text = snippet_text(plugin, name)
     return f'\n#line 1 "{plugin.name}.{name}"\n{text}\n{_BACK_TO_OWN_LINES}\n' if text else "\n"
 

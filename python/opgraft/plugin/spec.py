@@ -14,9 +14,11 @@ from opgraft.plugin.form import Form
 class PluginSpec:
     name: str
     forward: str
-    """Sees `input_tensors`, `output_tensors`, `msg`, `device`, `stream` and the members."""
+    """The code of one call. It can use `input_tensors`, `output_tensors`, `msg`, `device`, `stream`
+    and the members.
+    """
     setup: str | None = None
-    """Runs once for each context. Sees `msg`, `device` and the members."""
+    """Runs once for each context. It can use `msg`, `device` and the members."""
     members: str | None = None
     proto: str | None = None
     """The fields of `msg`."""
@@ -27,7 +29,7 @@ class PluginSpec:
     extra_libraries: Sequence[str] | None = None
     cflags: str | Sequence[str] | None = None
     directory: StrPath | None = None
-    """Gets the generated source and a copy of the library. By default it lies in the cache."""
+    """Receives the generated source and a copy of the library. By default it is in the cache."""
     _: dataclasses.KW_ONLY
     shape: str | None = None
     """Sets `output_shapes` from `input_shapes` and `msg`. Without it, shapes are the examples'."""

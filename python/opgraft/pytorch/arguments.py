@@ -1,4 +1,4 @@
-"""Between a call's arguments in PyTorch and the flat list of inputs that a kernel takes."""
+"""Converts between a PyTorch call's arguments and the flat list of inputs that a kernel takes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ class Arguments:
         self._takes_channels_last = [argument.channels_last for argument in inputs]
 
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The tensors and the sizes, with None for each that is omitted."""
+        """Splits arguments into tensors and sizes, with None for each that is omitted."""
         if len(args) == self._num_plain:
             return list(args), []
         padded = [*args, *[None] * (len(self.names) - len(args))]
@@ -60,7 +60,7 @@ class Arguments:
         return device or torch.device("cpu")
 
     def runs_channels_last(self, tensors: Sequence[torch.Tensor | None]) -> bool:
-        """Follows the first input that may be channels-last; the others are copied to match."""
+        """Whether to run channels-last. The first input that supports that layout decides."""
         for index, tensor in enumerate(tensors):
             if tensor is not None and self.takes_channels_last(index):
                 layout = _CHANNELS_LAST.get(tensor.dim())
@@ -73,6 +73,7 @@ class Arguments:
 
 
 def dense(tensor: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    """Returns a contiguous tensor, with the channels last in memory if asked."""
     if channels_last and tensor.dim() > 2:
         return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
     return tensor.contiguous()
@@ -91,5 +92,5 @@ def one_or_tuple(outputs: Sequence[Any]) -> Any:
 
 
 def cloned(tree: Any) -> Any:
-    """For a call that may write to its arguments."""
+    """Clones every tensor in a pytree, for a call that may modify its arguments."""
     return pytree.tree_map_only(torch.Tensor, torch.clone, tree)

@@ -1,4 +1,4 @@
-"""Tensors as NumPy arrays and back, bfloat16 included."""
+"""Converts between tensors and NumPy arrays, including bfloat16."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ def from_numpy(array: np.ndarray) -> torch.Tensor:
 
 
 def as_arguments(op: Op, arrays: Sequence[np.ndarray], device: str) -> list[Any]:
-    """A node's inputs as the op takes them in PyTorch."""
+    """Converts a node's input arrays to the op's PyTorch arguments."""
     count = sum(not op.is_size_input(index) for index in range(len(arrays)))
     tensors = [from_numpy(array).to(device) for array in arrays[:count]]
     return Arguments(op.schema).join(tensors, [array.tolist() for array in arrays[count:]])

@@ -1,4 +1,4 @@
-"""What `lib.op(...)` calls: it brings the arguments into the form of the torch.library op."""
+"""The function behind `lib.op(...)`, which converts the arguments for the torch.library op."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from opgraft.pytorch import schema as torch_schema
 def make_front(
     schema: _core.Schema, overload: Any, traced_overload: Any, shortcut: Any
 ) -> Callable[..., Any]:
-    """torch.compile traces the result, which therefore holds only plain values."""
+    """Returns the wrapper. torch.compile traces it, so its closure holds only plain values."""
     num_inputs = len(schema.inputs)
     names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
     sizes = [argument.name for argument in schema.inputs if argument.is_size]

@@ -32,7 +32,7 @@ logger = logging.getLogger("opgraft")
 
 
 class CompiledModule(torch.nn.Module):
-    """Called as the model was. `backend` is "tensorrt" or "onnxruntime"."""
+    """A compiled model, called like the original. `backend` is "tensorrt" or "onnxruntime"."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class CompiledModule(torch.nn.Module):
 
 
 def _signature(leaves: Sequence[Any]) -> list[str]:
-    """Arguments that are no tensors are constants of the compiled model."""
+    """Describes each argument. Non-tensors are described by value, since they became constants."""
     return [
         f"{leaf.dim()}-D {leaf.dtype}" if isinstance(leaf, torch.Tensor) else repr(leaf)
         for leaf in leaves
@@ -94,7 +94,9 @@ def compile(
     check: bool = True,
     **build_options: Any,
 ) -> CompiledModule:
-    """`backend="auto"` takes TensorRT if one runs here and takes the model, else ONNX Runtime.
+    """Compiles a model for TensorRT or ONNX Runtime, and returns it as a module.
+
+    `backend="auto"` uses TensorRT if it runs here and accepts the model, else ONNX Runtime.
 
     `graft` applies `opgraft.graft` for that backend first, and may hold its keyword arguments.
     From `profile` on, the arguments are for TensorRT: `profile` overrides the ranges in

@@ -15,11 +15,11 @@ from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes import ort
 
 _MOST_SHAPES = 1024
-_Outputs = list[tuple[int, list[int]]]  # Each one's type and shape.
+_Outputs = list[tuple[int, list[int]]]  # The type and shape of each output.
 
 
 class CudaSession:
-    """A session keeps one stream for good, so this one works on its own, between the caller's work.
+    """A session's stream is fixed, so this one has its own, ordered with the caller's by events.
 
     ONNX Runtime writes straight into new tensors once a first run has shown the outputs' shapes.
     """
@@ -95,7 +95,7 @@ class CudaSession:
 
 
 def _reads_inputs_on_host(session: onnxruntime.InferenceSession) -> bool:
-    if not hasattr(session, "get_input_memory_infos"):  # Before 1.23 it does not tell.
+    if not hasattr(session, "get_input_memory_infos"):  # Not available before 1.23.
         return True
     return any(
         not place.name.startswith("Cuda") or "Pinned" in place.name
@@ -111,6 +111,6 @@ def _shapes_follow_from_inputs(session: onnxruntime.InferenceSession) -> bool:
         names = (re.findall(r"\b[^\W\d]\w*\b(?!\()", x) for x in extents if isinstance(x, str))
         return {name for each in names for name in each} | ({None} & set(extents))
 
-    # An unknown rank reads as no extents at all.
+    # ONNX Runtime reports an unknown rank as an empty shape.
     has_ranks = all(port.shape for port in session.get_outputs())
     return has_ranks and symbols(session.get_outputs()) <= symbols(session.get_inputs()) - {None}

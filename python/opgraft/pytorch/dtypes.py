@@ -1,4 +1,4 @@
-"""PyTorch's types by their ONNX numbers, which the C interface shares."""
+"""Maps between torch dtypes and ONNX's type numbers, which the C interface also uses."""
 
 import torch
 

@@ -27,7 +27,7 @@ def register(op: Op) -> None:
 
 
 def _plain_signature(x: TensorType) -> TensorType:
-    """What onnxscript is shown of a translation, since it warns about *args. It is never called."""
+    """The signature shown to onnxscript, which warns about *args. This is never called."""
     return x
 
 

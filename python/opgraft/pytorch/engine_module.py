@@ -16,8 +16,7 @@ from opgraft.runtimes.trt.label import Label, read_label
 
 
 class EngineModule(torch.nn.Module):
-    """Takes the model's inputs in order, runs on the current stream, and gives new tensors.
-    Tensors on the CPU are copied to the GPU, and the results back.
+    """Takes the model's inputs in order, runs on the current stream, and returns new tensors.
 
     With `cuda_graphs`, each set of shapes is captured once and then replayed, unless the engine has
     to wait for the GPU. `port_names` orders the inputs and outputs, if the label does not.
@@ -50,12 +49,12 @@ class EngineModule(torch.nn.Module):
         return module
 
     def save(self, path: StrPath) -> None:
-        """As an ordinary plan file."""
+        """Writes the engine as an ordinary plan file."""
         with written_whole(path) as draft:
             draft.write_bytes(self.plan)
 
     def engine(self) -> Engine:
-        """Loads it, on the current device, when it is first needed."""
+        """Returns the engine. The first call loads it, on the current device."""
         if self._loaded is None:
             self._loaded = EngineRunner(Engine(self.plan, *self._settings, self.port_names))
         return self._loaded.engine

@@ -45,7 +45,7 @@ class EngineRunner:
     def _run(self, inputs: list[torch.Tensor], use_graphs: bool) -> list[torch.Tensor]:
         if torch.cuda.is_current_stream_capturing():
             return self._enqueue(self._context, inputs)
-        # The activation memory serves one call at a time, on whichever stream.
+        # Calls share the activation memory, so each waits for the last, even on another stream.
         stream = torch.cuda.current_stream()
         if self._last_stream not in (None, stream):
             stream.wait_stream(self._last_stream)
@@ -60,7 +60,7 @@ class EngineRunner:
             try:
                 self._graphs[shapes] = self._capture(inputs)
             except Error as refusal:
-                # Only a trial shows whether some layer inside waits for the GPU.
+                # Only an attempt to capture shows whether a layer synchronises with the GPU.
                 self._can_capture = False
                 logging.getLogger("opgraft").warning(
                     "opgraft: the engine runs without CUDA graphs: %s", refusal
@@ -72,7 +72,7 @@ class EngineRunner:
         return torch.empty(self.engine.activation_bytes, dtype=torch.uint8, device=self._device)
 
     def _capture(self, given: Sequence[torch.Tensor]) -> "_Graph":
-        # A change of shape would spoil what was captured, so each graph has a context of its own.
+        # A change of shape would invalidate the captured graph, so each graph has its own context.
         context = self.engine.new_context(self._graph_activations.data_ptr())
         inputs = [tensor.clone() for tensor in given]
         outputs = self._enqueue(context, inputs)  # TensorRT finishes its set-up in the first call.
@@ -113,7 +113,7 @@ class EngineRunner:
 def _as_engine_input(port: Port, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if port.dtype != port.engine_dtype:
         dtype = TO_TORCH[port.engine_dtype]
-        # A check would have to wait for the GPU. Clamping is what the parser does to weights.
+        # A range check would have to wait for the GPU, so this clamps, as the parser does weights.
         if not dtype.is_floating_point:
             tensor = tensor.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         tensor = tensor.to(dtype)

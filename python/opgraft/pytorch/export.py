@@ -1,4 +1,4 @@
-"""opgraft.export: torch.onnx.export, and then a body for each custom node."""
+"""opgraft.export: runs torch.onnx.export, and adds a function body for each custom node."""
 
 import collections
 import logging
@@ -66,7 +66,7 @@ def export(
 def export_program(
     model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any
 ) -> Any:
-    """The torch.onnx.ONNXProgram, with bodies attached."""
+    """Exports the model, and returns the torch.onnx.ONNXProgram with function bodies attached."""
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
@@ -97,7 +97,7 @@ def export_program(
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Without torchvision, the exporter says so four times for the model and for each body."""
+    """Filters out the exporter's torchvision warning, which it repeats for every function body."""
     return not record.getMessage().startswith("torchvision is not installed")
 
 
@@ -155,7 +155,7 @@ class _Example:
             shape = () if tensor is None else tensor.shape
             extents = [2 if (known := example_value(extent)) is None else known for extent in shape]
             inputs.append(torch.zeros(extents, dtype=None if tensor is None else tensor.dtype))
-            # Fixed extents stay open too where they can, so that one body fits more nodes.
+            # Static extents are exported as dynamic where possible, so one body fits more nodes.
             dynamic.append(
                 {
                     axis: Dim.AUTO if isinstance(extent, int) else Dim.DYNAMIC
@@ -188,7 +188,7 @@ class _Example:
 
 
 class AsModule(torch.nn.Module):
-    """A function, for the exporters, which take only modules."""
+    """Wraps a function as a module, since the exporters take only modules."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Replays an op's shape tape on PyTorch's symbolic integers."""
+"""The ops' fake (meta) kernel: replays the recorded shape rule on PyTorch's symbolic integers."""
 
 import functools
 import math
@@ -36,7 +36,7 @@ _OPERATIONS: dict[int, Callable[[Any, Any], Any]] = {
 
 
 def example_value(extent: int | torch.SymInt) -> int | None:
-    """What a symbol stood for when it was traced. Asking adds no guard."""
+    """Returns the value that a symbolic extent had during tracing, without adding a guard."""
     hint = extent if isinstance(extent, int) else extent.node.hint
     return None if hint is None else int(hint)
 

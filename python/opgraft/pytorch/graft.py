@@ -1,4 +1,4 @@
-"""opgraft.graft: a PyTorch model whose stock calls go to ops instead.
+"""opgraft.graft: redirects a PyTorch model's calls of standard functions to ops.
 
 Calls are swapped as they happen, and nothing is traced. So the model keeps its control flow, its
 dynamic shapes and its state_dict, and every exporter takes it as before.
@@ -40,7 +40,7 @@ def graft(
     ops: Sequence[str] | None = None,
     functions: Functions | None = None,
 ) -> torch.nn.Module:
-    """Gives a model that shares `model`'s weights, and leaves `model` as it is.
+    """Returns a grafted model that shares `model`'s weights. `model` is not modified.
 
     `target` decides which calls are worth swapping, unless `ops` names the ops to use.
     `functions` maps functions or methods of yours to ops, or to functions that call ops.
@@ -71,7 +71,7 @@ def graft(
 
 
 def maybe_grafted(model: Any, args: Any, option: bool | Mapping[str, Any], **defaults: Any) -> Any:
-    """For the `graft=` of other functions."""
+    """Implements the `graft=` argument of `export` and `compile`."""
     if isinstance(option, Mapping):
         return graft(model, args, **{**defaults, **option})
     if not isinstance(option, bool):
@@ -89,6 +89,7 @@ def _forward(swaps: "_Swaps", inner: Callable[..., Any], /, *args: Any, **kwargs
 
 @contextlib.contextmanager
 def _buffers_kept(model: torch.nn.Module) -> Iterator[None]:
+    """Restores the buffers on exit, which a run in training mode may have updated."""
     is_training = any(module.training for module in model.modules())
     saved = [(each, each.clone()) for each in model.buffers()] if is_training else []
     try:
@@ -103,6 +104,8 @@ def _name(function: Any) -> str:
 
 
 class _Swaps:
+    """The replacements of one grafted model, and the decisions made for them."""
+
     def __init__(self, policy: Policy, functions: Functions, model: torch.nn.Module) -> None:
         self.policy, self.functions, self._model = policy, functions, model
         self.decisions: list[Decision] | None = None
@@ -179,7 +182,7 @@ def _check_device(devices: Sequence[str], device: str) -> None:
 
 
 def _stock_mappings() -> dict[Any, Any]:
-    """The devices are read here, since torch.compile cannot trace into a schema."""
+    """Collects the ops' call mappings, with their devices: torch.compile cannot trace a schema."""
     return {
         function: (op, tuple(op.schema.devices), convert)
         for op in loaded_ops()
@@ -189,7 +192,7 @@ def _stock_mappings() -> dict[Any, Any]:
 
 
 def _torch_op(name: str) -> Any:
-    """None if its package has not been imported, in which case the model cannot call it."""
+    """Returns a torch.ops entry, or None if its package is not imported, so it cannot be called."""
     namespace, _, op_name = name.partition("::")
     return getattr(getattr(torch.ops, namespace), op_name, None)
 
@@ -216,7 +219,7 @@ class _StockCalls(TorchFunctionMode):
 
 
 def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
-    """Each attribute through which the model may reach it."""
+    """Returns each attribute through which the model may reach the function."""
     # A bound method, such as the `apply` of an autograd.Function, which may be written in C.
     if inspect.ismethod(function) or inspect.isclass(getattr(function, "__self__", None)):
         return [Place(function.__self__, function.__name__, function)]

@@ -51,7 +51,8 @@ class HostedPlugin:
         self.layer = _core.Layer(creator, make_fields(creator, fields), inputs)
 
     def attach(self, tactic: int = 0) -> Callable[..., list[torch.Tensor]]:
-        """A new execution context. It runs on the current stream."""
+        """Creates an execution context, and returns a function that runs it on the current stream.
+        """
         context = self.layer.attach(tactic)
 
         def run(*inputs: Input) -> list[torch.Tensor]:
@@ -92,7 +93,8 @@ class HostedPlugin:
 
 
 class HostedOp:
-    """An op as a plugin, given the node that an export would write. Called with the op's inputs."""
+    """Runs an op as a plugin, with the fields that an export would write. Call it with the inputs.
+    """
 
     def __init__(
         self,

@@ -84,7 +84,7 @@ def intercepted(places: Iterable[Place], handle: Callable[[Call], Any]) -> Itera
 
 
 def original_of(value: Any) -> Any:
-    """The function that an attribute holds, although another thread may be intercepting it."""
+    """Returns the original function behind an attribute, even while a thread intercepts it."""
     function = value.__func__ if type(value) is staticmethod else value
     while type(function) is FunctionType and function.__globals__ is globals():
         if not hasattr(function, "__wrapped__"):

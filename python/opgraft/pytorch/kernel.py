@@ -14,12 +14,12 @@ from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 
 _INT64 = FROM_TORCH[torch.int64]
 _MOST_CALLS = 256
-# A captured CUDA graph may point into these, so they stay for good.
+# A captured CUDA graph may point into these kernels' memory, so they are never freed.
 _kernels_with_gpu_memory: list[_core.Kernel] = []
 
 
 class _Prepared(NamedTuple):
-    """All of a call that does not depend on the data."""
+    """The parts of a call that do not depend on the data, cached across calls."""
 
     kernel: _core.Kernel
     plan: _core.Plan

@@ -87,7 +87,7 @@ def _constant(op: Op, name: str, value: torch.Value) -> Any:
 def _known_extents(
     op: Op, attributes: dict[str, Any], tensors: list[Any], dtypes: list[int | None]
 ) -> list[list[int | None]] | None:
-    """The outputs' extents that hold for every input, unlike those of the trace."""
+    """Returns the output extents that hold for every input, unlike the traced ones."""
     if any(x is not None and x.type().varyingSizes() is None for x in tensors):
         return None
     inputs = [

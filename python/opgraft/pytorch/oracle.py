@@ -1,4 +1,4 @@
-"""Holds an op's results against its reference in float64."""
+"""Compares an op's results with its reference, evaluated in float64."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ def deviation(
     attributes: Mapping[str, Any],
     exact: Sequence[torch.Tensor] | None = None,
 ) -> Deviation:
-    """Of the output that fares worst. The reference runs on the inputs' device."""
+    """Returns the error and bound of the worst output. The reference runs on the inputs' device."""
     outputs = pytree.tree_leaves(result)
     exact = exact or exact_outputs(op, args, attributes)
     with torch.no_grad():

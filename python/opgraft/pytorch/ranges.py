@@ -1,4 +1,4 @@
-"""An exported program's dynamic dimensions as a TensorRT profile."""
+"""Converts an exported program's dynamic dimensions to a TensorRT optimisation profile."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from opgraft.runtimes.trt.profile import Profile, ShapeRange
 
 
 def profile_of(program: Any, given: Profile) -> Profile:
-    """The example is the usual shape. Inputs that `given` has keep their entry there."""
+    """Returns a profile whose opt shapes are the example's. Entries in `given` take precedence."""
     exported = program.exported_program
     user_inputs = set(exported.graph_signature.user_inputs)
     examples = [

@@ -1,4 +1,5 @@
-"""Finds the functions of a model that look like an op, and shows by numbers that they are."""
+"""Finds a model's functions whose parameters match an op, and checks numerically that they agree.
+"""
 
 import inspect
 import sys
@@ -43,7 +44,8 @@ def bind(call: Call) -> inspect.BoundArguments:
 
 
 def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    """What may select another meaning, so that a check holds only while it stays the same."""
+    """Returns the arguments that may change the function's meaning. A check holds only for these.
+    """
     return tuple(
         value if isinstance(value, str | bool | float | torch.nn.Module) else value is None
         for value in arguments.values()
@@ -51,6 +53,7 @@ def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def check_meaning(call: Call, mapping: FunctionMapping) -> None:
+    """Raises `Inexact` unless the function and the op agree on the mapping's test arguments."""
     bound = bind(call)
     bound.arguments.update(mapping.probe(bound.arguments))
     try:

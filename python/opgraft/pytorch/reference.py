@@ -15,7 +15,7 @@ from opgraft.pytorch.dtypes import TO_TORCH
 def call_reference(
     op: Op, args: Sequence[Any], attributes: Mapping[str, Any]
 ) -> tuple[torch.Tensor, ...]:
-    """The reference gets every input and every attribute but `tactic`; weights come as tensors."""
+    """Calls the reference with every input and every attribute but `tactic`; weights as tensors."""
     if op.reference is None:
         raise Error(f"{op.name} has no reference: attach one with @opgraft.reference")
     arguments = Arguments(op.schema)

@@ -56,9 +56,9 @@ _PLAIN = {_plain_keys("CPU", "AutogradCPU"), _plain_keys("CUDA", "AutogradCUDA")
 
 
 def _shortcut(overload: Any) -> Any:
-    """Newer PyTorch can dispatch without boxing the arguments, as it does for a custom_op.
+    """Returns the fastest entry point: newer PyTorch can dispatch without boxing the arguments.
 
-    Its profiler misses such calls, so the overload itself stays as it was.
+    The profiler misses such calls, so the overload itself is left unchanged.
     """
     if not hasattr(overload, "_enable_pyobj_dispatch"):
         return overload._op
@@ -116,7 +116,7 @@ class _Definition:
     def _autograd(self, keys: torch._C.DispatchKeySet, *args: Any, **attributes: Any) -> Any:
         needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
         if not needs_grad and keys.raw_repr() in _PLAIN:
-            return self.runner(*args, **attributes)  # Spares a second trip through the dispatcher.
+            return self.runner(*args, **attributes)  # Avoids a second pass through the dispatcher.
 
         def run() -> Any:
             with torch._C._AutoDispatchBelowAutograd():

@@ -2,8 +2,8 @@
 
     <cache>/<name>-<key of the sources>/<entry>/{lib<name>.so, manifest.json}
 
-A manifest names the commands and the headers that its library came from. An entry appears by one
-rename and never changes, so a hit needs no lock.
+A manifest lists the commands and the headers that its library was built from. An entry is published
+by an atomic rename and never changes, so a cache hit needs no lock.
 """
 
 import functools
@@ -36,7 +36,7 @@ logger = logging.getLogger("opgraft")
 
 
 def build(sources: Sequence[Path], *, force: bool = False, **options: Any) -> Path:
-    """The library made of these sources. `force` builds it anew even if the cache has it."""
+    """Returns the library built from these sources. `force` rebuilds it even if it is cached."""
     recipe = Recipe(sources, Options(**options))
     home = cache_dir() / f"{recipe.name}-{_source_key(recipe)}"
     may_compile = os.environ.get("OPGRAFT_NO_COMPILE", "0") in ("", "0")

@@ -1,4 +1,4 @@
-"""Runs a recipe's commands."""
+"""Runs the compile and link commands of a `Recipe`, and summarises compiler errors."""
 
 import os
 import re
@@ -55,7 +55,7 @@ def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
 
 
 def _summary(recipe: Recipe, output: str, log: Path) -> str:
-    """The errors, and where in the user's files they arose, without the templates between."""
+    """Extracts the errors and their places in the user's files, without the template backtraces."""
     lines = output.splitlines()
     telling = re.compile(r"error\b|undefined reference|cannot find|required from here|at line \d+")
     own = str(INCLUDE_DIR)
@@ -73,7 +73,7 @@ def _summary(recipe: Recipe, output: str, log: Path) -> str:
 
 
 def _headers(recipe: Recipe, folder: Path) -> set[Path]:
-    covered = [folder.resolve(), INCLUDE_DIR.resolve()]  # By the cache's key.
+    covered = [folder.resolve(), INCLUDE_DIR.resolve()]  # The cache key already covers these.
     if recipe.nvcc:
         covered += [(recipe.nvcc.parent.parent / name).resolve() for name in ("include", "targets")]
     headers = set()

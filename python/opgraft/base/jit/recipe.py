@@ -1,7 +1,7 @@
 """The commands that turn sources into an op library.
 
-They run in a build folder and reach everything else through links there, because nvcc passes its
-arguments through a shell, which would read quotes and dollars in a user's path.
+They run in a build folder and reach everything else through symlinks there, because nvcc passes its
+arguments through a shell, which would interpret quotes and dollar signs in a user's path.
 """
 
 import codecs
@@ -23,9 +23,9 @@ OLDEST_ARCHITECTURE = 75
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     name: str | None = None
-    """Of lib<name>.so. By default the first source's."""
+    """The library is called lib<name>.so. The default is the first source file's name."""
     cuda: bool | None = None
-    """False builds for the CPU only; True insists on nvcc."""
+    """False builds for the CPU only; True requires nvcc."""
     device_code: bool = True
     """False for sources whose CUDA kernels only call libraries: the host compiler builds them."""
     architectures: Sequence[int | str] = ()
@@ -34,7 +34,7 @@ class Options:
     library_dirs: Sequence[StrPath] = ()
     libraries: Sequence[str] = ()
     flags: Sequence[str] = ()
-    """For the host compiler."""
+    """Extra flags for the host compiler."""
     nvcc_flags: Sequence[str] = ()
     standard: int = 17
 
@@ -44,7 +44,7 @@ def is_source(path: Path) -> bool:
 
 
 def read_source(path: Path) -> bytes:
-    """Without a byte order mark, and in UTF-8 if it was in UTF-16."""
+    """Returns the contents without a byte order mark. UTF-16 is converted to UTF-8."""
     contents = path.read_bytes()
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return contents.decode("utf-16", errors="replace").encode()
@@ -52,7 +52,7 @@ def read_source(path: Path) -> bytes:
 
 
 def c_string(text: StrPath) -> str:
-    """A C++ literal in which nothing of `text` can act as code."""
+    """Returns `text` as a C++ string literal, escaped so that none of it can act as code."""
     plain = re.compile(rb"[\w ./+-]")
     pieces = (bytes([byte]) for byte in os.fsencode(text))
     return '"' + "".join(c.decode() if plain.match(c) else f"\\{c[0]:03o}" for c in pieces) + '"'
@@ -70,6 +70,8 @@ def resolve_architectures(given: Sequence[int | str]) -> list[str]:
 
 
 class Recipe:
+    """The sources, options and compilers of one build, and the commands that follow from them."""
+
     def __init__(self, sources: Sequence[Path], options: Options) -> None:
         self.options = options
         self.cxx = find_cxx()
@@ -87,7 +89,7 @@ class Recipe:
         self.links = {f"opgraft_dir{index}": folder for index, folder in enumerate(folders)}
 
     def _units(self) -> dict[str, Path]:
-        """The file in the build folder for each source; its suffix picks the compiler."""
+        """Maps a file name in the build folder to each source. Its suffix selects the compiler."""
         has_cu = any(path.suffix == ".cu" for path in self.sources)
         units = {}
         for index, (path, text) in enumerate(self.sources.items()):
@@ -99,6 +101,7 @@ class Recipe:
         return units
 
     def lay_out(self, folder: Path) -> None:
+        """Fills the build folder with the symlinks and the copies of the sources."""
         for name, target in self.links.items():
             (folder / name).symlink_to(target)
         for unit, path in self._units().items():
@@ -117,7 +120,7 @@ class Recipe:
         host = [*self._flags["cxx"], *given]
         if unit.endswith(".cpp"):
             return [str(self.cxx), *common, *host]
-        # Native code for each, since an older driver cannot compile this nvcc's PTX.
+        # Native code for each architecture, since an older driver cannot compile this nvcc's PTX.
         targets = [f"-gencode=arch=compute_{each},code=sm_{each}" for each in self.architectures]
         newest = self.architectures[-1].rstrip("af")
         targets.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")

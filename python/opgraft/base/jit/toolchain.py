@@ -37,12 +37,12 @@ def _usual_places() -> Iterator[Path]:
 
 
 def cuda_library_dirs(nvcc: Path) -> list[Path]:
-    """A toolkit has lib64 and a wheel has lib; a distribution's is on the linker's own path."""
+    """Returns lib64 for a toolkit or lib for a wheel. The linker finds a distribution's itself."""
     return [path for name in ("lib64", "lib") if (path := nvcc.parent.parent / name).is_dir()]
 
 
 def fingerprint(compiler: Path | None) -> str | None:
-    """Changes with the compiler's version, and unlike --version needs no process."""
+    """Returns a string that changes with the compiler's version, without running the compiler."""
     if compiler is None:
         return None
     status = compiler.stat()

@@ -23,7 +23,7 @@ from opgraft.graph.tensorrt.version import Version
 @dataclasses.dataclass(frozen=True)
 class Prepared:
     ops: list[Op]
-    """Those that become plugins."""
+    """The ops that become plugins."""
     notes: list[str]
 
 

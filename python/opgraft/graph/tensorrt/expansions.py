@@ -1,4 +1,4 @@
-"""Common nodes that the parser of TensorRT 8 lacks, written with ones that it has."""
+"""Expands common nodes that TensorRT 8's parser lacks into nodes that it supports."""
 
 import math
 from collections.abc import Callable
@@ -64,7 +64,7 @@ def _is_inf(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Valu
 def _standardized(
     node: ir.Node, graph: Builder, x: ir.Value | None, axes: list[int], dtype: ir.DataType
 ) -> ir.Value:
-    """To mean 0 and variance 1. The sums are in fp32."""
+    """Normalises `x` to mean 0 and variance 1, computing in fp32."""
     wide = graph.Cast(x, to=FLOAT)
     centred = graph.Sub(wide, graph.ReduceMean(wide, axes=axes))
     variance = graph.ReduceMean(graph.Mul(centred, centred), axes=axes)

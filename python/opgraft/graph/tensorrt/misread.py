@@ -1,4 +1,4 @@
-"""Attributes of standard nodes that TensorRT's parser misreads, in 10 and 11 as well as in 8."""
+"""Works around attributes of standard nodes that TensorRT's parser misreads, in 8, 10 and 11."""
 
 from collections.abc import Iterator
 
@@ -17,12 +17,12 @@ def _grid_samples(model: ir.Model, mode: str) -> list[ir.Node]:
 
 
 def spell_out_portably(model: ir.Model) -> list[ir.Node]:
-    """Picks, among equal spellings, the one that TensorRT reads correctly.
+    """Rewrites attributes into an equivalent standard form that TensorRT reads correctly.
 
-    Returns the nodes for which standard ONNX has no such spelling.
+    Returns the nodes for which standard ONNX has no such form.
     """
-    # Up to 11.1 the parser takes every mode that it does not know for "nearest", and it knows only
-    # the names from before opset 20. "linear" is the default, so it need not be stated.
+    # Up to 11.1 the parser reads every unknown mode as "nearest", and it knows only the names from
+    # before opset 20. "linear" is the default, so it can be omitted.
     for node in _grid_samples(model, "linear"):
         del node.attributes["mode"]
     # The parser's default is 1, and ONNX's is 0.
@@ -32,6 +32,6 @@ def spell_out_portably(model: ir.Model) -> list[ir.Node]:
 
 
 def spell_out_attributes(model: ir.Model) -> None:
-    """For a model that only TensorRT will read."""
+    """Also applies the non-standard fixes, for a model that only TensorRT will read."""
     for node in spell_out_portably(model):
         node.attributes["mode"] = ir.AttrString("mode", "bicubic")

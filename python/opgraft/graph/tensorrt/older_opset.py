@@ -1,7 +1,7 @@
-"""Brings standard nodes down to an opset that the parser of TensorRT 8 reads correctly.
+"""Converts standard nodes to an older opset that TensorRT 8's parser reads correctly.
 
 That parser accepts any opset, and silently ignores the attributes and inputs that it does not know.
-ONNX's own version converter has no way down for most of these nodes.
+ONNX's own version converter cannot downgrade most of these nodes.
 """
 
 import functools
@@ -22,7 +22,7 @@ from opgraft.graph.tensorrt.rewriting import Rule, rewrite
 from opgraft.graph.tensorrt.version import Version
 
 Outputs = Sequence[ir.Value] | None
-_IR_VERSION = 8  # That of opset 17.
+_IR_VERSION = 8  # The IR version that goes with opset 17.
 _USE_GRAFT = "; `opgraft graft` puts an op in its place"
 # The nodes up to opset 17 that the parser lacks. It lacks all newer ones too.
 _MISSING = {
@@ -34,7 +34,7 @@ _MISSING = {
     "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "SoftmaxCrossEntropyLoss",
     "SplitToSequence", "StringNormalizer", "TfIdfVectorizer", "Unique",
 }  # fmt: skip
-# For attributes that the parser knows, or should: the only values that it reads correctly.
+# The only values of these attributes that the parser reads correctly.
 _ALLOWED_VALUES = {
     ("BatchNormalization", "training_mode"): (0,),
     ("Pad", "mode"): ("constant", "reflect", "edge"),
@@ -70,7 +70,7 @@ def _convert(
 
 
 def _keep(node: ir.Node, opset: int, own_opset: int) -> None:
-    """Drops what the older opset lacks and the node does not need, and refuses the rest."""
+    """Drops newer attributes that have their default value. Raises for any other newer feature."""
     hint = _USE_GRAFT if node.op_type in ("DeformConv", "Resize") else ""
     if node.op_type in _MISSING or not onnx.defs.has(node.op_type, opset, ""):
         raise Error(f"its parser lacks this node{hint}")
@@ -99,7 +99,7 @@ def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
 
 
 def _copy(node: ir.Node, graph: Builder, inputs: Sequence[Any], **attributes: Any) -> Outputs:
-    """A node of the same type and name, with just these inputs and attributes."""
+    """Adds a node of the same type and name, with only these inputs and attributes."""
     outputs = graph.node(node.op_type, inputs, attributes, len(node.outputs))
     graph.nodes[-1].name, node.name = node.name, None
     return outputs

@@ -1,4 +1,4 @@
-"""Puts an op's node into the form that its plugin for TensorRT 8 takes. See docs/formats.md."""
+"""Rewrites each op's node into the form that its TensorRT 8 plugin takes. See docs/formats.md."""
 
 import functools
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def convert_plugin_nodes(model: ir.Model, version: Version) -> None:
             for value in node.outputs:
                 value.name = value.name or editor.fresh_name(node.op_type)
             model.opset_imports[PLUGIN_DOMAIN] = 1
-    # A model that is all fp32 leaves it to the builder's FP16 flag whether the data is narrowed.
+    # In an all-fp32 model, the builder's FP16 flag decides the precision of the plugin's data.
     rule = functools.partial(_convert, has_fp16=Type.FLOAT16 in type_sources(model))
     rewrite(model, version, standard_opset(model), rule)
 
@@ -77,7 +77,7 @@ def _convert(
     op = find(name_of(node)) if is_custom(node) else None
     if op is None:
         return None
-    inference.infer(node)  # Or a wrong node would fail only in the builder.
+    inference.infer(node)  # Otherwise an invalid node would fail only in the builder.
     read = read_node(op, node)
     given = given_inputs(node, read)
     while given[-1] is None:
@@ -144,7 +144,9 @@ def _decoded(graph: Builder, value: ir.Value, fact: Fact, dtype: int) -> ir.Valu
 
 
 def _first_rows(graph: Builder, padded: ir.Value, count: ir.Value) -> ir.Value:
-    """By NonZero, the one layer that lets a plugin's result decide an extent in TensorRT 8."""
+    """Keeps the first `count` rows, using NonZero: in TensorRT 8, no other layer can turn a
+    plugin's result into an extent.
+    """
     graph.require_opset(11)
     rows = graph.Range(0, graph.Gather(graph.Shape(padded), 0), 1)
     is_kept = graph.Less(rows, graph.Cast(count, to=INT64))

@@ -1,4 +1,4 @@
-"""The walk that the passes for TensorRT 8 share."""
+"""The node-by-node rewrite loop that the passes for TensorRT 8 share."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ from opgraft.graph.nodes import label
 from opgraft.graph.tensorrt.version import Version
 
 # Builds a node's replacement and returns its outputs, or None to keep the node. It raises an Error
-# for a node that cannot be had.
+# for a node that cannot be converted.
 Rule = Callable[[ir.Node, Builder, Inference], Sequence[ir.Value] | None]
 _MOST_LISTED = 5
 

@@ -15,7 +15,7 @@ from opgraft.graph.tensorrt.version import Version
 
 
 def trtexec_command(model: ir.Model, path: Path, version: Version, ops: Sequence[Op]) -> str:
-    """It lacks only the shapes. Nodes that it has to name may get new names."""
+    """Returns the command, without shape options. It may rename nodes that it has to refer to."""
     words = ["trtexec", f"--onnx={path}", f"--saveEngine={path.with_suffix('.engine')}"]
     option = "--plugins" if version == (8, 5) else "--staticPlugins"
     words += [f"{option}=./{name}" for name in sorted({op.library_path.name for op in ops})]
@@ -27,7 +27,7 @@ def trtexec_command(model: ir.Model, path: Path, version: Version, ops: Sequence
 
 
 def _keeping_fp32(model: ir.Model) -> list[str]:
-    """With --fp16 the builder may narrow any layer that is not pinned, coordinates too."""
+    """Returns options that pin fp32 layers, which --fp16 could otherwise run in fp16."""
     inference, editor = Inference(model), Editor(model)
     taken: set[str] = set()
     names = []

@@ -12,12 +12,12 @@ from opgraft.graph.tensorrt.version import Version
 Type = ir.DataType
 NARROWED = {Type.INT64: Type.INT32, Type.DOUBLE: Type.FLOAT}
 _NATIVE = (Type.FLOAT, Type.FLOAT16, Type.INT8, Type.INT32, Type.BOOL, Type.UINT8)
-# Exporters write the ends of int64 for "no limit", and the parser's clamping keeps that meaning.
+# Exporters write int64's extreme values for "no limit". The parser clamps them, which is harmless.
 _NO_LIMIT = 2**62
 
 
 def type_sources(model: ir.Model) -> dict[ir.DataType, str]:
-    """Each type that enters the model, and the first input, weight or node that brings it."""
+    """Maps each type in the model to the first input, weight or node that introduces it."""
     found = []
     for graph in model.graphs():
         for x in (*graph.inputs, *graph.initializers.values()):
@@ -33,7 +33,10 @@ def type_sources(model: ir.Model) -> dict[ir.DataType, str]:
 
 
 def check_types(model: ir.Model, version: Version) -> list[str]:
-    """Raises for what cannot be represented. Returns a note on what loses range."""
+    """Raises for types and constants that TensorRT 8 cannot represent.
+
+    Returns a note if 64-bit inputs or outputs become 32-bit.
+    """
     problems = [
         f"{source}, which is {dtype.name.lower()}"
         for dtype, source in type_sources(model).items()
@@ -59,7 +62,7 @@ def _overflows_int32(value: ir.Value | None) -> bool:
 
 
 def fold_weight_casts(model: ir.Model) -> None:
-    """The parser builds a convolution's fast kernels only for weights that are constants."""
+    """Folds casts of weights to fp16: only constant weights get the fast convolution kernels."""
     editor = Editor(model)
     for node in [node for node in all_nodes(model) if node.op_type == "Cast"]:
         tensor, graph, [output] = constant_of(node.inputs[0]), node.graph, node.outputs

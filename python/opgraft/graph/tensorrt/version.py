@@ -1,4 +1,4 @@
-"""Versions of TensorRT."""
+"""Parses and compares TensorRT versions."""
 
 import re
 from typing import NamedTuple
