@@ -32,7 +32,7 @@ def op_reference() -> str:
 
 
 def speedups() -> dict[str, float]:
-    """From the first table of the section on GPUs, whose columns after the third are peers."""
+    """Reads the first table of the GPU section, whose columns after the third are the peers."""
     section = (DOCS / "benchmarks.md").read_text().partition("## GPU")[2]
     table = next(block for block in section.split("\n\n") if block.startswith("|"))
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]

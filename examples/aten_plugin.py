@@ -1,4 +1,4 @@
-"""A plugin from a few lines of ATen, and a converter that puts it in the place of a call."""
+"""A plugin from a few lines of ATen, and a converter that replaces a PyTorch call with it."""
 
 import torch
 from torch.nn import functional

@@ -30,7 +30,7 @@ def make_model() -> torch.nn.Module:
 
 @torch.no_grad()
 def milliseconds(model: torch.nn.Module, image: torch.Tensor) -> float:
-    # Nor can it capture the upload of the levels' sizes, so the first call's is kept.
+    # A CUDA graph cannot capture the upload of the level sizes, so the first upload is reused.
     upload = functools.cache(torch.as_tensor)
     with mock.patch("torch.as_tensor", lambda data, **options: upload(tuple(data), **options)):
         return time_on_gpu(model, [(image,)] * 2) / 1e3
@@ -39,7 +39,7 @@ def milliseconds(model: torch.nn.Module, image: torch.Tensor) -> float:
 def without_sampling(
     value: Any, shapes: Any, _: Any, starts: Any, locations: Any, *rest: Any
 ) -> Any:
-    """The floor: what the rest of the model takes."""
+    """Skips the sampling, to measure how long the rest of the model takes."""
     return value.flatten(2)[:, : locations.shape[1]]
 
 

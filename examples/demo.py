@@ -1,4 +1,4 @@
-"""Puts an op of our own and a rotation in front of ResNet-18, and runs it wherever it can."""
+"""Puts a custom op and a rotation in front of ResNet-18, and runs it in every available runtime."""
 
 import argparse
 import math
@@ -66,7 +66,7 @@ def on_gpu(model: torch.nn.Module) -> Function:
 def runtimes(
     model: Classifier, gamma: opgraft.Op, images: list[torch.Tensor]
 ) -> Iterator[tuple[str, Function | str]]:
-    """Each runtime's name, with a function that runs the model or the reason that it is absent."""
+    """Yields each runtime's name, with a function that runs the model or the reason it cannot."""
     shapes = {
         "image": {
             2: torch.export.Dim("height", min=64, max=1024),
@@ -118,7 +118,7 @@ def runtimes(
 
 
 def run_in_new_process(engine: Path, gamma: opgraft.Op, image: torch.Tensor) -> torch.Tensor:
-    """That process imports no PyTorch. Only TensorRT 8.5, which cannot embed, needs the library."""
+    """Runs the engine without PyTorch. Only TensorRT 8.5, which cannot embed, needs the library."""
     given, result = engine.with_name("image.npy"), engine.with_name("logits.npy")
     np.save(given, image.numpy())
     words = ["run", engine, given, "-o", result, "--trusted", "--library", gamma.library_path]
@@ -156,7 +156,7 @@ def main() -> int:
         "--weights", type=Path, help="a folder with model.safetensors, instead of a download"
     )
     resnet = load_resnet(parser.parse_args().weights)
-    torch.backends.cudnn.allow_tf32 = False  # Its error would hide the ops'.
+    torch.backends.cudnn.allow_tf32 = False  # TF32's error would hide the error of the ops.
 
     print("Compiling examples/gamma.cu")
     gamma = opgraft.load(Path(__file__).with_name("gamma.cu")).gamma

@@ -35,7 +35,7 @@ def append_nms(model: ir.Model) -> None:
     model.graph.outputs[:] = outputs
     model.opset_imports["opgraft"] = 1
 
-    fold(model)  # Gives the outputs their types and shapes.
+    fold(model)  # Infers the outputs' types and shapes.
     renew_bodies(model, [str(ops.detection_nms.name)])  # Lets the file run without the library.
     record_needs(model)
 

@@ -35,8 +35,7 @@ class Library:
         raise AttributeError(f"{self!r} has no single op named {name!r}")
 
     def __getitem__(self, name: str) -> Op:
-        """Looks an op up by qualified name, for a name that two domains or a Library member share.
-        """
+        """Looks an op up by qualified name, for a name that two domains or a Library member share."""
         return {op.name.spelled: op for op in self}[name]
 
     def __iter__(self) -> Iterator[Op]:

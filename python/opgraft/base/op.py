@@ -67,8 +67,7 @@ class Op:
         return self.torch_call(*args, **kwargs)
 
     def argument_index(self, index: int) -> int:
-        """Returns the schema argument that input `index` belongs to. A variadic one takes the rest.
-        """
+        """Returns the schema argument that input `index` belongs to. A variadic one takes the rest."""
         return min(index, len(self.schema.inputs) - 1)
 
     def is_size_input(self, index: int) -> bool:
@@ -80,8 +79,7 @@ class Op:
     def lower(
         self, graph: Any, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[ir.Value] | None:
-        """Adds the op's standard ONNX form to a `Builder`, or returns None if it has no lowering.
-        """
+        """Adds the op's standard ONNX form to a `Builder`, or returns None if it has no lowering."""
         outputs = self.lowering and self.lowering(graph, inputs, attributes)
         return outputs if outputs is None or isinstance(outputs, list | tuple) else [outputs]
 
@@ -128,8 +126,7 @@ def define(schema: _core.Schema, library_path: Path) -> Op:
 
 
 def follow(follower: Callable[[Op], None]) -> None:
-    """Calls `follower` on each loaded op, and from now on whenever an op is defined or redefined.
-    """
+    """Calls `follower` on each loaded op, and from now on whenever an op is defined or redefined."""
     with _lock:
         _followers.append(follower)
         for op in loaded_ops():

@@ -1,5 +1,4 @@
-"""Explains why a custom node does not load, from the loaded ops and TensorRT's plugin registries.
-"""
+"""Explains why a custom node does not load, from the loaded ops and TensorRT's plugin registries."""
 
 import dataclasses
 import difflib

@@ -1,5 +1,4 @@
-"""Replaces standard and third-party ONNX nodes with ops, using the mappings that the ops declare.
-"""
+"""Replaces standard and third-party ONNX nodes with ops, using the mappings that the ops declare."""
 
 import collections
 

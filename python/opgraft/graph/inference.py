@@ -74,8 +74,7 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def is_overridable(model: ir.Model, value: ir.Value) -> bool:
-    """Whether the caller can feed this value. Before IR 4, all initializers were listed as inputs.
-    """
+    """Whether the caller can feed this value. Before IR 4, all initializers were listed as inputs."""
     return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
 
 
@@ -110,8 +109,7 @@ class Inference:
             yield node
 
     def infer(self, node: ir.Node) -> None:
-        """Infers the node's outputs. Raises if the shape rule of one of our ops rejects the node.
-        """
+        """Infers the node's outputs. Raises if the shape rule of one of our ops rejects the node."""
         function = self.model.functions.get(node.op_identifier())
         if any(attribute.is_ref() for attribute in node.attributes.values()):
             found = []

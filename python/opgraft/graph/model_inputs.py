@@ -39,8 +39,7 @@ def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
 def arrays_for(
     model: ir.Model, inputs: Any, shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, np.ndarray]:
-    """Returns the model's feeds. `inputs` are arrays by name or in order, or None for random ones.
-    """
+    """Returns the model's feeds. `inputs` are arrays by name or in order, or None for random ones."""
     if inputs is None:
         return random_inputs(model, shapes)
     if isinstance(inputs, Mapping):

@@ -51,8 +51,7 @@ class HostedPlugin:
         self.layer = _core.Layer(creator, make_fields(creator, fields), inputs)
 
     def attach(self, tactic: int = 0) -> Callable[..., list[torch.Tensor]]:
-        """Creates an execution context, and returns a function that runs it on the current stream.
-        """
+        """Creates an execution context, and returns a function that runs it on the current stream."""
         context = self.layer.attach(tactic)
 
         def run(*inputs: Input) -> list[torch.Tensor]:
@@ -93,8 +92,7 @@ class HostedPlugin:
 
 
 class HostedOp:
-    """Runs an op as a plugin, with the fields that an export would write. Call it with the inputs.
-    """
+    """Runs an op as a plugin, with the fields that an export would write. Call it with the inputs."""
 
     def __init__(
         self,

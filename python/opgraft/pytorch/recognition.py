@@ -1,5 +1,4 @@
-"""Finds a model's functions whose parameters match an op, and checks numerically that they agree.
-"""
+"""Finds a model's functions whose parameters match an op, and checks numerically that they agree."""
 
 import inspect
 import sys
@@ -44,8 +43,7 @@ def bind(call: Call) -> inspect.BoundArguments:
 
 
 def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Returns the arguments that may change the function's meaning. A check holds only for these.
-    """
+    """Returns the arguments that may change the function's meaning. A check holds only for these."""
     return tuple(
         value if isinstance(value, str | bool | float | torch.nn.Module) else value is None
         for value in arguments.values()

@@ -1,4 +1,4 @@
-"""An op's name and signature in torch.library's spelling."""
+"""Writes an op's name and signature in torch.library's schema syntax."""
 
 import json
 import math
@@ -7,8 +7,8 @@ from typing import Any
 from opgraft import _core
 from opgraft.base.op import OpName
 
-# The overload that the TorchScript tracer sees. It can follow sizes only as tensors, and cannot
-# record lists of strings or bools, which therefore travel in their text form.
+# The overload for the TorchScript tracer. The tracer can follow sizes only as tensors, and cannot
+# record lists of strings or bools, so those are passed as one string.
 TRACED = "traced"
 
 _TYPES = {"int": "int", "bool": "bool", "float": "float", "double": "float"}
@@ -32,7 +32,7 @@ def needs_traced_overload(schema: _core.Schema) -> bool:
 
 
 def signature(schema: _core.Schema, traced: bool = False) -> str:
-    """Such as "(Tensor x, *, int stride=2) -> Tensor"."""
+    """Returns the schema string, such as "(Tensor x, *, int stride=2) -> Tensor"."""
     parameters: list[str] = []
     trailing = True
     for argument in reversed(schema.inputs):
@@ -55,7 +55,7 @@ def _attribute(attribute: _core.Attribute, traced: bool) -> str:
     whole = f"{kind}[]" if attribute.is_list else kind
     if attribute.default is None:
         return f"{whole} {attribute.name}"
-    # None also means the default, and serves where the schema's grammar cannot spell that.
+    # None also means the default. It is used where the schema syntax cannot express the value.
     literal = None if attribute.is_list else _literal(kind, attribute.default)
     return f"{whole} {attribute.name}={literal}" if literal else f"{whole}? {attribute.name}=None"
 

@@ -12,7 +12,7 @@ from opgraft.runtimes import ort
 
 
 class SessionModule(torch.nn.Module):
-    """Takes the model's inputs in order, and gives new tensors on the first input's device.
+    """Takes the model's inputs in order, and returns new tensors on the first input's device.
 
     With ONNX Runtime's CUDA provider, CUDA tensors stay on the GPU and the run is ordered on the
     current stream. Other tensors pass through host memory.

@@ -1,4 +1,4 @@
-"""A stream for a runtime that cannot, or should not, work on the caller's."""
+"""A separate CUDA stream, for a runtime that cannot or should not use the caller's."""
 
 import torch
 
@@ -6,7 +6,7 @@ import torch
 class SideStream:
     """Work that goes to `handle` inside a `with` block is ordered as if on the current stream.
 
-    So tensors that the caller's stream owns need no further care. It serves one thread at a time.
+    So tensors that belong to the caller's stream need no `record_stream`. It is not thread-safe.
     """
 
     def __init__(self, device: torch.device | None = None) -> None:

@@ -1,1 +1,1 @@
-"""Runs models, and plugins on their own."""
+"""Runs models on ONNX Runtime and TensorRT, and builds the fields that plugins are created with."""

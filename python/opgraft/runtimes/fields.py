@@ -23,7 +23,7 @@ CHAR, UNKNOWN = 6, 8
 
 
 def make_field(name: str, value: Any) -> _core.Field:
-    """Python's numbers become 32-bit ones. An array keeps its type, and bytes stay as they are."""
+    """Makes a field. Python numbers become 32-bit; arrays keep their type; bytes stay as they are."""
     if isinstance(value, bytes):
         return _core.Field(name, UNKNOWN, len(value), value)
     if isinstance(value, str):
@@ -41,6 +41,6 @@ def make_field(name: str, value: Any) -> _core.Field:
 
 
 def make_fields(creator: _core.Creator, attributes: Mapping[str, Any]) -> list[_core.Field]:
-    """Like the parser, it passes on only what the creator asks for."""
+    """Makes the fields that the creator declares, and ignores other attributes as the parser does."""
     names = [field.name for field in creator.declared_fields]
     return [make_field(name, attributes[name]) for name in names if name in attributes]

@@ -1,4 +1,4 @@
-"""Runs one node of a model at a time, on ONNX Runtime's CPU."""
+"""Runs one node of a model at a time, on ONNX Runtime's CPU provider."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,10 @@ _LONGEST_LIST = 16
 
 
 class NodeRunner:
-    """With `as_reference`, custom nodes run as standard ONNX, and 16-bit floats as fp32."""
+    """Runs single nodes, and caches their sessions.
+
+    With `as_reference`, custom nodes run as standard ONNX, and 16-bit floats as fp32.
+    """
 
     def __init__(self, model: ir.Model, as_reference: bool = False) -> None:
         self._model = model
@@ -28,7 +31,7 @@ class NodeRunner:
         self._sessions: dict[bytes, onnxruntime.InferenceSession | None] = {}
 
     def run(self, node: ir.Node, values: Mapping[ir.Value, Any]) -> list[Any]:
-        """`values` has the node's inputs and captures: arrays, or lists of them for sequences."""
+        """Returns the node's outputs. `values` holds its inputs and what its subgraphs capture."""
         given = [values[value] for value in inputs_and_captures(node)]
         if self._as_reference:
             return self._run(self._model_of(node, given), given, is_wide=True)
@@ -59,7 +62,9 @@ class NodeRunner:
         return ort.run(session, dict(zip(names, given, strict=True)))
 
     def _model_of(self, node: ir.Node, given: list[Any]) -> ir.Model:
-        """Without the node's names, so that equal nodes share a session."""
+        """Builds a model of just this node, with generic names, so that equal nodes share a
+        session.
+        """
         originals = inputs_and_captures(node)
         inputs = {
             value: _placeholder(f"opgraft.input{index}", value, each)
@@ -123,7 +128,8 @@ def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
         return ir.Value(name=name, type=ir.SequenceType(element))
     if given is None:
         return ir.Value(name=name, type=ir.OptionalType(element))
-    # ONNX's rule for Resize takes a list of sizes of unknown length for an empty one.
+    # Short vectors keep their length, since ONNX's inference for Resize treats sizes of unknown
+    # length as empty.
     is_short_list = given.ndim == 1 and given.size <= _LONGEST_LIST
     shape = ir.Shape(given.shape if is_short_list else [None] * given.ndim)
     return ir.Value(name=name, type=element, shape=shape)

@@ -45,9 +45,10 @@ _ORT_ERRORS = tuple(
 
 
 class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
-    """A pickle of it holds the model, and the libraries of the ops in it."""
+    """An InferenceSession that can be pickled, together with its model and its ops' libraries."""
 
     def remember(self, file: Path, providers: Sequence[Any] | None) -> None:
+        """Records what pickling needs: the source file, the providers and the ops' libraries."""
         self._source, self._stamp, self._asked_for = (
             file.absolute(),
             file.stat().st_mtime_ns,
@@ -56,7 +57,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._libraries = {op.name: op.library_path for op in loaded_ops()}
 
     def libraries(self) -> list[Path]:
-        """Those that it runs, whatever has been loaded since."""
+        """Returns the libraries that the session runs, even if others have replaced them since."""
         if not self._source.is_file() or self._source.stat().st_mtime_ns != self._stamp:
             raise Error(f"{self._source} has changed or gone since the session was made from it")
         names = {name_of(node) for node in all_nodes(load_model(self._source)) if is_custom(node)}
@@ -82,14 +83,14 @@ def _unpickled(
 
 
 def model_files(path: Path) -> dict[str, bytes]:
-    """MODEL_FILE, and its external data."""
+    """Returns the contents of the model, under the name MODEL_FILE, and of its external data."""
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         save_model(load_model(path), Path(folder, MODEL_FILE))
         return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
 def session_from_files(files: Mapping[str, bytes], **options: Any) -> Session:
-    """The files stay on disk as long as the session lives, so that it can be pickled."""
+    """Opens a session on copies of the files, which stay on disk so that it can be pickled."""
     folder = Path(tempfile.mkdtemp(prefix="opgraft-"))
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -107,9 +108,10 @@ def session(
     providers: Sequence[Any] | None = None,
     options: onnxruntime.SessionOptions | None = None,
 ) -> Session:
-    """A session that has the bundled ops, those of `libraries`, and all others loaded so far.
+    """Opens a session with the bundled ops, those of `libraries`, and all others loaded so far.
 
-    By default it uses the CUDA provider if there is one, and the CPU. `options` serve one session.
+    By default it uses the CUDA provider if there is one, and the CPU. An `options` object can be
+    used for only one session.
     """
     file, asked_for = existing_file(path), providers
     for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
@@ -128,7 +130,7 @@ def session(
 def session_from_bytes(
     model: bytes, provider: str = "CPUExecutionProvider"
 ) -> onnxruntime.InferenceSession:
-    """For a few nodes that are to run just as they are. It starts no threads."""
+    """Opens a single-threaded session without graph optimisations, for a model of a few nodes."""
     options = quiet_options()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -146,7 +148,7 @@ def _with_ops(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions
 
 
 def quiet_options() -> onnxruntime.SessionOptions:
-    """Errors are raised anyway, so ONNX Runtime need not print them too."""
+    """Returns options that turn off ONNX Runtime's logging, since errors are raised anyway."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     return options
@@ -157,7 +159,7 @@ def has_cuda() -> bool:
 
 
 def _without_stream(provider: Any) -> Any:
-    """A stream's address means nothing in another process."""
+    """Drops a provider's stream option, since the address is invalid in another process."""
     if isinstance(provider, str):
         return provider
     name, settings = provider
@@ -166,7 +168,7 @@ def _without_stream(provider: Any) -> Any:
 
 @contextlib.contextmanager
 def explained_errors(file: Path | None = None) -> Iterator[None]:
-    """Given the model, it adds what the doctor finds, such as the library that is missing."""
+    """Re-raises ONNX Runtime's errors as `Error`, with the doctor's diagnosis if `file` is given."""
     try:
         yield
     except _ORT_ERRORS as error:
@@ -175,7 +177,7 @@ def explained_errors(file: Path | None = None) -> Iterator[None]:
 
 
 def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """As `model.run(None, inputs)`, but it also takes and gives bfloat16."""
+    """Like `model.run(None, inputs)`, but also accepts and returns bfloat16."""
     arrays = {
         name: np.require(each, requirements="C") if isinstance(each, np.ndarray) else each
         for name, each in inputs.items()

@@ -16,7 +16,7 @@ from opgraft.runtimes.trt.flavour import load_flavour
 PROVIDER = "TensorrtExecutionProvider"
 _FIRST_WITH_V3 = (1, 22)
 
-# The provider lists the plugins' names once, for its first session, and learns no others later.
+# The provider reads the list of plugins once, for its first session, and never updates it.
 _listed_ops: set[OpName] = set()
 
 
@@ -25,14 +25,14 @@ def is_chosen(provider: Any) -> bool:
 
 
 def why_no_plugins() -> str | None:
-    """What keeps the provider from running plugins. This loads the TensorRT that it needs."""
+    """Returns why the provider cannot run plugins, or None. Loads the TensorRT that it needs."""
     if PROVIDER not in onnxruntime.get_available_providers():
         return f"this ONNX Runtime has no {PROVIDER}: install onnxruntime-gpu"
     if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _FIRST_WITH_V3:
         return (
             f"{PROVIDER} sees V3 plugins only from ONNX Runtime 1.22, got {onnxruntime.__version__}"
         )
-    load_flavour("tensorrt")  # That brings in the libraries which pip has installed.
+    load_flavour("tensorrt")  # This loads the libraries that pip installed.
     # The provider's library cannot be opened on its own, so its dependency is read from the file.
     provider = Path(onnxruntime.__file__).with_name("capi") / "libonnxruntime_providers_tensorrt.so"
     for name in set(re.findall(rb"libnvinfer\.so\.\d+", provider.read_bytes())):
@@ -58,7 +58,8 @@ def set_up(file: Path, providers: Sequence[Any], folder: Path) -> tuple[Path, li
     save_model(model, folder / file.name)
 
     libraries = sorted({str(op.library_path) for op in loaded_ops()})
-    # The provider only reopens them, which enters no plugins in a TensorRT that came after them.
+    # The provider only calls dlopen again, which does not register the plugins of a library that
+    # was loaded before TensorRT.
     for library in libraries:
         ctypes.CDLL(library).opgraft_register_plugins()
 

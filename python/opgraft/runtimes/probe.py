@@ -1,4 +1,4 @@
-"""Runs a part of a graph on made-up inputs, to show that a replacement means the same."""
+"""Runs part of a graph on test inputs, to check that a replacement computes the same."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def _in_fp32(given: Any) -> Any:
 
 
 class Probe:
-    """`probe[value]` computes it, with all floats in fp32, from `inputs`, constants and shapes."""
+    """`probe[value]` computes a value in fp32, from `inputs`, constants and known shapes."""
 
     def __init__(self, inference: Inference, inputs: Mapping[ir.Value, np.ndarray]) -> None:
         self._inference = inference

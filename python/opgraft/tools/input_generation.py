@@ -1,4 +1,4 @@
-"""Finds inputs that an op accepts, by asking its shape rule."""
+"""Generates inputs that an op accepts, by trying shapes against its shape rule."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from opgraft.graph.model_inputs import random_array
 DTYPE_NUMBERS = {name: number for number, name in _core.DTYPES.items()}
 
 Shapes = list[list[int]]
-Group = tuple[tuple[int, int], ...]  # Each is an input and one of its axes.
+Group = tuple[tuple[int, int], ...]  # Axes that change together, as (input, axis) pairs.
 
 
 @dataclasses.dataclass
@@ -45,7 +45,7 @@ def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndar
 
 
 def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
-    """Starts from equal extents, and then grows each as far as the rule lets it."""
+    """Finds a small call with equal extents, and a larger one with each grown if the rule allows."""
     node = _core.Node(op.schema, dict(attributes))
     large = small = next(accepted_shapes(op, node))
     for group in free_groups(node, small):
@@ -67,7 +67,7 @@ def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -
 
 
 def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
-    """Gives at least one set, or throws."""
+    """Yields the candidate shapes that the op accepts, and raises if there are none."""
     found = (shapes for shapes in _candidates(op) if accepts(node, shapes))
     if (first := next(found, None)) is None:
         try:
@@ -78,7 +78,7 @@ def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
 
 
 def free_groups(node: _core.Node, shapes: Shapes) -> list[Group]:
-    """The smallest sets of equal extents that the rule lets change together."""
+    """Returns the smallest groups of equal extents that the shape rule lets change together."""
     groups: list[Group] = []
     axes = [(index, axis) for index, shape in enumerate(shapes) for axis in range(len(shape))]
     for count in (1, 2, 3):

@@ -1,4 +1,4 @@
-"""torch2trt's way of working: converters take chosen calls, and the rest goes through ONNX."""
+"""The torch2trt API: converters handle chosen calls, and the rest is exported through ONNX."""
 
 from opgraft.torch2trt.conversion import torch2trt
 from opgraft.torch2trt.converters import ConversionContext, tensorrt_converter

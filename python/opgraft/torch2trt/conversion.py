@@ -1,4 +1,4 @@
-"""torch2trt(): its arguments, in the terms of opgraft.compile."""
+"""torch2trt(), implemented by translating its arguments for opgraft.compile."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,8 @@ def torch2trt(
 ) -> TRTModule:
     """Converts a model for TensorRT or, where there is none, for ONNX Runtime.
 
-    The three kinds of shapes list one for each input tensor, and default to the examples'.
+    `min_shapes`, `opt_shapes` and `max_shapes` each list one shape for each input tensor, and
+    default to the examples' shapes.
     """
     if others:
         raise Error(f"opgraft's torch2trt does not take {', '.join(others)}")

@@ -1,4 +1,4 @@
-"""The registered converters."""
+"""The registry of converters, and the context that they are called with."""
 
 import dataclasses
 import pkgutil

@@ -26,9 +26,10 @@ _KEYS = ("engine", "input_names", "output_names", "opgraft")
 
 
 class TRTModule(torch.nn.Module):
-    """`TRTModule()` is empty, for `load_state_dict`.
+    """A converted model. `TRTModule()` creates an empty one, to be filled by `load_state_dict`.
 
-    That finds the plugins among the program's `Plugin`s, the loaded libraries, and `libraries`.
+    Loading looks for the plugins among the program's `Plugin`s, the loaded libraries and
+    `libraries`.
     """
 
     def __init__(self, *, libraries: Sequence[StrPath] = ()) -> None:
@@ -126,7 +127,7 @@ def _require_ops(needs: dict[OpName, str]) -> None:
 
 
 def _outline(spec: pytree.TreeSpec | None) -> Any:
-    """How the outputs are nested, as plain data: torch's own form names modules to import."""
+    """Describes the outputs' nesting as plain data. torch's own format would import modules."""
 
     def describe(node: Any) -> Any:
         if isinstance(node, dict):
@@ -141,7 +142,7 @@ def _outline(spec: pytree.TreeSpec | None) -> Any:
         leaves = [torch.empty(0)] * (0 if spec is None else spec.num_leaves)
         return None if spec is None else describe(pytree.tree_unflatten(leaves, spec))
     except TypeError:
-        return None  # The loaded module gives a tuple.
+        return None  # The loaded module then returns a tuple.
 
 
 def _filled(outline: Any) -> Any:

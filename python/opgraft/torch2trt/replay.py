@@ -21,14 +21,14 @@ from opgraft.torch2trt.converters import CONVERTERS, ConversionContext, converte
 class _Conversion:
     layers: list[Layer]
     leaves: list[Any]
-    """Of the result: a Slot, a plain value, or `torch.Tensor` for one that no layer gives."""
+    """The result's leaves: a Slot, a plain value, or `torch.Tensor` if no layer produces it."""
     structure: pytree.TreeSpec
     written_in_place: dict[int, int]
-    """Each leaf that is one of the call's own tensors, and which."""
+    """Maps each leaf that is one of the call's input tensors to that tensor's index."""
 
 
 class Converted(torch.nn.Module):
-    """When it is exported, the model with plugin ops in place of the converted calls."""
+    """Wraps a model. During export, it replaces the converted calls with plugin ops."""
 
     def __init__(self, model: torch.nn.Module, args: Sequence[Any]) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Converted(torch.nn.Module):
         waiting = {key: collections.deque(each) for key, each in self._conversions.items()}
 
         def replay(call: Call) -> Any:
-            # The tracer's own calls come with its mode switched off.
+            # The tracer's own calls are made with its mode switched off.
             queue = waiting.get((call.key, call.site)) if get_proxy_mode() else None
             conversion = queue.popleft() if queue else None
             return call.run() if conversion is None else _apply(conversion, call)

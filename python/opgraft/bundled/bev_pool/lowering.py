@@ -1,4 +1,4 @@
-"""BEV pooling in standard ONNX. Like the reference, it goes by `ranks_bev`."""
+"""BEV pooling in standard ONNX. Like the reference, it uses `ranks_bev`, not the intervals."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Bilinear taps in PyTorch, for the references of the ops that gather."""
+"""Bilinear interpolation taps in PyTorch, for the references of the ops that gather."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def taps(y: Tensor, x: Tensor, height: Any, width: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each of the four pixels around the points: its number, its weight, and if it exists."""
+    """Yields each of the four neighbouring pixels: its flat index, its weight, and if it's inside."""
     is_near = (y > -1) & (y < height) & (x > -1) & (x < width)
     y, x = torch.where(is_near, y, -2), torch.where(is_near, x, -2)
     top, left = y.floor(), x.floor()

@@ -1,4 +1,4 @@
-"""What the bundled ops' mappings of PyTorch calls share."""
+"""Helpers for the bundled ops' mappings of PyTorch calls."""
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ def check_floats(x: Tensor, ranks: range | None = None) -> None:
 
 
 def faster(tensorrt: Advice) -> dict[str, Advice]:
+    """Returns advice to graft for PyTorch and ONNX Runtime, and the given advice for TensorRT."""
     return {
         "pytorch": FASTER_THAN_PYTORCH,
         "onnxruntime": FASTER_THAN_ONNX_RUNTIME,

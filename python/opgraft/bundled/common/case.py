@@ -18,9 +18,9 @@ class Case:
     name: str
     op: Op
     make_inputs: Callable[[torch.dtype, str, int], tuple[torch.Tensor, ...]]
-    """Fresh random inputs of a type on a device. The number is added to each spatial extent."""
+    """Makes random inputs from a type, a device, and a number to add to each spatial extent."""
     peer: Callable[..., torch.Tensor]
-    """PyTorch's own op. Like ours, it is called with the inputs and then `arguments`."""
+    """PyTorch's equivalent. Like the op, it is called with the inputs and then `arguments`."""
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     devices: tuple[str, ...] = ("cpu", "cuda")
     peer_name: str = "PyTorch"
@@ -28,13 +28,13 @@ class Case:
     peer_is_capturable: bool = True
     peer_is_compilable: bool = True
     gpu_peers: Callable[[Sets], Mapping[str, Callable[..., Any]]] = lambda sets: {}
-    """Those of other projects that are installed, made ready for these inputs."""
+    """Returns the installed third-party implementations, set up for these inputs."""
     ours: Callable[..., torch.Tensor] | None = None
-    """If the op does not take the inputs as they are."""
+    """An adapter to call instead of the op, if the op does not take the inputs as they are."""
 
 
 def if_installed(module: str, name: str) -> Callable[[Sets], dict[str, Callable[..., Any]]]:
-    """For `gpu_peers`."""
+    """Returns a `gpu_peers` function that offers `module.name` if its package is installed."""
     project = module.partition(".")[0]
 
     def find(sets: Sets) -> dict[str, Callable[..., Any]]:

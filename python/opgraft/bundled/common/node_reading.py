@@ -15,7 +15,7 @@ NVIDIA_DOMAINS = ("", "TRT", "trt.plugins")
 
 
 def attribute(node: ir.Node, name: str, default: Any) -> Any:
-    """It must be of the default's type. Underscores in its name do not matter."""
+    """Returns an attribute, which must have the default's type. Ignores underscores in its name."""
     for key, found in node.attributes.items():
         if key.replace("_", "") == name.replace("_", ""):
             value = list(found.value) if isinstance(found.value, tuple) else found.value
@@ -28,6 +28,7 @@ def attribute(node: ir.Node, name: str, default: Any) -> Any:
 
 
 def numbered(name: str, number: int, choices: Sequence[Choice]) -> Choice:
+    """Returns the choice that an integer attribute selects."""
     if number not in range(len(choices)):
         raise Inexact(f"its {name} must be 0 to {len(choices) - 1}, got {number}")
     return choices[number]
@@ -36,7 +37,10 @@ def numbered(name: str, number: int, choices: Sequence[Choice]) -> Choice:
 def typed_inputs(
     node: ir.Node, inference: Inference, count: int, optional: int = 0, outputs: int = 1
 ) -> list[ir.Value]:
-    """The first `count`. A standard node takes types that the op lacks, so those must be known."""
+    """Returns the first `count` inputs, after checking the numbers of inputs and outputs.
+
+    A standard node allows types that the op lacks, so its input types must be known.
+    """
     inputs = [value for value in node.inputs[:count] if value is not None]
     has_more = is_custom(node) and node.inputs[count + optional :]
     if len(inputs) != count or len(node.outputs) != outputs or has_more:

@@ -41,7 +41,7 @@ class BundledOp(Op):
         return type(self).__module__.rpartition(".")[2]
 
     def part(self, module: str, name: str, default: Any = None) -> Any:
-        """What one of the folder's modules holds for this op."""
+        """Returns this op's entry of `name` in one of the folder's modules, or `default`."""
         path = f"{type(self).__module__}.{module}"
         if path not in sys.modules and importlib.util.find_spec(path) is None:
             return default
@@ -68,5 +68,5 @@ class BundledOp(Op):
 
 
 def loaded_torch() -> Any:
-    """For an op's signature, whose caller has imported PyTorch. torch.compile can trace this."""
+    """Returns the already imported torch module, in a way that torch.compile can trace."""
     return sys.modules["torch"]

@@ -27,7 +27,7 @@ class DeformConv2d(BundledOp):
         *,
         allow_tf32: bool = False,
     ) -> Any:
-        """As `torchvision.ops.deform_conv2d`. Four paddings are top, left, bottom and right."""
+        """Like `torchvision.ops.deform_conv2d`. Four paddings are top, left, bottom and right."""
         return super().__call__(
             input,
             offset,

@@ -1,4 +1,4 @@
-"""The nodes that deform_conv2d stands in for. Both kinds of groups follow from the shapes."""
+"""The nodes that deform_conv2d can replace. Weight and offset groups follow from the shapes."""
 
 from collections.abc import Sequence
 

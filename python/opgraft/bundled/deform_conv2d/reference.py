@@ -1,4 +1,4 @@
-"""Deformable convolution as a product with sampled columns."""
+"""Deformable convolution in plain PyTorch, as a matrix product with sampled columns (im2col)."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def deform_conv2d(
     groups, offset_groups = channels // group_channels, offset.shape[1] // (2 * count)
 
     def regular(axis: int) -> Tensor:
-        """[tap, output]"""
+        """Returns the undeformed sampling positions along one axis, as [tap, output]."""
         within = torch.arange(kernel[axis], device=x.device) * per_axis(dilation, 2, 1)[axis]
         first = torch.arange(extents[axis], device=x.device) * per_axis(stride, 2, 1)[axis]
         return within[:, None] + first - per_axis(padding, 4, 0)[axis]

@@ -19,7 +19,7 @@ class GridSample(BundledOp):
         padding_mode: str = "zeros",
         align_corners: bool | None = None,
     ) -> Any:
-        """As `F.grid_sample`. Bicubic also takes 5-D inputs."""
+        """Like `F.grid_sample`. Bicubic also takes 5-D inputs."""
         return super().__call__(
             input, grid, mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners)
         )

@@ -10,7 +10,7 @@ from torch.nn import functional
 from opgraft.bundled.common.case import Case
 from opgraft.bundled.grid_sample import grid_sample
 
-# From the batch size, x's spatial extents and the device.
+# Makes a grid from the batch size, the input's spatial extents and the device.
 MakeGrid = Callable[[int, Sequence[int], str], Tensor]
 
 
@@ -26,7 +26,7 @@ def _identity(height: int, width: int, device: str) -> Tensor:
 
 
 def _flow(pixels: float) -> MakeGrid:
-    """An optical flow of about that many pixels, which changes course every 32."""
+    """Makes an optical flow of about that many pixels, which changes direction every 32 pixels."""
 
     def make_grid(n: int, extents: Sequence[int], device: str) -> Tensor:
         height, width = extents
@@ -39,7 +39,7 @@ def _flow(pixels: float) -> MakeGrid:
 
 
 def _lookup(n: int, extents: Sequence[int], device: str) -> Tensor:
-    """RAFT's: the 9x9 pixels around one point of each image."""
+    """Makes RAFT's correlation lookup: the 9x9 pixels around one point of each image."""
     radius = 8 / (torch.tensor(extents[::-1], device=device) - 1)
     return _identity(9, 9, device) * radius + 2 * torch.rand(n, 1, 1, 2, device=device) - 1
 

@@ -21,7 +21,7 @@ def grid_sample(
     if attributes["mode"] == "nearest":
         y = graph.GridSample(x, grid, mode="nearest", **padding)
     elif attributes["mode"] == "bilinear":
-        # The default, left unsaid: some TensorRT parsers take opset 20's "linear" for nearest.
+        # The mode is left at its default: some TensorRT parsers read "linear" as nearest.
         y = graph.GridSample(x, grid, **padding)
     elif rank is None:
         raise Error("bicubic sampling needs the rank of its input")
@@ -33,7 +33,7 @@ def grid_sample(
 def _cubic(
     graph: Builder, x: ir.Value, grid: ir.Value, axes: int, padding: Mapping[str, Any]
 ) -> ir.Value:
-    """A weighted sum of nearest samples.
+    """Builds cubic sampling as a weighted sum of nearest samples.
 
     GridSample's own cubic mode is not portable: some TensorRT parsers take it for nearest, and
     ONNX Runtime lacks it in 5-D.

@@ -1,4 +1,4 @@
-"""The nodes that grid_sample stands in for."""
+"""The nodes that grid_sample can replace."""
 
 import struct
 from collections.abc import Sequence

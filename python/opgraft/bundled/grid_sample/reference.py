@@ -25,7 +25,7 @@ def grid_sample(
 
 
 def _tricubic(x: Tensor, grid: Tensor, padding_mode: str, align_corners: bool) -> Tensor:
-    """Gathers and weighs the 4x4x4 taps. Only the newest PyTorch has a kernel for this."""
+    """Gathers and weights the 4x4x4 taps. Only the newest PyTorch has a kernel for this."""
     batch, channels, depth, height, width = x.shape
     points = grid.flatten(1, 3)
     column, column_weight = _cubic_taps(points[..., 0], width, padding_mode, align_corners)
@@ -46,7 +46,7 @@ def _tricubic(x: Tensor, grid: Tensor, padding_mode: str, align_corners: bool) -
 def _cubic_taps(
     coordinate: Tensor, size: int, padding_mode: str, align_corners: bool
 ) -> tuple[Tensor, Tensor]:
-    """The four pixels along one axis and their weights. Pixel `size` stands for a zero."""
+    """Returns the four taps along one axis and their weights. Index `size` means zero padding."""
     if align_corners:
         position = (coordinate + 1) * (size - 1) / 2
     else:

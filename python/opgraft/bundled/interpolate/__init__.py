@@ -12,7 +12,8 @@ from opgraft.bundled.common.op import BundledOp, loaded_torch
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Up to this height plus width, PyTorch's nearest ignores a factor that gives 1 or 2 times the size.
+# If the output's height plus width is at most this, PyTorch's nearest mode ignores the scale factor
+# of an axis whose size stays the same or doubles.
 SMALL_IMAGE = 128
 
 
@@ -27,7 +28,7 @@ class Interpolate(BundledOp):
         recompute_scale_factor: bool | None = None,
         antialias: bool = False,
     ) -> Any:
-        """As `F.interpolate`. `torch.ops.opgraft.interpolate` also has Resize's attributes."""
+        """Like `F.interpolate`. `torch.ops.opgraft.interpolate` also has Resize's attributes."""
         if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
             raise Error(f"{self.name}: align_corners must be None in mode {mode}")
         axes = input.dim() - 2
@@ -52,7 +53,7 @@ def _per_axis(value: Any, axes: int) -> list[Any] | None:
 
 
 def _is_fixed(extents: Sequence[Any]) -> bool:
-    """Whether an attribute can hold them, as it cannot hold symbols or traced values."""
+    """Whether the extents are plain integers. An attribute cannot hold symbols or traced values."""
     # To Dynamo, a symbol looks like an int.
     return not loaded_torch().compiler.is_dynamo_compiling() and all(
         isinstance(extent, numbers.Integral) for extent in extents

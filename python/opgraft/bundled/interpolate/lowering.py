@@ -1,7 +1,7 @@
 """opgraft::interpolate in standard ONNX: a Resize where that gives PyTorch's result, else Gathers.
 
 Resize falls short in four ways. Its scales are float32, which can change the output's size. It
-rounds to other nearest pixels. It has no area mode. And TensorRT's parser refuses it antialiased.
+rounds to different nearest pixels. It has no area mode. And TensorRT's parser rejects antialiasing.
 """
 
 import math
@@ -41,7 +41,8 @@ class Lowering:
         if not self.axes:
             raise Error("its standard form needs the rank of x")
         self._sizes = graph.constant(list(size)) if size else sizes
-        # Those that place the samples. The others only set the size.
+        # `self.factors` holds the factors only if they set the sampling positions, not just the
+        # size.
         heeds_factors = not (attributes["recompute_scale_factor"] or self.mode == "area")
         self.factors = list(factors) if heeds_factors else []
 
@@ -99,7 +100,7 @@ class Lowering:
         numerators, denominators = zip(
             *(factor.as_integer_ratio() for factor in factors), strict=True
         )
-        # TensorRT has no double, so integers serve where they are exact.
+        # TensorRT has no double, so integer arithmetic is used where it is exact.
         if max(denominators) <= 1 << 32 and max(numerators) <= 1 << 24:
             return graph.Div(graph.Mul(lengths, list(numerators)), list(denominators))
         return graph.Cast(graph.Mul(graph.Cast(lengths, to=DOUBLE), np.array(factors)), to=INT64)
@@ -156,7 +157,7 @@ class Lowering:
     def _pytorch_positions(
         self, axis: int, length: ir.Value, out: ir.Value, outputs: ir.Value
     ) -> tuple[ir.Value, ir.Value]:
-        """Where each output lies among the inputs, and how wide it is."""
+        """Returns each output's position in the input, and its width in input pixels."""
         graph, antialias = self.graph, self.attributes["antialias"]
         if self.attributes["align_corners"]:
             step = self._corner_step(length, out)
@@ -224,5 +225,9 @@ class Lowering:
 
 
 def survives_resize(factor: float) -> bool:
-    """Exact in float32, and too far from 1 to leave a size as it is, where runtimes differ."""
+    """Whether Resize matches PyTorch for this scale factor.
+
+    The factor must be exact in float32, and far enough from 1 that it cannot leave a size
+    unchanged, a case in which runtimes differ.
+    """
     return (factor * 16).is_integer() and not 1 < factor < 1.5

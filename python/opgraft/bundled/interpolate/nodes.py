@@ -1,4 +1,4 @@
-"""The nodes that interpolate stands in for."""
+"""The nodes that interpolate can replace."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     target = [items[axes.index(axis)] if axis in axes else x for axis, x in enumerate(unchanged)]
     resized = [axis for axis, item in enumerate(target) if item != unchanged[axis]]
 
-    # The op resizes the axes after the first two, so it may need others in front, or another order.
+    # The op resizes all axes after the first two, so the input may need new axes or a transpose.
     kept = [axis for axis in range(len(dims)) if axis not in resized]
     padding = max(0, 2 - len(kept), 3 - len(dims))
     if len(dims) + padding > 5:
@@ -97,7 +97,7 @@ def _resize_attributes(node: ir.Node, opset: int) -> dict[str, Any]:
 
 
 def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, bool, Contents]:
-    """The input that sets the output's size, whether it holds sizes or scales, and its items."""
+    """Returns the input that sets the output's size, whether it holds sizes, and its values."""
     scales, sizes = [*node.inputs[1 if opset < 11 else 2 :], None, None][:2]
     are_sizes = sizes is not None and inference[sizes].dims != [0]
     source = sizes if are_sizes else scales
@@ -142,7 +142,7 @@ def _bicubic(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     outputs = graph.call(
         interpolate,
         typed_inputs(node, inference, 1),
-        # What the model's author wrote, before the exporter rounded it to float32.
+        # Recovers the decimal value from before the exporter rounded it to float32.
         scale_factor=[float(str(np.float32(factor))) for factor in factors],
         mode="bicubic",
         align_corners=bool(attribute(node, "align_corners", 1)),

@@ -35,7 +35,7 @@ def interpolate(x: Tensor, sizes: Sequence[int] | None = None, **attributes: Any
 
 
 def _nearest(x: Tensor, extents: list[int], factors: list[float | None], is_exact: bool) -> Tensor:
-    """Spelled out, since `F.interpolate` picks other pixels in other types and layouts."""
+    """Indexes explicitly, since the pixels that `F.interpolate` picks vary with type and layout."""
     for axis, (out, factor) in enumerate(zip(extents, factors, strict=True), start=2):
         length = x.shape[axis]
         if factor and not is_exact and x.dim() == 4 and out in (length, 2 * length):
@@ -81,7 +81,7 @@ def _resize_last(x: Tensor, out: int, factor: float | None, attributes: Attribut
     outputs = torch.arange(out, dtype=torch.float64, device=x.device)
     positions = _positions(outputs, length, step, attributes["coordinate_transformation_mode"])
     if attributes["mode"] == "nearest":
-        margin = length * 2**-48  # So that ties fall as they do in exact arithmetic.
+        margin = length * 2**-48  # Breaks ties as exact arithmetic would.
         offset = {
             "floor": margin,
             "ceil": 1 - margin,

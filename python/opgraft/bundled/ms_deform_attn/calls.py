@@ -1,4 +1,4 @@
-"""The functions that models write deformable attention as. They are known by their parameters."""
+"""Recognises a model's own deformable attention function by the names of its parameters."""
 
 import functools
 from collections.abc import Collection, Mapping
@@ -27,7 +27,7 @@ def _convert(arguments: Mapping[str, Any]) -> CallMatch:
     if {locations.dtype, weights.dtype} - {value.dtype, torch.float32}:
         raise Inexact(f"its locations or weights are neither {value.dtype} nor fp32")
     points = list(arguments.get("num_points_list") or ()) if locations.dim() == 5 else []
-    # Where a function gets both, the list is what it uses.
+    # A function that gets the shapes both as a list and as a tensor uses the list.
     levels = [each for name, each in arguments.items() if "spatial_shapes" in name]
     levels.sort(key=lambda each: (each is None, isinstance(each, Tensor)))
 
@@ -39,7 +39,7 @@ def _convert(arguments: Mapping[str, Any]) -> CallMatch:
 
 
 def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's own points may all lie where paddings and alignments make no difference."""
+    """Returns random test inputs, since a model's own may never exercise padding or alignment."""
     generator = torch.Generator().manual_seed(0)
     random = {
         name: torch.rand(arguments[name].shape, generator=generator).to(arguments[name].device)
@@ -63,7 +63,7 @@ def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
     return shapes, sizes.cumsum(0) - sizes
 
 
-@functools.cache  # For good, since a CUDA graph may point to them.
+@functools.cache  # Never evicted, since a CUDA graph may point to them.
 def _kept_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
     with torch.inference_mode(False):
         return _tables(torch.tensor(extents), torch.empty(0, device=device))

@@ -51,7 +51,7 @@ def _case(
     points: Sequence[int] = (),
     is_local: bool = True,
 ) -> Case:
-    """Without `queries`, each pixel is one. Points lie about 3 pixels from their query."""
+    """Makes a case. Without `queries`, each pixel is a query. Points are about 3 pixels from it."""
     counts = points or [4] * len(base)
 
     def grown(extra: int) -> Levels:

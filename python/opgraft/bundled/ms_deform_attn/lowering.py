@@ -52,7 +52,7 @@ def _levels(
     pixels: ir.Value,
     points: Sequence[int],
 ) -> list[ir.Value]:
-    """Heights, widths and starts, to broadcast against the points. Levels that misfit are empty."""
+    """Returns heights, widths and starts that broadcast over the points. Invalid levels are empty."""
     height, width = (g.Gather(g.Cast(shapes, to=INT64), axis, axis=1) for axis in (0, 1))
     start = g.Cast(starts, to=INT64)
     bounds = (
@@ -69,7 +69,7 @@ def _levels(
 
 
 def _taps(g: Builder, locations: ir.Value, axis: int, size: ir.Value) -> list[tuple[ir.Value, ...]]:
-    """The two along one axis: the index, the weight, and whether it exists."""
+    """Returns the two taps along one axis: each one's index, weight, and whether it is inside."""
     extent = g.Cast(size, to=FLOAT)
     position = g.Sub(g.Mul(g.Gather(locations, axis, axis=-1), extent), 0.5)
     position = g.Where(g.And(g.Greater(position, -1.0), g.Less(position, extent)), position, -2.0)

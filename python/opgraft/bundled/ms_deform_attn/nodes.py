@@ -1,4 +1,4 @@
-"""The nodes that ms_deform_attn stands in for, and the subgraph of its PyTorch form."""
+"""The nodes that ms_deform_attn can replace, and the subgraph that its PyTorch form exports to."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ def _nvidia(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
 
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
-    """The value, and then those that it is only a rearrangement or a part of."""
+    """Yields the value, and then each earlier value that it was reshaped, cast or sliced from."""
     for _ in range(_LONGEST_CHAIN):
         if value is None:
             return
@@ -61,7 +61,7 @@ def _samplers(value: ir.Value | None) -> list[ir.Node]:
 
 
 def _per_level_form(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch | None:
-    """Finds the parts by following the data. Only the numbers show that they mean attention."""
+    """Matches the exported subgraph by following its data flow, then confirms it numerically."""
     if list(node.attributes.get_ints("perm") or ()) != [0, 2, 1]:
         return None
     total = _origin(node.inputs[0], "ReduceSum")
@@ -93,7 +93,7 @@ def _replace(
     levels = np.array([each[2:] for each in maps], np.int64)
     sizes = levels.prod(1)
     points = [each[2] for each in grids] if len(dims) == 5 else []
-    # A probe has two images and three queries, where those are left open.
+    # The numerical check uses two images and three queries, where those extents are dynamic.
     outer = [each if isinstance(each, int) else 2 + axis for axis, each in enumerate(dims[:2])]
     value_shape = [outer[0], int(sizes.sum()), dims[2], maps[0][1]]
     shapes = [value_shape, [*outer, *dims[2:]], [*outer, *dims[2:-1]]]

@@ -1,4 +1,4 @@
-"""Deformable attention by gathering, so that nothing depends on the level tables' values."""
+"""Deformable attention in plain PyTorch. It gathers, so no shape depends on the level tables."""
 
 from collections.abc import Sequence
 

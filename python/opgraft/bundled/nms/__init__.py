@@ -21,7 +21,7 @@ class Nms(_Suppression):
     example_shapes = ((9, 4), (9,))
 
     def __call__(self, boxes: Tensor, scores: Tensor, iou_threshold: float = 0.5) -> Any:
-        """As `torchvision.ops.nms`. `torch.ops.opgraft.nms` also gives the count."""
+        """Like `torchvision.ops.nms`. `torch.ops.opgraft.nms` also returns the count."""
         return super().__call__(boxes, scores, iou_threshold=iou_threshold)[0]
 
 

@@ -20,7 +20,7 @@ _SCORE_THRESHOLD, _IOU_THRESHOLD, _MOST = 0.25, 0.45, 300
 
 
 def clustered_boxes(count: int, per_cluster: int) -> tuple[Tensor, Tensor]:
-    """Objects in an image of 640 pixels, each found many times. Also gives each box's object."""
+    """Returns boxes clustered around objects in a 640-pixel image, and each box's object."""
     objects = torch.randperm(count) // per_cluster
     centres = 640 * torch.rand(count, 2)[objects]
     sizes = 20 + 100 * torch.rand(count, 2)[objects]
@@ -43,7 +43,7 @@ def _plain(count: int, per_cluster: int) -> Case:
         make_inputs,
         _torchvision_nms,
         peer_name="torchvision",
-        is_capturable=False,  # PyTorch has to learn the count.
+        is_capturable=False,  # PyTorch has to read the count on the host.
         peer_is_capturable=False,
         peer_is_compilable=False,
         ours=functools.partial(nms, iou_threshold=_IOU_THRESHOLD),
@@ -51,7 +51,7 @@ def _plain(count: int, per_cluster: int) -> Case:
 
 
 def _with_torchvision(boxes: Tensor, scores: Tensor) -> Tensor:
-    """The indices of each image's detections. Classes are moved apart, as YOLO's code does."""
+    """Returns each image's detections as indices. Boxes are offset by class, as in YOLO's code."""
     found = boxes.new_full((len(boxes), _MOST), -1, dtype=torch.int32)
     for image in range(len(boxes)):
         index, label = (scores[image] > _SCORE_THRESHOLD).nonzero().unbind(1)
@@ -77,7 +77,7 @@ def _detection(images: int, candidates: int) -> Case:
             scores[image, index, each[index] % 80] = (0.26 + 0.7 * torch.rand(candidates)).to(
                 device
             )
-        # In quarters of a pixel, so that moving them apart rounds nothing.
+        # Rounded to quarter pixels, so that adding the class offsets is exact.
         return (torch.stack(boxes).mul(4).round() / 4).to(device, dtype), scores.to(dtype)
 
     return Case(

@@ -1,4 +1,4 @@
-"""Both kinds of suppression on ONNX's NonMaxSuppression. Rotated boxes have no standard form."""
+"""nms and detection_nms on ONNX's NonMaxSuppression. Rotated boxes have no standard form."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ def halves(g: Builder, boxes: ir.Value) -> tuple[ir.Value, ir.Value]:
 def _suppress(
     g: Builder, boxes: ir.Value, scores: ir.Value, most: int, *thresholds: float
 ) -> ir.Value:
-    """To the ops an inverted box is empty, whereas ONNX would turn it round."""
+    """Adds a NonMaxSuppression node. Inverted boxes are emptied first: ONNX would flip them."""
     low, high = halves(g, boxes)
     iou = np.float32(min(thresholds[0], 1))
     iou = np.nextafter(iou, np.float32(0)) if float(iou) > thresholds[0] else iou
@@ -60,7 +60,7 @@ def detection_nms(
         boxes = g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=-1)
     scores = _candidates(g, scores, size, classes, attributes)
 
-    # A problem for each image, or for each class of each image.
+    # One NMS problem for each image, or for each class of each image.
     is_agnostic = attributes["class_agnostic"]
     problems, length = (images, count) if is_agnostic else (g.Mul(images, classes), size)
     order = [0, 1, 2] if is_agnostic else [0, 2, 1]
@@ -99,7 +99,7 @@ def detection_nms(
 def _candidates(
     g: Builder, scores: ir.Value, size: ir.Value, classes: ir.Value, attributes: Mapping[str, Any]
 ) -> ir.Value:
-    """With -inf for every other score."""
+    """Returns the scores, with -inf for those that are not candidates."""
     labels = g.Range(0, g.Squeeze(classes), 1)
     is_object = g.Not(g.Equal(labels, attributes["background_class"]))
     passes = g.Greater(scores, attributes["score_threshold"])

@@ -1,4 +1,4 @@
-"""The nodes that nms and detection_nms stand in for, with their outputs, types and padding."""
+"""The nodes that nms and detection_nms can replace, keeping their outputs, types and padding."""
 
 import math
 from typing import Any
@@ -27,16 +27,17 @@ from opgraft.graph.inference import Inference
 
 SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
 _ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
-_MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
+# Outputs are padded to the limit, so a larger limit is applied after the op instead.
+_MOST_PADDING = 4096
 
 
 def _just_below(threshold: float) -> float:
-    """So that the ops' `>` means `>=`."""
+    """Returns the next lower float32, so that the ops' `>` acts as `>=`."""
     return float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
 
 
 def _settings(node: ir.Node, inference: Inference) -> list[Any]:
-    """The most boxes for a class, and the thresholds of IoU and score."""
+    """Returns the limit of boxes per class, the IoU threshold and the score threshold."""
     settings: list[Any] = [0, 0.0, None]
     for index, value in enumerate(node.inputs[2:5]):
         if value is not None:
@@ -52,7 +53,7 @@ def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
 
 
 def _is_one_list(node: ir.Node, inference: Inference) -> bool:
-    """As torchvision's nms exports. It goes to `nms`, and every other form to `detection_nms`."""
+    """Whether this is an export of torchvision's nms. Other forms become `detection_nms`."""
     try:
         most, _, score = _settings(node, inference)
     except Inexact:
@@ -73,7 +74,7 @@ def _one_list(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
 
 
 def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | None:
-    """Each class of each image is an image to the op, since the node's limit is for each."""
+    """Passes each class of each image as a separate image, since the node's limit is per class."""
     boxes, scores = typed_inputs(node, inference, 2)
     if _is_one_list(node, inference):
         return None
@@ -83,7 +84,7 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     images, classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
     problems = g.Mul(images, classes)
     boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
-    # Flatten, unlike Reshape, takes an extent of 0 for what it is.
+    # Unlike Reshape, Flatten handles an extent of 0 correctly.
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
     most = max(most, 0)
     *_, indices = g.call(
@@ -138,7 +139,7 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
 
 
 def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
-    """`is_normalized` has no effect in mmdeploy's kernels."""
+    """Maps mmdeploy's batched NMS. `is_normalized` is ignored, as it is in mmdeploy's kernels."""
     count = 3 if attribute(node, "return_index", 0) else 2
     boxes, scores = typed_inputs(node, inference, 2, outputs=count)
     quota = attribute(node, "topk", -1)

@@ -1,4 +1,4 @@
-"""Greedy suppression, one kept box at a time. Upright IoUs are fp32, as torchvision's decisions."""
+"""Greedy NMS in plain PyTorch. Upright IoUs are in fp32, so that decisions match torchvision's."""
 
 import math
 
@@ -16,7 +16,7 @@ def _upright_iou(box: Tensor, others: Tensor) -> Tensor:
 
 
 def _rotated_iou(box: Tensor, others: Tensor) -> Tensor:
-    """Cuts the others' outlines at each of the box's four sides in turn."""
+    """Returns IoUs, by clipping the other boxes' outlines against each side of `box` in turn."""
     box, others = box.double(), others.double()
     signs = box.new_tensor([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     corners = torch.view_as_complex(signs * others[:, None, 2:4] / 2)
@@ -82,7 +82,7 @@ def detection_nms(
 
     boxes, flat_scores = boxes.flatten(1, 2), scores.flatten(1)
     groups = labels.repeat(size) * (not class_agnostic)
-    chosen = labels.new_full((images, rows), size * classes)  # That is a row of padding.
+    chosen = labels.new_full((images, rows), size * classes)  # This index selects the padding row.
     for image in range(images):
         order = flat_scores[image].argsort(descending=True, stable=True)
         order = order[is_candidate[image].flatten()[order]]

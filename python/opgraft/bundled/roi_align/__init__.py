@@ -35,7 +35,7 @@ class RoiAlign(_Pooling):
         aligned: bool = False,
         mode: str = "avg",
     ) -> Any:
-        """As `torchvision.ops.roi_align`. `boxes` is [R, 5], or an [R, 4] for each image."""
+        """Like `torchvision.ops.roi_align`. `boxes` is [R, 5], or an [R, 4] for each image."""
         if isinstance(boxes, list | tuple):
             torch = loaded_torch()
             pad = torch.nn.functional.pad
@@ -65,7 +65,7 @@ class RoiAlignRotated(_Pooling):
         clockwise: bool = False,
         mode: str = "avg",
     ) -> Any:
-        """As mmcv's `roi_align_rotated`."""
+        """Like mmcv's `roi_align_rotated`."""
         return super().__call__(
             input,
             rois,

@@ -30,7 +30,7 @@ def _torchvision(x: Tensor, rois: Tensor, **arguments: Any) -> Tensor:
 
 
 def _nvidia(sets: Sets) -> dict[str, Callable[..., Any]]:
-    """The plugin's own binary, through the plugin host. Splitting the boxes is not timed."""
+    """Runs NVIDIA's ROIAlign_TRT through the plugin host. Splitting the boxes is not timed."""
     split = {rois: (rois[:, 1:].contiguous(), rois[:, 0].int()) for _, rois in sets}
     x, rois = sets[0]
     patterns = [f"{folder}libnvinfer_vc_plugin.so.*" for folder in ("", "tensorrt*_libs/")]

@@ -1,4 +1,7 @@
-"""The three kinds of RoIAlign in standard ONNX. Only ONNX's own modes adapt their samples."""
+"""The three kinds of RoIAlign in standard ONNX.
+
+Adaptive sampling is available only in the modes that ONNX's RoiAlign has.
+"""
 
 import functools
 import itertools
@@ -15,7 +18,7 @@ Inputs = Sequence[ir.Value | None]
 
 
 def _images(g: Builder, x: ir.Value, rois: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """Each box's image, or 0, and whether it has one."""
+    """Returns each box's image index, or 0 if that is invalid, and whether it is valid."""
     image, count = g.Gather(rois, 0, axis=1), g.widened(g.Gather(g.Shape(x), 0))
     exists = g.And(g.Greater(image, -1.0), g.Less(image, count))
     return g.Cast(g.Where(exists, image, 0.0), to=INT64), g.Unsqueeze(exists, [1, 2, 3])
@@ -30,7 +33,7 @@ def _fixed_ratio(attributes: Mapping[str, Any], what: str) -> int:
 def _upright(
     g: Builder, x: ir.Value, rois: ir.Value, scale: float, attributes: Mapping[str, Any]
 ) -> ir.Value:
-    # mmcv's maximum is that of bins with one sample each.
+    # mmcv's max mode equals a maximum over smaller bins that have one sample each.
     finer = _fixed_ratio(attributes, "the mode max") if attributes["mode"] == "max" else 0
     images, exists = _images(g, x, rois)
     y = g.RoiAlign(
@@ -105,7 +108,7 @@ def roi_align_rotated(g: Builder, inputs: Inputs, attributes: Mapping[str, Any])
 def _turned_positions(
     g: Builder, rois: ir.Value, ratio: int, attributes: Mapping[str, Any]
 ) -> tuple[ir.Value, ir.Value]:
-    """Each is [box, row of samples, column of samples]."""
+    """Returns the sampling coordinates, each as [box, row of samples, column of samples]."""
     columns = [g.Unsqueeze(g.Gather(rois, index, axis=1), [1, 2]) for index in range(1, 6)]
     x, y, width, height = (g.Mul(each, attributes["spatial_scale"]) for each in columns[:4])
     if attributes["aligned"]:
@@ -126,7 +129,7 @@ def _turned_positions(
 def _pair(
     g: Builder, position: ir.Value, size: ir.Value
 ) -> tuple[ir.Value, list[tuple[ir.Value, ir.Value]]]:
-    """Whether a position is near the map, and its two pixels with their weights."""
+    """Returns whether a position is near the map, and its two pixels with their weights."""
     extent = g.widened(size)
     is_near = g.And(g.GreaterOrEqual(position, -1.0), g.LessOrEqual(position, extent))
     position = g.Clip(g.Where(is_near, position, 0.0), 0.0, g.Sub(extent, 1.0))

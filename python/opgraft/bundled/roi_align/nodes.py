@@ -1,4 +1,4 @@
-"""The nodes that the three kinds of RoIAlign stand in for."""
+"""The nodes that the three kinds of RoIAlign can replace."""
 
 from typing import Any
 

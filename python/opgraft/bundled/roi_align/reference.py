@@ -1,4 +1,4 @@
-"""The three kinds of RoIAlign. Boxes with equal numbers of samples are pooled together."""
+"""RoIAlign in plain PyTorch. Boxes with equal numbers of samples are pooled together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opgraft.bundled.common.bilinear import at_least_fp32, taps
 
-_MOST_SAMPLES = 1 << 22  # At a time.
+_MOST_SAMPLES = 1 << 22  # Per chunk of boxes.
 
 
 def _pool(x: Tensor, images: Tensor, y: Tensor, across: Tensor, mode: str) -> Tensor:

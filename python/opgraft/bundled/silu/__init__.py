@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 class Silu(BundledOp):
     def __call__(self, input: Tensor) -> Any:
-        """As `F.silu`."""
+        """Like `F.silu`."""
         return super().__call__(input)
 
 

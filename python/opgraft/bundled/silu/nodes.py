@@ -1,4 +1,4 @@
-"""The nodes that silu stands in for."""
+"""The nodes that silu can replace."""
 
 import onnx_ir as ir
 

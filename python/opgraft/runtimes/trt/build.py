@@ -1,4 +1,4 @@
-"""From an ONNX file to a serialized engine."""
+"""Builds a serialized TensorRT engine from an ONNX file."""
 
 import dataclasses
 import sys
@@ -25,13 +25,14 @@ from opgraft.runtimes.trt.rtx import PLUGIN_BACKED
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     precision: str | None = None
-    """Either "fp16" or "bf16" narrows an fp32 model. Otherwise the graph's own types hold."""
+    """Set it to "fp16" or "bf16" to convert an fp32 model. By default the graph's types are used.
+    """
     embed: bool = True
     """Whether the op libraries go into the engine."""
     timing_cache: StrPath | None = None
     workspace_bytes: int | None = None
     progress: bool | None = None
-    """By default, on a terminal."""
+    """Whether to show progress bars. By default they are shown on a terminal."""
     log_level: Any = None
     """Such as "INFO": TensorRT's messages of this severity or worse go to standard error."""
     optimization_level: int | None = None
@@ -45,6 +46,8 @@ class BuildOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Built:
+    """A serialized engine, its label, and notes for the user."""
+
     plan: bytes
     label: Label
     notes: list[str]
@@ -119,7 +122,7 @@ def _create_builder(flavour: Flavour) -> Any:
     trt = flavour.trt
     try:
         return trt.Builder(flavour.logger)
-    except TypeError:  # That is how the bindings report a null result.
+    except TypeError:  # The bindings report a null builder as a TypeError.
         cause = flavour.why_it_cannot_run() or flavour.take_errors()
         raise Error(f"{flavour} cannot start its builder: {cause}") from None
 
@@ -166,7 +169,7 @@ def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path, scratch: 
         )
         problems.append(node + " ".join(problem.desc().split()))
     logged = flavour.take_errors()
-    # What a plugin has to say reaches the logger only.
+    # A plugin's error messages go only to the logger.
     causes = [part for part in logged.split("; ") if "must " in part and "\n" not in part]
     raise Error(f"{flavour} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
 

@@ -32,7 +32,7 @@ def default_tolerance(model: ir.Model, precision: str | None) -> float:
 
 
 def usual_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
-    """Random ones of the profile's usual shapes. For a shape input, the profile has its values."""
+    """Returns random inputs of the profile's opt shapes. A shape tensor gets its opt values."""
     shapes = {name: each.opt for name, each in profile.items()}
     values = {}
     for value in model.graph.inputs:
@@ -49,7 +49,7 @@ def usual_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
 
 
 def output_choices(model: ir.Model) -> set[str]:
-    """The outputs that follow from a selection, where one close call can reorder all the rest."""
+    """Returns the outputs that depend on a selection such as TopK, which a near-tie can reorder."""
     chosen: set[ir.Value] = set()
     for node in model.graph:
         inner = [x for g in subgraphs(node) for x in ir.traversal.RecursiveGraphIterator(g)]
@@ -72,8 +72,11 @@ def compare_outputs(
     tolerance: float,
     choices: Collection[str] = (),
 ) -> Finding:
-    """`choices` are from `output_choices`. An output that may differ only by a close call is not
-    held against the engine, but then the check has not passed either."""
+    """Compares the outputs, and returns a finding for the worst one.
+
+    `choices` come from `output_choices`. If a near-tie in a selection can explain a difference, the
+    status is "not run": the engine neither passes nor fails.
+    """
     findings = [
         _compare(name, array, wanted, tolerance, name in choices)
         for (name, array), wanted in zip(found.items(), expected, strict=True)
@@ -101,7 +104,10 @@ def _compare(
 
 
 def _shared(found: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
-    """The share of either's values that the other has too, in any place. The smaller counts."""
+    """Returns the fraction of one array's values that the other also has, in any position.
+
+    It is computed in both directions, and the smaller result is returned.
+    """
     if found.size == 0 or wanted.size == 0:
         return 0.0
     reach = 0.0 if wanted.dtype.kind in "biu" else tolerance

@@ -1,4 +1,4 @@
-"""An execution context: binds the inputs, finds room for the outputs, and enqueues."""
+"""An execution context: binds the inputs, allocates the outputs, and enqueues."""
 
 import dataclasses
 import math
@@ -11,17 +11,19 @@ import onnx_ir as ir
 from opgraft._core import Error
 from opgraft.runtimes.trt.flavour import Flavour
 
-# Takes a size in bytes. Gives an object that owns that much GPU memory, and its address.
+# Takes a size in bytes. Returns an object that owns that much GPU memory, and its address.
 Allocate = Callable[[int], tuple[Any, int]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Port:
+    """An input or an output of an engine."""
+
     name: str
     dtype: ir.DataType
     on_host: bool
     engine_dtype: ir.DataType
-    """Differs from `dtype`, the model's, where TensorRT 8 holds a 64-bit type in 32 bits."""
+    """Differs from `dtype`, the model's type, where TensorRT 8 stores a 64-bit type in 32 bits."""
 
 
 @dataclasses.dataclass
@@ -32,7 +34,7 @@ class Output:
 
 
 class Context:
-    """Serves one call at a time."""
+    """Wraps an IExecutionContext. It can run only one call at a time."""
 
     def __init__(
         self, flavour: Flavour, context: Any, inputs: list[Port], outputs: list[Port]
@@ -46,7 +48,10 @@ class Context:
     def run(
         self, inputs: Sequence[tuple[Sequence[int], int]], allocate: Allocate, stream: int
     ) -> list[Output]:
-        """Takes each input's shape and address. Waits only for extents that depend on data."""
+        """Enqueues one call, given each input's shape and address, and returns the outputs.
+
+        It waits for the GPU only if an output's shape depends on the data.
+        """
         context, flavour, allocator = self._context, self._flavour, self._allocator
         for port, (shape, address) in zip(self._inputs, inputs, strict=True):
             if not context.set_input_shape(port.name, tuple(shape)):
@@ -60,11 +65,11 @@ class Context:
         allocator.allocate, allocator.pending = allocate, {}
         for output in outputs:
             name, dtype = output.port.name, output.port.engine_dtype
-            # Only until its first run does TensorRT 8 give -1. Then it gives the last run's extent.
+            # TensorRT 8 reports -1 only before the first run, and then the last run's extent.
             if -1 in output.shape or name in self._data_dependent:
                 self._data_dependent.add(name)
                 allocator.pending[name] = output
-                context.set_tensor_address(name, 0)  # Or the last call's output would be reused.
+                context.set_tensor_address(name, 0)  # Otherwise the last output would be reused.
                 context.set_output_allocator(name, allocator)
             elif output.port.on_host:
                 output.memory = np.empty(output.shape, dtype.numpy())
@@ -113,6 +118,6 @@ def _make_allocator(trt: Any) -> Any:
 
 
 def onnx_dtype(dtype: Any) -> ir.DataType:
-    """Of a tensorrt.DataType."""
+    """Converts a tensorrt.DataType to the ONNX type."""
     names = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}
     return ir.DataType[names.get(dtype.name, dtype.name)]

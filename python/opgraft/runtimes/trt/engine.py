@@ -1,4 +1,4 @@
-"""Loads an engine and runs it, on whatever memory the caller has. It needs no PyTorch."""
+"""Loads an engine and runs it, on memory that the caller allocates. It needs no PyTorch."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _HOST_LIBRARY = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00[\x3e\xb7]\x00", re
 
 
 class Engine:
-    """An engine that holds a library loads only if `trusted`, since loading runs its code.
+    """A deserialized engine. One that embeds a library runs its code, so it must be `trusted`.
 
     `inputs` and `outputs` are in the model's order, if the label or `port_names` gives it.
     """
@@ -66,7 +66,7 @@ class Engine:
         return self.flavour.api.activation_bytes(self._engine)
 
     def new_context(self, activations: int = 0) -> Context:
-        """`activations` is the address of `activation_bytes` to use, in place of its own."""
+        """Creates a context. If given, `activations` points to `activation_bytes` of GPU memory."""
         engine = self._engine
         if activations:
             context = self.flavour.api.create_context_on(engine, activations)

@@ -1,4 +1,4 @@
-"""Which TensorRT is installed."""
+"""Finds and imports the installed TensorRT Python packages: full, lean or RTX."""
 
 import dataclasses
 import functools
@@ -19,11 +19,13 @@ _MODULES = {
 }
 _SEVERITIES = ("INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE")
 BUILDERS = ("tensorrt", "tensorrt_rtx")
-_WITHOUT_RTX = (90, 100, 103)  # Architectures of the data centre only.
+_WITHOUT_RTX = (90, 100, 103)  # Data-centre GPUs, which TensorRT-RTX does not support.
 
 
 @dataclasses.dataclass(frozen=True)
 class Flavour:
+    """One imported TensorRT package, with its version, its logger and its API adapter."""
+
     module: str
     trt: Any
     logger: Any
@@ -47,12 +49,13 @@ class Flavour:
         return None
 
     def take_errors(self) -> str:
+        """Returns the errors that were logged since the last call, and clears them."""
         errors, self.logger.errors = self.logger.errors, []
         return "; ".join(dict.fromkeys(errors))
 
 
 def severity_of(level: Any) -> int:
-    """Takes a severity of TensorRT's logger, or its name or number. None gives -1."""
+    """Converts a logger severity, or its name or number, to a number. None becomes -1."""
     name = getattr(level, "name", level)
     if name in _SEVERITIES:
         return _SEVERITIES.index(name)
@@ -81,11 +84,12 @@ def _make_logger(trt: Any) -> Any:
 
 @functools.cache
 def load_flavour(module: str) -> Flavour | None:
+    """Imports a TensorRT package. Returns None if it is missing or its version is unsupported."""
     if module not in _MODULES:
         return None
     try:
         trt = importlib.import_module(module)
-        # A mere folder of that name has no version.
+        # A plain folder of that name also imports, but has no version.
         version = Version(*map(int, trt.__version__.split(".")[:2]))
     except (AttributeError, ImportError, OSError):
         return None

@@ -1,5 +1,8 @@
-"""What an engine says about itself. It is the network's name, so it can be read before the engine
-is loaded, and the file stays an ordinary plan."""
+"""Metadata that opgraft stores in an engine.
+
+It is stored as the network's name, so it can be read before the engine is loaded, and the file
+stays an ordinary plan.
+"""
 
 import base64
 import dataclasses
@@ -21,11 +24,11 @@ class PortLabel(NamedTuple):
 
     name: str
     dtype: int
-    """In the model."""
+    """The type in the ONNX model."""
     engine_dtype: int
     """Differs where TensorRT 8 holds a 64-bit type in 32 bits."""
     shape: list[int] | None = None
-    """Of an input, with -1 where the profile lets it vary."""
+    """For an input, its shape, with -1 where the profile lets an extent vary."""
     is_shape_tensor: bool = False
 
 
@@ -41,7 +44,7 @@ class Label:
     """Both are in the model's order. They are empty in format 1, and where they would not fit."""
 
     def needed_ops(self) -> list[Op]:
-        """Throws unless all are loaded."""
+        """Returns the ops that the engine uses, and raises if one is not loaded."""
         loaded = {str(op.name): op for op in loaded_ops()}
         if missing := [f"{op} from {file}" for op, file in self.ops.items() if op not in loaded]:
             raise Error(f"the engine needs {', '.join(missing)}: pass that library")

@@ -1,4 +1,4 @@
-"""Optimisation profiles: the least, the usual and the largest shape of each input."""
+"""Optimisation profiles: the min, opt and max shape of each input."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
 
 
 def make_profile(min_shapes: Shapes, opt_shapes: Shapes, max_shapes: Shapes) -> Profile:
-    """As in trtexec, an input needs either all three or just the usual shape."""
+    """Builds a profile. As in trtexec, an input needs either all three shapes or only opt."""
     profile = {}
     for name in {**min_shapes, **opt_shapes, **max_shapes}:
         if name not in opt_shapes or (name in min_shapes) != (name in max_shapes):

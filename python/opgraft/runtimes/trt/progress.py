@@ -15,7 +15,7 @@ def make_monitor(trt: Any) -> Any:
             self.bars[phase_name] = tqdm(desc=phase_name, total=num_steps, leave=False)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            """False, on Ctrl-C, stops the build."""
+            """Returns False on Ctrl-C, which stops the build."""
             try:
                 if (bar := self.bars.get(phase_name)) is not None:
                     bar.update(step + 1 - bar.n)

@@ -9,7 +9,7 @@ PLUGIN_BACKED = ("RoiAlign", "DeformConv")
 
 
 def unsupported_node(model: ir.Model) -> str | None:
-    """Describes the first node that it is known to lack, if there is one."""
+    """Describes the first node that TensorRT-RTX is known to lack, or returns None."""
     for node in all_nodes(model):
         if node.op_type in (*PLUGIN_BACKED, "NonMaxSuppression"):
             return node.op_type

@@ -1,6 +1,6 @@
-"""All that differs between the Python interfaces of TensorRT's versions.
+"""Adapters over the differences between the Python APIs of TensorRT's versions.
 
-opgraft.graph.tensorrt has what differs between their ONNX parsers.
+The differences between their ONNX parsers are handled in opgraft.graph.tensorrt.
 """
 
 import ctypes
@@ -16,7 +16,7 @@ from opgraft.runtimes.trt.progress import make_monitor
 
 
 class Api:
-    """TensorRT 10 and 11, and TensorRT-RTX."""
+    """The API of TensorRT 10.1 and later, and of TensorRT-RTX. Subclasses adapt older versions."""
 
     can_embed = True
     has_optimization_levels = True
@@ -25,7 +25,7 @@ class Api:
         self.trt = trt
 
     def load_library(self, owner: Any, path: str) -> bool:
-        """Into the registry of a builder or a runtime, or of the module itself."""
+        """Loads a plugin library into the registry of `owner`: a builder, a runtime or the module."""
         registry = owner.get_plugin_registry()
         return registry.load_library(path) is not None
 
@@ -47,10 +47,10 @@ class Api:
         return problem.node_name(), problem.node_operator()
 
     def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
-        """After parsing: makes the builder behave as that of TensorRT 10 does."""
+        """Runs after parsing. Older versions override it to behave as TensorRT 10's builder does."""
 
     def show_progress(self, config: Any) -> Any:
-        """Returns what must stay alive during the build."""
+        """Installs a progress monitor and returns it. The caller keeps it alive during the build."""
         config.progress_monitor = monitor = make_monitor(self.trt)
         return monitor
 
@@ -61,7 +61,7 @@ class Api:
         return int(engine.device_memory_size_v2)
 
     def create_context_on(self, engine: Any, address: int) -> Any:
-        """A context whose activations lie in the caller's memory, or None."""
+        """Creates a context whose activations are in the caller's memory. Returns None on failure."""
         trt = self.trt
         context = engine.create_execution_context(
             trt.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -102,9 +102,9 @@ class Api8_6(Api10_0):
     def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
         trt = self.trt
         self._keep_types(config, network)
-        # Or each context of an engine with dynamic shapes would need a profile of its own.
+        # Otherwise each context of an engine with dynamic shapes would need its own profile.
         config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
-        # Only other plugins may need cuDNN and cuBLAS, which every context would have to start.
+        # Only third-party plugins may need cuDNN and cuBLAS, which each context would initialise.
         ours = {(op.name.domain, op.name.name) for op in ops}
         if set(self._plugins_in(network)) <= ours:
             sources = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
@@ -122,9 +122,9 @@ class Api8_6(Api10_0):
                 yield layer.plugin.plugin_namespace, layer.plugin.plugin_type
 
     def _keep_types(self, config: Any, network: Any) -> None:
-        """This version has no strong typing: fp16 takes a flag, which lets any layer be narrowed.
+        """Pins each layer that the model has in fp32 to that type.
 
-        So each layer that the model has in fp32 is pinned to that type.
+        This version has no strong typing: fp16 needs a flag, which lets any layer run in fp16.
         """
         trt = self.trt
         if any(layer.type == trt.LayerType.DEQUANTIZE for layer in network):
@@ -134,7 +134,7 @@ class Api8_6(Api10_0):
             return
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-        # A plugin states its own types, and quantisation fuses only into layers that are left free.
+        # A plugin declares its own types, and quantisation fuses only into unconstrained layers.
         free = (trt.LayerType.PLUGIN_V2, trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE)
         for layer, inputs, outputs in layers:
             if layer.type in free or trt.float16 in outputs:
@@ -146,10 +146,10 @@ class Api8_6(Api10_0):
                     layer.set_output_type(index, dtype)
 
     def _declared_types(self, network: Any) -> Iterator[tuple[Any, list[Any], list[Any]]]:
-        """Each layer, with the types that the model gives its inputs and its outputs.
+        """Yields each layer, with the types of its inputs and outputs in the model.
 
-        An inner tensor's `dtype` does not tell fp16 from fp32, so types are followed through the
-        network: from its inputs, constants, casts and plugins.
+        An intermediate tensor's `dtype` does not distinguish fp16 from fp32, so types are
+        propagated through the network from its inputs, constants, casts and plugins.
         """
         trt = self.trt
         floats = (trt.float16, trt.float32)
@@ -179,14 +179,14 @@ class Api8_5(Api8_6):
     has_optimization_levels = False
 
     def load_library(self, owner: Any, path: str) -> bool:
-        """There is only the global registry, in which a library enters its plugins itself."""
+        """This version has only the global registry, so the library registers its own plugins."""
         return bool(ctypes.CDLL(path).opgraft_register_plugins())
 
     def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
         self._keep_types(config, network)
 
     def allow_host_code(self, runtime: Any, is_allowed: bool) -> None:
-        """Its engines hold none."""
+        """Does nothing, since this version's engines cannot hold host code."""
 
 
 def api_of(trt: Any, version: Version) -> Api:

@@ -1,1 +1,1 @@
-"""Times the bundled ops beside their peers."""
+"""Times the bundled ops against other implementations (their peers), and times whole models."""

@@ -1,4 +1,4 @@
-"""Measures one case: checks our result, then times it beside the peers and a copy."""
+"""Measures one case: checks the op's result, then times the op, its peers and a memory copy."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ from opgraft.runtimes.trt.flavour import load_flavour
 from opgraft.tools.bench.timing import Sets, time_between_events, time_on_cpu, time_on_gpu
 
 ONNX_RUNTIME = "ONNX Runtime"
-_ROTATED_BYTES = 200e6  # Several times any GPU's L2 cache.
+_ROTATED_BYTES = 200e6  # Inputs rotate through this much memory, several times any GPU's L2 cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,11 @@ class Row:
 
     @property
     def speedup(self) -> float:
-        """Each peer meets ours in its own runtime, since only ONNX Runtime reuses large outputs."""
+        """The speed-up over the fastest peer.
+
+        Each peer is compared with the op in the same runtime, since only ONNX Runtime reuses large
+        output buffers.
+        """
         inside = {ONNX_RUNTIME: self.ours_in_onnx_runtime}
         return min(time / (inside.get(peer) or self.ours) for peer, time in self.peers.items())
 
@@ -114,7 +118,7 @@ def measure(case: Case, setting: Setting) -> Row:
     time_peer = time_between_events if on_gpu and not case.peer_is_capturable else time
     try:
         row.peers[case.peer_name] = time_peer(peer, sets)
-    except NotImplementedError:  # It lacks this type, so it is called as autocast would.
+    except NotImplementedError:  # The peer lacks this type, so it runs in fp32, as under autocast.
         row.peers[case.peer_name] = time_peer(functools.partial(_in_fp32, peer), sets)
     for name, other in case.gpu_peers(sets).items() if on_gpu else ():
         row.peers[name] = time(functools.partial(other, **case.arguments), sets)
@@ -134,7 +138,7 @@ def measure(case: Case, setting: Setting) -> Row:
 
 
 def _relative_error(found: torch.Tensor, exact: torch.Tensor) -> float:
-    """On the device, since the results are large."""
+    """Computes the relative L2 error on the device, since the results are large."""
     if found.shape != exact.shape:
         return math.inf
     return float((found.double() - exact).norm() / exact.double().norm())

@@ -45,7 +45,7 @@ class Comparison:
     before: Timing
     after: Timing
     error: float | None
-    """The largest relative one between their outputs."""
+    """The largest relative error between the two models' outputs."""
     decisions: list[Decision]
 
 

@@ -1,4 +1,4 @@
-"""Times functions, each over the same rotating sets of inputs. Results are microseconds a call."""
+"""Times functions over rotating sets of inputs. Results are in microseconds per call."""
 
 import statistics
 import time
@@ -18,7 +18,7 @@ _REPLAYS = 15
 
 
 def time_on_gpu(function: Callable[..., Any], sets: Sets) -> float:
-    """The median of replays of a CUDA graph with one call for each set."""
+    """Returns the median time per call, from replays of a CUDA graph with one call for each set."""
     for inputs in sets[:2]:
         function(*inputs)
     graph = torch.cuda.CUDAGraph()
@@ -28,7 +28,7 @@ def time_on_gpu(function: Callable[..., Any], sets: Sets) -> float:
 
 
 def time_between_events(function: Callable[..., Any], sets: Sets) -> float:
-    """Also for what no graph can capture. The GPU may then have to wait for the host."""
+    """Times calls with CUDA events, without a graph, so the host's launch overhead may count."""
     times = []
     for _ in range(_REPLAYS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -42,7 +42,7 @@ def time_between_events(function: Callable[..., Any], sets: Sets) -> float:
 
 
 def time_on_cpu(function: Callable[..., Any], sets: Sets, seconds: float = 0.3) -> float:
-    """The median of at least five calls, after two that warm the allocator."""
+    """Returns the median time of at least five calls, after two warm-up calls."""
     times: list[float] = []
     while len(times) < 7 or sum(times[2:]) < seconds:
         inputs = sets[len(times) % len(sets)]

@@ -1,4 +1,4 @@
-"""Times opgraft itself: a call, a build, and a hit in the cache."""
+"""Times opgraft's own overhead: a call, a build and a cache hit."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""Drives any TensorRT plugin through its life, in child processes, and reports its defects."""
+"""Takes any TensorRT plugin through its life cycle, in child processes, and reports its defects."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +18,9 @@ def check_library(
     timeout: float = 120,
     interface: str | None = None,
 ) -> list[Finding]:
-    """`plugins` chooses by name. `inputs` read "float32:2x3x8x8", or name .npy files.
+    """Checks a library's plugins, or those named in `plugins`, and returns the findings.
+
+    Each of `inputs` is a type and shape such as "float32:2x3x8x8", or a .npy file.
 
     `interface` is "v3", or "v2" for that of TensorRT 8. By default the library decides.
     """
@@ -52,7 +54,7 @@ def check_library(
 
 
 def _check_plugin(subject: str, request: tuple[Any, ...], timeout: float) -> list[Finding]:
-    """Starts another child after a crash, so that one defect does not hide the rest."""
+    """Runs all checks. After a crash it starts another child, so one defect hides no others."""
     findings: list[Finding] = []
     while remaining := list(CHECKS)[len(findings) :]:
         if findings and findings[0].status != "passed":

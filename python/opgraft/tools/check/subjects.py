@@ -19,7 +19,7 @@ from opgraft.tools.input_generation import DTYPE_NUMBERS, find_example, random_a
 
 Call = list[np.ndarray]
 
-# What is known of other projects' plugins: their inputs and fields.
+# Inputs and fields that are known to work for third-party plugins.
 _RECIPES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "ROIAlign_TRT": (
         ["float32:2x3x8x8..3x3x11x13", "float32:2x4..5x4", "int32:2..5"],
@@ -30,7 +30,7 @@ _GUESS = ["float32:2x8x4x6..3x8x7x9"]
 
 
 class NotCheckable(Exception):
-    """The plugin cannot be driven as asked, which is no defect of its own."""
+    """The plugin cannot be run with these inputs and fields, which is not a defect of the plugin."""
 
 
 def make_subject(
@@ -53,7 +53,7 @@ def make_subject(
 
     known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
     dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
-    # Without a value for any field, nothing could show that one gets lost.
+    # If no field had a value, the checks could not notice that one is lost.
     given = {**known_fields, **fields} or {
         key: 2 for key, kind in declared.items() if kind in dtypes
     }
@@ -107,7 +107,7 @@ def _own_subject(
 
 
 def _for_tensorrt8(op: Op, call: Call, types: Sequence[int]) -> Call:
-    """The arrays as opgraft.graph.tensorrt.plugins8 hands them to a plugin."""
+    """Encodes the arrays as opgraft.graph.tensorrt.plugins8 passes them to a plugin."""
     arrays = []
     for index, (array, dtype) in enumerate(zip(call, types, strict=False)):
         if op.is_size_input(index):
@@ -120,7 +120,7 @@ def _for_tensorrt8(op: Op, call: Call, types: Sequence[int]) -> Call:
 
 
 def _calls(inputs: Sequence[str]) -> list[Call]:
-    """A small call and a large one, from "float32:2x8..4x8" or a file for each input."""
+    """Makes a small and a large call, from "float32:2x8..4x8" or a .npy file for each input."""
     random = np.random.default_rng(0)
     calls: list[Call] = [[], []]
     for text in inputs:

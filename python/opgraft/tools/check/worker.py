@@ -14,7 +14,7 @@ else:
     subjects = wrapt.lazy_import("opgraft.tools.check.subjects")
 
 
-# Each check's method of _core.Subject, and whether it can do nothing without a GPU.
+# For each check: its method of _core.Subject, and whether it needs a GPU.
 CHECKS = {
     "build": ("check_build", False),
     "fields copied": ("check_fields_copied", False),
@@ -43,7 +43,7 @@ def run_checks(
     fields: Mapping[str, Any],
     checks: Sequence[str],
 ) -> Iterator[tuple[str, str, str]]:
-    """Yields (check, status, detail), and stops early when going on would mislead."""
+    """Yields (check, status, detail). Stops after a failure that invalidates the later checks."""
     try:
         subject = subjects.make_subject(
             library, _core.Interface[interface], name, version, inputs, fields

@@ -1,1 +1,1 @@
-"""Says what this machine has, and why a model's custom nodes would not load on it."""
+"""Describes this machine for `opgraft doctor`. opgraft.graph.diagnosis examines the model."""

@@ -1,4 +1,4 @@
-"""The versions, compilers, GPUs and TensorRT libraries at hand."""
+"""Finds this machine's package versions, compilers, GPUs and TensorRT libraries."""
 
 import ctypes.util
 import importlib.metadata
@@ -49,7 +49,7 @@ def _compiler(path: Path | None) -> str:
 
 
 def tensorrt_libraries() -> list[str]:
-    """The runtimes that pip installed, and those on the loader's path."""
+    """Returns the TensorRT runtime libraries that pip installed or that are on the loader's path."""
     folders = [folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*")]
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     files = {
@@ -61,6 +61,7 @@ def tensorrt_libraries() -> list[str]:
 
 
 def ask_registry(runtime: str, libraries: Sequence[Path]) -> Registry:
+    """Loads the libraries into a TensorRT runtime, in a child process, and lists its plugins."""
     run = run_in_child(_list_creators, runtime, [str(each) for each in libraries])
     if run.death:
         return Registry(runtime, frozenset(), [f"the process {run.death}"])
@@ -81,7 +82,7 @@ def ask_registry(runtime: str, libraries: Sequence[Path]) -> Registry:
 def _list_creators(runtime: str, libraries: list[str]) -> Iterator[Any]:
     tensorrt = _core.TensorRT(runtime)
     refused = [library for library in libraries if not tensorrt.load_library(library)]
-    # The parser also enters the plugins that come with a full TensorRT.
+    # The ONNX parser also registers the plugins that come with a full TensorRT.
     if "libnvinfer.so" in runtime:
         try:
             ctypes.CDLL(

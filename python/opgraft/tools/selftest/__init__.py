@@ -1,4 +1,4 @@
-"""Runs each op in each runtime that this machine has, and says what it left out."""
+"""Runs each op in each runtime that this machine has, and reports what could not be run."""
 
 import tempfile
 from collections.abc import Callable, Sequence

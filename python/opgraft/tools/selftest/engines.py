@@ -1,4 +1,4 @@
-"""The op inside a TensorRT engine."""
+"""Self-tests that run the op inside a TensorRT engine."""
 
 import functools
 import sys
@@ -55,7 +55,7 @@ def in_cuda_graph(trial: Trial) -> None:
     engine = with_pytorch.CapturedEngine(plan)
     for _ in ("capture", "replay"):
         trial.compare_in_torch(engine, "cuda")
-    # Otherwise the results above have come from plain runs.
+    # Without a captured graph, the results above came from ordinary runs.
     need(engine.module.num_graphs or trial.has_counted_output, "the engine cannot be captured")
 
 
@@ -74,7 +74,10 @@ def in_new_process(trial: Trial) -> None:
 
 
 def _run_saved_engine(folder: str) -> Iterator[str]:
-    """The bundled library was loaded before TensorRT here, so only the embedded copy can serve."""
+    """Runs in a child, where only the embedded library can provide the plugin.
+
+    The bundled library is loaded before TensorRT there, so it registers no plugins.
+    """
     engine = Engine(Path(folder, "engine").read_bytes(), trusted=True)
     outputs = engine.run_arrays(
         {port.name: load_array(Path(folder, f"{port.name}.npy")) for port in engine.inputs}

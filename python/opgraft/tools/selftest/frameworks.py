@@ -1,4 +1,4 @@
-"""The op in PyTorch, in ONNX Runtime and in the plugin host."""
+"""Self-tests that run the op in PyTorch, in ONNX Runtime and in the plugin host."""
 
 import onnxruntime
 from opgraft.runtimes import ort, ort_tensorrt

@@ -1,4 +1,4 @@
-"""One op with its inputs and the results that every runtime must give."""
+"""The fixture of one op's self-test: its inputs, its model and its expected results."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -26,12 +26,12 @@ else:
 
 Feeds = dict[str, np.ndarray]
 HAS_TORCH = importlib.util.find_spec("torch") is not None
-# The yardstick may itself be a kernel that rounds.
+# A factor on the error bounds, since the baseline may itself be a kernel that rounds.
 _SLACK = 10
 
 
 class NotRun(Exception):
-    """Says what is missing."""
+    """Skips a check. The message says what is missing."""
 
 
 def need(condition: Any, reason: str) -> None:
@@ -42,7 +42,7 @@ def need(condition: Any, reason: str) -> None:
 class Trial:
     def __init__(self, op: Op, example: Example, folder: Path) -> None:
         self.op, self.example, self.folder = op, example, folder
-        # Size inputs are constants of the model, so both calls have the same.
+        # Size inputs are constants of the model, so both calls use the same sizes.
         small = [
             high if is_size else low
             for low, high, is_size in zip(
@@ -69,7 +69,7 @@ class Trial:
 
     @property
     def has_counted_output(self) -> bool:
-        """Whether an extent depends on the data, which no CUDA graph can follow."""
+        """Whether an output's shape depends on the data, which rules out CUDA graphs."""
         node = _core.Node(self.op.schema, dict(self.example.attributes))
         return bool(counters_of(node.infer([(0, shape) for shape in self.example.large])))
 

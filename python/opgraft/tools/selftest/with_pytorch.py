@@ -25,7 +25,7 @@ def reference_outputs(op: Op, call: Arrays) -> Arrays:
 
 
 def outputs_of(function: Callable[..., Any], op: Op, call: Arrays, device: str) -> Arrays:
-    """`function` takes the op's arguments."""
+    """Calls `function` with the op's PyTorch arguments, and returns its outputs as arrays."""
     return list(map(to_numpy, as_tuple(function(*as_arguments(op, call, device)))))
 
 

@@ -1,1 +1,1 @@
-"""Takes models, with their op libraries, to other processes and to servers."""
+"""Packages models and their op libraries for Triton Inference Server."""

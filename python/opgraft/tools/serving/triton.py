@@ -34,7 +34,7 @@ class Bundle:
     max_batch_size: int = 0
 
     def write(self, source: Path, repository: Path) -> str:
-        """Gives the command that serves it. The model's folder appears whole, or not at all."""
+        """Writes the model's folder atomically, and returns the command that serves it."""
         if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
             raise Error(f"a model's name must be letters, digits, _, . and -, got {self.name!r}")
         if self.max_batch_size not in range(2**31):
@@ -55,7 +55,7 @@ class Bundle:
         return shlex.join(["tritonserver", f"--model-repository={self.served_at}", *flags])
 
     def _add_libraries(self, ops: Sequence[Op], version: Path) -> list[Path]:
-        """Gives their paths on the server."""
+        """Copies the ops' libraries into the model's folder, and returns their paths on the server."""
         served = []
         for index, library in enumerate(sorted({op.library_path for op in ops})):
             place = Path("libraries", f"{index}_{library.name}")
@@ -75,14 +75,17 @@ class Bundle:
                 "# A second instance on one GPU would load the embedded library again, and fail.",
                 "instance_group { count: 1 kind: KIND_GPU }",
             ]
-            # That is the setting by which Triton lets an engine hold host code.
+            # This setting makes Triton accept an engine that holds host code.
             return config, ["--backend-config=tensorrt,version-compatible=true"]
         paths = ";".join(map(str, self._add_libraries(label.needed_ops(), version)))
         return config, [f"--backend-config=tensorrt,plugins={paths}"] if paths else []
 
     def _unbatched_inputs(self, source: Path, label: Label) -> list[str]:
-        """Triton reads all else from the plan. But unless the config has the inputs' full shapes,
-        it takes a dynamic first axis for a batch, and merges requests along it."""
+        """Returns config lines with the inputs' full shapes.
+
+        Without them, Triton treats a dynamic first axis as a batch axis, and merges requests along
+        it. It reads everything else from the plan.
+        """
         if not label.inputs:
             logging.getLogger("opgraft").warning(
                 "opgraft: %s does not list its inputs, so Triton may merge requests along a "
@@ -127,7 +130,7 @@ class Bundle:
         if self.max_batch_size and dims[:1] != [-1]:
             raise Error(f"to be batched, the {role} {value.name!r} needs a dynamic first extent")
         dims = dims[1:] if self.max_batch_size else dims
-        # A client sends a scalar as one element. Only a model with batches may reshape that.
+        # A client sends a scalar as one element. Triton allows `reshape {}` only with batching.
         shape = f"dims: {dims or [1]}" + " reshape {}" * bool(self.max_batch_size and not dims)
         return (
             f"{role} {{ name: {c_string(value.name or '')} data_type: TYPE_{dtype} {shape} {more}}}"

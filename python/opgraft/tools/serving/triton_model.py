@@ -33,6 +33,6 @@ class TritonPythonModel:
             # Triton has no scalars, so they travel as one element.
             feeds |= {name: feeds[name].reshape(()) for name in self.scalars}
             arrays = list(map(np.atleast_1d, self.session.run(self.outputs, feeds)))
-        except Exception as error:  # It fails this request, and no other.
+        except Exception as error:  # Only this request fails.
             return backend.InferenceResponse([], error=backend.TritonError(str(error)))
         return backend.InferenceResponse(list(map(backend.Tensor, self.outputs, arrays)))

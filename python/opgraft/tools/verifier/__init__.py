@@ -1,4 +1,4 @@
-"""opgraft.verify: is the result still right?"""
+"""opgraft.verify: checks that an op or a model still computes the right results."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ else:
 
 
 def verify(subject: Any, inputs: Any = None, **options: Any) -> Report:
-    """Holds an op against its reference, or a model against its original.
+    """Compares an op with its reference, or a model with its original.
 
     `subject` is an op, the path of an ONNX file, or a PyTorch model with its `inputs`. The options
     are those of `verify_op`, `verify_model` and `verify_module`.

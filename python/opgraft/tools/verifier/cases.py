@@ -1,4 +1,4 @@
-"""The calls that an op is verified on, and how a failing one is made smaller."""
+"""Generates the test cases for an op, and shrinks a failing one."""
 
 import dataclasses
 import json
@@ -34,7 +34,7 @@ class Case:
     runtime: str
     dtypes: list[str]
     shapes: Shapes
-    """A size input has its values here."""
+    """For a size input, this holds its values instead of a shape."""
     attributes: dict[str, Any]
     is_finite: bool = True
 
@@ -72,7 +72,7 @@ class Case:
 
 
 def sweep(op: Op, given: Mapping[str, Any], rounds: int, seed: int) -> Iterator[Case]:
-    """Each round has every signature and every kind of shape. The runtime is left to the caller."""
+    """Yields each signature with each kind of shape, `rounds` times. The caller sets the runtime."""
     draw = random.Random(seed)
     for _ in range(rounds):
         for signature in op.schema.signatures:
@@ -132,7 +132,7 @@ def _vary(node: _core.Node, shapes: Shapes, kind: str, draw: random.Random) -> S
 
 
 def simpler(op: Op, case: Case, given: Mapping[str, Any]) -> Iterator[Case]:
-    """Cases that the op accepts and that are one step smaller, the largest steps first."""
+    """Yields valid cases that are one step smaller than `case`, the largest steps first."""
     replace = dataclasses.replace
     if not case.is_finite:
         yield replace(case, is_finite=True)

@@ -1,4 +1,4 @@
-"""Holds an ONNX model against its original: whole, and node by node to find where they part."""
+"""Compares an ONNX model with its original: as a whole, and node by node to find the divergence."""
 
 import collections
 import dataclasses
@@ -38,10 +38,13 @@ def verify_model(
     libraries: Sequence[StrPath] = (),
     expected: Sequence[np.ndarray] | None = None,
 ) -> Report:
-    """The yardstick is `original`, else the model itself, in fp32 and standard ONNX.
+    """Compares a model with a baseline that runs in fp32 and standard ONNX.
 
-    Without `inputs` they are random, with `shapes` for the dynamic ones. `expected` lists outputs
-    from elsewhere that the model must also give. `tolerance` bounds the relative error.
+    The baseline is `original` if that is given, else the model itself.
+
+    Without `inputs`, random ones are used, with `shapes` for the dynamic ones. `expected` lists
+    outputs from another source that the model must also match. `tolerance` bounds the relative
+    error.
     """
     if tolerance is not None and not tolerance >= 0:
         raise Error(f"the tolerance must be 0 or more, got {tolerance}")
@@ -66,7 +69,7 @@ def verify_model(
     for index, value in enumerate(model.graph.outputs):
         name = value.name or ""
         if walk.expected.get(name) is not None:
-            # Run whole, the CPU keeps 16-bit values in fp32, which hides an overflow.
+            # In a whole run the CPU provider keeps 16-bit values in fp32, which hides overflows.
             runs = (outputs[name], walk.outputs[name])
             rows = (walk.compared(name, "output", each, walk.expected[name]) for each in runs)
             checks.append(max(rows, key=lambda row: row.error or 0))
@@ -90,7 +93,7 @@ def _flattened(model: ir.Model) -> ir.Model:
 
 
 def _runnable(original: ir.Model) -> ir.Model:
-    """Other projects' nodes have no kernel here, so they count as what their mappings say."""
+    """Grafts third-party custom nodes, which have no kernel here, so that the original can run."""
     return graft_model(original, only_custom=True)[0]
 
 
@@ -148,7 +151,7 @@ class _Walk:
         return measured(name, kind, _error(found, wanted), bound, _difference(found, wanted))
 
     def kernel_checks(self) -> list[Row]:
-        """For each op, the node that fares worst."""
+        """Returns a row for each op, from its node with the largest error."""
         checks = []
         for op, rows in self._kernels.items():
             worst = max(rows, key=lambda row: (row.status == "failed", row.error or 0))
@@ -158,7 +161,7 @@ class _Walk:
         return checks
 
     def _note(self, step: Step, wanted: Mapping[str, Any]) -> None:
-        # Errors travel on, so the narrowest type so far sets the bound.
+        # Errors propagate, so the least precise type so far sets the bound.
         for array in (*step.inputs.values(), *step.outputs.values()):
             if isinstance(array, np.ndarray):
                 self._bound = max(self._bound, MODEL_BOUNDS.get(array.dtype.name, 0))
@@ -175,7 +178,7 @@ class _Walk:
             self.rows.append(max(rows, key=lambda row: row.error or 0))
 
     def _kernel_alone(self, step: Step, name: str, kind: str) -> Row:
-        """On the very inputs that the kernel had, so that nothing before it can be to blame."""
+        """Compares a kernel with its reference on the same inputs, so earlier errors do not count."""
         arrays = [x for x in step.inputs.values() if x.dtype.kind in "fV"]
         if not all(np.isfinite(array).all() for array in arrays):
             return Row(name, kind, "not run", detail=f"{name} gets inputs that are not finite")

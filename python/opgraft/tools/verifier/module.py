@@ -1,4 +1,4 @@
-"""Verifies a PyTorch model: its export against its own results, or against its original's."""
+"""Verifies a PyTorch model: compares its export with its own results, or with its original's."""
 
 import dataclasses
 import tempfile

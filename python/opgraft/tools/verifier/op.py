@@ -1,4 +1,4 @@
-"""Holds an op against its reference, over types, devices, runtimes and shapes."""
+"""Compares an op with its reference, across types, devices, runtimes and shapes."""
 
 import dataclasses
 import math
@@ -31,7 +31,9 @@ def verify_op(
     libraries: Sequence[str] | None = None,
     announce: Callable[[str], None] = lambda command: None,
 ) -> Report:
-    """`attributes` are held fixed, and the others vary. `case` replays one that a report gave.
+    """Runs the op on generated cases, and shrinks the first one that fails.
+
+    `attributes` are held fixed, and the others vary. `case` replays a case from a report.
 
     `libraries` go into the replay command, which `announce` is given before each case runs.
     """
@@ -76,7 +78,7 @@ def verify_op(
 
 
 def _files_of(op: Op) -> list[str]:
-    """What another process has to load: the library, and the script that attaches the reference."""
+    """Returns the files that a replay must load: the library, and the script with the reference."""
     if op.library_path == library_path():
         return []
     code = getattr(op.reference, "__code__", None)

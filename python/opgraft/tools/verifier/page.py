@@ -1,4 +1,4 @@
-"""A report as one page that needs nothing else, not even scripts."""
+"""Renders a report as one self-contained HTML page, without scripts."""
 
 import html
 import math

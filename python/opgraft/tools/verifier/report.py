@@ -1,4 +1,4 @@
-"""What the verifier has found, for people and for programs."""
+"""The verifier's report, as text, JSON or HTML."""
 
 import dataclasses
 import math
@@ -14,11 +14,12 @@ from opgraft.tools.verifier.row import HEADERS, Row
 class Report:
     title: str
     checks: list[Row]
-    """These decide: a model's outputs and kernels, or an op's runtimes."""
+    """The rows that decide whether it passes: a model's outputs and kernels, or an op's runtimes.
+    """
     steps: list[Row]
     """A model's nodes in their order, or an op's cases."""
     kernels: list[str]
-    """Says what has really run."""
+    """Lines that say which kernels actually ran."""
     first_divergence: Row | None = None
     replay: str | None = None
     """A command that repeats an op's smallest failing case."""
@@ -46,7 +47,7 @@ class Report:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """Fit for JSON, which has no infinity: that is the string "inf"."""
+        """Returns the report as JSON data. JSON has no infinity, so that becomes "inf"."""
 
         def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: "inf" if value == math.inf else value for key, value in items}

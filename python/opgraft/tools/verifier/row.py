@@ -12,7 +12,7 @@ class Row:
     """A node's type, or the runtime of an op's case."""
     status: Status
     error: float | None = None
-    """Relative, in the L2 norm. Infinite if shapes or non-finite values differ."""
+    """The relative L2 error. It is infinite if the shapes or the non-finite values differ."""
     bound: float | None = None
     detail: str = ""
 

@@ -16,6 +16,7 @@ _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 def obstacle(op: Op, runtime: str) -> str | None:
+    """Returns why the op cannot run in this runtime here, or None if it can."""
     host, _, device = runtime.partition("-")
     if device == "cuda" and not torch.cuda.is_available():
         return "needs a GPU"

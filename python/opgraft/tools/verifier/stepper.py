@@ -18,7 +18,7 @@ class Step(NamedTuple):
 
 
 def steps(model: ir.Model, feeds: Mapping[str, Any], *runners: NodeRunner) -> Iterator[Step]:
-    """Each node runs on the first of `runners` that can run it."""
+    """Runs the nodes in order, each on the first of `runners` that can run it, and yields each."""
     graph = model.graph
     live = {value: feeds[value.name or ""] for value in graph.inputs if value.name in feeds}
     uses = collections.Counter(value for node in graph for value in inputs_and_captures(node))
@@ -56,10 +56,10 @@ def _run(node: ir.Node, inputs: Mapping[ir.Value, Any], runners: tuple[NodeRunne
 
 
 class Yardstick:
-    """The values of a model in fp32 and standard ONNX, computed as they are asked for."""
+    """The values of a model in fp32 and standard ONNX, computed on demand."""
 
     def __init__(self, model: ir.Model, feeds: Mapping[str, Any], wanted: Collection[str]) -> None:
-        """A custom node without a standard form runs its kernel here too."""
+        """A custom node that has no standard form runs its kernel in the baseline too."""
         wide = {name: widened(array) for name, array in feeds.items()}
         self._steps = steps(model, wide, NodeRunner(model, as_reference=True), NodeRunner(model))
         self._made = {value.name for node in model.graph for value in node.outputs}
@@ -67,7 +67,7 @@ class Yardstick:
         self._ready: dict[str, Any] = {}
 
     def take(self, name: str) -> Any:
-        """Gives each wanted value once, and None for a name that no node of the model makes."""
+        """Returns a wanted value, only once. Returns None if no node of the model produces it."""
         if name not in self._made:
             return None
         self._made.remove(name)

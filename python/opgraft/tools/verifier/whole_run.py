@@ -1,4 +1,4 @@
-"""Runs a model as users do, and learns from ONNX Runtime's profile which kernels that took."""
+"""Runs a whole model as users do, and reads from ONNX Runtime's profile which kernels ran."""
 
 import collections
 import json
@@ -17,12 +17,12 @@ from opgraft.runtimes import ort
 def run_whole(
     path: Path, model: ir.Model, feeds: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The outputs, and a line for each kind of custom node."""
+    """Returns the outputs, and a line for each custom op that says whether its kernel ran."""
     options = ort.quiet_options()
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
-        # Or a custom node with constant inputs would run before the profile starts.
+        # Otherwise a custom node with constant inputs would run before profiling starts.
         options.add_session_config_entry(
             "optimization.disable_specified_optimizers", "ConstantFolding"
         )
@@ -30,7 +30,7 @@ def run_whole(
         on_gpu = [(ort.CUDA_PROVIDER, {"use_tf32": 0})] * ort.has_cuda()
         session = ort.session(path, providers=[*on_gpu, "CPUExecutionProvider"], options=options)
         arrays = ort.run(session, feeds)
-        # Its writer does not escape names, so it may be no JSON.
+        # The profiler does not escape names, so the file as a whole may not be valid JSON.
         events = Path(session.end_profiling()).read_text(errors="replace").splitlines()
     calls = collections.Counter(filter(None, map(_kernel_call, events)))
 
