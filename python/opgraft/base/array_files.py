@@ -23,7 +23,7 @@ def load_arrays(path: StrPath) -> np.ndarray | dict[str, np.ndarray]:
         with loaded:
             return {name: _native(np.asarray(loaded[name])) for name in loaded.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise Error(f"{path} is truncated, or is no .npy or .npz file of numbers") from error
+        raise Error(f"{path} is truncated, or is not a numeric .npy or .npz file") from error
 
 
 def load_array(path: StrPath) -> np.ndarray:

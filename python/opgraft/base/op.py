@@ -63,7 +63,7 @@ class Op:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.torch_call is None:
-            raise Error(f"{self.name}: calling an op takes PyTorch: import torch first")
+            raise Error(f"{self.name}: calling an op needs PyTorch: import torch first")
         return self.torch_call(*args, **kwargs)
 
     def argument_index(self, index: int) -> int:

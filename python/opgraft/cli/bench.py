@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype", choices=_DTYPES, help="by default fp16 on a GPU and fp32 on the CPU"
     )
-    parser.add_argument("--threads", type=int, help="on the CPU")
+    parser.add_argument("--threads", type=int, help="the number of CPU threads")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--off-by-one", action="store_true", help="add 1 to each spatial extent")
     parser.add_argument(

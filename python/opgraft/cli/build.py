@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--arch",
         action="append",
         default=[],
-        help="such as 90, or 80,90; by default the GPUs at hand",
+        help="such as 90, or 80,90; by default this machine's GPUs",
     )
     parser.add_argument("--cpu-only", action="store_true", help="leave the CUDA kernels out")
     parser.add_argument("-I", dest="include_dirs", action="append", default=[], metavar="DIR")

@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=BACKENDS,
         help="by default tensorrt for a .engine, .plan or .trt file, else onnxruntime",
     )
-    parser.add_argument("--name", help="of the model in the repository; by default the file's")
+    parser.add_argument("--name", help="the model's name; by default the file name")
     parser.add_argument(
-        "--max-batch-size", type=int, default=0, help="0 leaves the first axis to the client"
+        "--max-batch-size", type=int, default=0, help="0 turns batching off"
     )
     parser.add_argument(
         "--served-at", type=Path, metavar="DIR", help="where the server will see the repository"

@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--interface", choices=("v3", "v2"),
-        help="v2 is that of TensorRT 8; by default v3, unless the library has only v2",
+        help="v2 is TensorRT 8's interface; by default v3, unless the library has only v2",
     )  # fmt: skip
     parser.add_argument(
-        "--timeout", type=float, default=120, metavar="SECONDS", help="for each plugin"
+        "--timeout", type=float, default=120, metavar="SECONDS", help="the limit for each plugin"
     )
 
 

@@ -59,7 +59,7 @@ def add_precision_options(parser: argparse.ArgumentParser) -> None:
             dest="precision",
             action="store_const",
             const=name,
-            help=f"narrow an fp32 model to {name}",
+            help=f"convert an fp32 model to {name}",
         )
 
 

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--arch",
         action="append",
         type=int,
-        help="a GPU to run on, such as 87; by default those at hand",
+        help="a GPU to run on, such as 87; by default this machine's GPUs",
     )
     add_library_option(parser)
 

@@ -41,13 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--timingCacheFile", "--timing-cache", type=Path, metavar="FILE")
     parser.add_argument(
-        "--workspace", type=int, metavar="MIB", help="the most that a layer may use"
+        "--workspace", type=int, metavar="MIB", help="the workspace limit of a layer"
     )
     parser.add_argument(
         "--no-embed", action="store_true", help="leave the op libraries out of the engine"
     )
     parser.add_argument(
-        "--tolerance", type=float, help="of the relative error against the source model"
+        "--tolerance", type=float, help="the largest relative error against the source model"
     )
     parser.add_argument(
         "--no-check", "--skipInference", action="store_true", help="do not compare with the source"

@@ -13,7 +13,7 @@ INPUT_HELP = "NAME=FILE.npy, FILE.npy for the next input, or FILE.npz with array
 def add_input_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("-i", "--input", action="append", default=[], help=INPUT_HELP)
     parser.add_argument(
-        "--shapes", default="", metavar="NAME:1x3x224x224,...", help="of random inputs"
+        "--shapes", default="", metavar="NAME:1x3x224x224,...", help="the shapes of random inputs"
     )
 
 

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model", type=Path, metavar="MODEL", help="ONNX, or a .engine, .plan or .trt file"
     )
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help=INPUT_HELP)
-    parser.add_argument("-i", "--input", action="append", default=[], help="the same")
+    parser.add_argument("-i", "--input", action="append", default=[], help="another way to give an INPUT")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT", help="a .npz file, or .npy for one output"
     )

@@ -13,19 +13,19 @@ from opgraft.tools.verifier.model import verify_model
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("subject", metavar="MODEL|OP", help="an ONNX file, or an op's name")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as a page")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the report as HTML")
     add_library_option(parser)
     model = parser.add_argument_group("for a model")
     model.add_argument(
         "--original", type=Path, metavar="MODEL", help="by default the model's standard form"
     )
-    model.add_argument("--tolerance", type=float, help="of the relative error")
+    model.add_argument("--tolerance", type=float, help="the largest relative error that passes")
     add_input_options(model)
     op = parser.add_argument_group("for an op")
     op.add_argument(
-        "--attribute", action="append", default=[], metavar="NAME=VALUE", help="hold it fixed"
+        "--attribute", action="append", default=[], metavar="NAME=VALUE", help="fix an attribute"
     )
-    op.add_argument("--rounds", type=int, default=3, help="each has every type and kind of shape")
+    op.add_argument("--rounds", type=int, default=3, help="each round tries every type and kind of shape")
     op.add_argument("--seed", type=int, default=0)
     op.add_argument("--case", help="replay the case that a report has printed")
 

@@ -98,7 +98,7 @@ def _explain_missing(name: OpName, library: str | None) -> Verdict:
     known = [op.name for op in loaded_ops()]
     if versions := [str(each.version) for each in known if each.qualified == name.qualified]:
         wanted = (
-            f"version {name.version}" if name.version else "a version that is no string of digits"
+            f"version {name.version}" if name.version else "a version that is not a number"
         )
         return (
             "version",

@@ -73,7 +73,7 @@ def random_inputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[
         is_tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
         if not is_tensor or (shape is None and name not in shapes):
             raise Error(
-                f"input {name!r} is no tensor of numbers with a known rank: give its values"
+                f"input {name!r} is not a numeric tensor of known rank: give its values"
             )
         usual = [extent(shape, axis) for axis in range(len(shape))] if shape else []
         arrays[name] = random_array(random, list(shapes.get(name, usual)), int(value.dtype or 0))

@@ -30,7 +30,7 @@ def add_layer(
             f"TensorRT, got {type(network).__module__}.{type(network).__name__}"
         )
     if "cuda" not in op.schema.devices:
-        raise Error(f"{op.name} was built for the CPU only: it takes nvcc, and a PyTorch with CUDA")
+        raise Error(f"{op.name} was built for the CPU only: it needs nvcc, and a PyTorch with CUDA")
     sources = [x._trt if hasattr(x, "_trt") else _constant(network, x) for x in inputs]
     layer = flavour.api.add_plugin(network, sources, create_plugin(flavour, op, attributes))
     if layer is None:

@@ -64,7 +64,7 @@ class CompiledModule(torch.nn.Module):
     def save(self, path: StrPath) -> None:
         """Writes the engine as a plan file, which `EngineModule.load` opens."""
         if not isinstance(self.runner, EngineModule):
-            raise Error("only an engine can be saved so; opgraft.export writes the ONNX file")
+            raise Error("save() needs a TensorRT engine; opgraft.export writes the ONNX file")
         self.runner.save(path)
 
     def extra_repr(self) -> str:

@@ -236,11 +236,11 @@ def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
 def _compare(function: Any, found: Any, expected: Any) -> None:
     ours, theirs = tensors_in(found), tensors_in(expected)
     if len(ours) != len(theirs):
-        raise Error(f"{_name(function)} gives {len(theirs)} tensors, its stand-in {len(ours)}")
+        raise Error(f"{_name(function)} returns {len(theirs)} tensors, its replacement {len(ours)}")
     for index, (a, b) in enumerate(zip(map(to_numpy, ours), map(to_numpy, theirs), strict=True)):
         error = relative_error(a, b)
         if a.dtype != b.dtype or error > MODEL_BOUNDS.get(b.dtype.name, 0):
             raise Error(
                 f"output {index} of {_name(function)} is {b.dtype} {list(b.shape)}, but its "
-                f"stand-in gives {a.dtype} {list(a.shape)} with a relative error of {error:.1e}"
+                f"replacement returns {a.dtype} {list(a.shape)} with a relative error of {error:.1e}"
             )

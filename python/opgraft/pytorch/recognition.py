@@ -64,4 +64,4 @@ def check_meaning(call: Call, mapping: FunctionMapping) -> None:
         not is_tensor
         or relative_error(*map(to_numpy, (found, expected))) > KERNEL_BOUNDS["float32"]
     ):
-        raise Inexact("it has the op's parameters, but gives other numbers")
+        raise Inexact("it has the op's parameters, but its results differ")

@@ -35,7 +35,7 @@ def call_reference(
     result = op.reference(*arguments.join(tensors, sizes), **keywords)
     outputs = (result,) if isinstance(result, torch.Tensor) else tuple(result)
     if len(outputs) != (count := len(op.schema.outputs)):
-        raise Error(f"{op.name}: the reference must give {count} tensors, got {len(outputs)}")
+        raise Error(f"{op.name}: the reference must return {count} tensors, got {len(outputs)}")
     return outputs
 
 

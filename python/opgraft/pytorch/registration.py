@@ -73,7 +73,7 @@ class _Definition:
         schema, name = op.schema, op.name.versioned
         names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
         if taken := list(filter(keyword.iskeyword, names)):
-            raise Error(f"{op.name}: an argument's name must be no Python keyword, got {taken[0]}")
+            raise Error(f"{op.name}: an argument's name must not be a Python keyword, got {taken[0]}")
         self.op = op
         self.signature = torch_schema.signature(schema)
         self.library = torch.library.Library(torch_schema.namespace(op.name), "FRAGMENT")

@@ -59,7 +59,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def libraries(self) -> list[Path]:
         """Returns the libraries that the session runs, even if others have replaced them since."""
         if not self._source.is_file() or self._source.stat().st_mtime_ns != self._stamp:
-            raise Error(f"{self._source} has changed or gone since the session was made from it")
+            raise Error(f"{self._source} was changed or deleted after the session was opened")
         names = {name_of(node) for node in all_nodes(load_model(self._source)) if is_custom(node)}
         return [self._libraries[name] for name in names & self._libraries.keys()]
 

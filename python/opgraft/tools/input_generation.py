@@ -73,7 +73,7 @@ def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
         try:
             node.infer([(0, shape) for shape in next(_candidates(op))])
         except Error as refusal:
-            raise Error(f"found no inputs that the op accepts; the first gave: {refusal}") from None
+            raise Error(f"found no inputs that the op accepts; the first try failed with: {refusal}") from None
     yield from itertools.chain([first or []], found)
 
 

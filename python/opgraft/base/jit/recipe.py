@@ -29,7 +29,7 @@ class Options:
     device_code: bool = True
     """False for sources whose CUDA kernels only call libraries: the host compiler builds them."""
     architectures: Sequence[int | str] = ()
-    """Such as 90. By default OPGRAFT_CUDA_ARCHS, else the GPUs at hand, else 75."""
+    """Such as 90. By default OPGRAFT_CUDA_ARCHS, else this machine's GPUs, else 75."""
     include_dirs: Sequence[StrPath] = ()
     library_dirs: Sequence[StrPath] = ()
     libraries: Sequence[str] = ()

@@ -34,7 +34,7 @@ def _interpolate(
     if antialias:
         tensorrt = LACKS_ANTIALIASING
     elif mode in ("area", "nearest-exact"):
-        tensorrt = take(f"ONNX has no equal of the mode {mode}")
+        tensorrt = take(f"ONNX has no equivalent of the mode {mode}")
     elif scale_factor is not None and not all(survives_resize(float(each)) for each in factors):
         tensorrt = take("Resize's float32 scale would change the result")
     arguments = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)

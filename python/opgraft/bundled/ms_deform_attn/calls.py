@@ -22,7 +22,7 @@ def _fits(parameters: Collection[str]) -> bool:
 def _convert(arguments: Mapping[str, Any]) -> CallMatch:
     value, locations, weights = (arguments[name] for name in _TENSORS)
     if not all(isinstance(each, Tensor) for each in (value, locations, weights)):
-        raise Inexact("its value, locations or weights are no tensor")
+        raise Inexact("its value, locations and weights must be tensors")
     check_floats(value, range(4, 5))
     if {locations.dtype, weights.dtype} - {value.dtype, torch.float32}:
         raise Inexact(f"its locations or weights are neither {value.dtype} nor fp32")

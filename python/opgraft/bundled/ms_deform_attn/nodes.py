@@ -119,7 +119,7 @@ def _replace(
             return NodeMatch(outputs, everywhere(ONE_KERNEL))
         discard(graph.nodes)
         graph.nodes.clear()
-    raise Inexact("it looks like deformable attention, but gives other numbers")
+    raise Inexact("it looks like deformable attention, but its results differ")
 
 
 def _may_be(dims: Sequence[Any] | None, shape: Sequence[int]) -> bool:

@@ -83,7 +83,7 @@ def _build(
     libraries = sorted({str(op.library_path) for op in ops})
     for library in libraries:
         if not api.load_library(builder, library):
-            cause = flavour.take_errors() or "an older opgraft has built it, so build it again"
+            cause = flavour.take_errors() or "it was built by an older opgraft, so rebuild it"
             raise Error(f"{flavour} cannot load {library}: {cause}")
     if embeds:
         config.plugins_to_serialize = libraries
@@ -231,7 +231,7 @@ def _open_timing_cache(config: Any, path: StrPath | None, notes: list[str]) -> A
         cache = config.create_timing_cache(Path(path).read_bytes())
         if cache is not None and config.set_timing_cache(cache, ignore_mismatch=False):
             return cache
-        notes.append(f"{path} is damaged, or from another GPU or TensorRT, so it was started anew")
+        notes.append(f"{path} is damaged, or from another GPU or TensorRT, so it was reset")
     cache = config.create_timing_cache(b"")
     config.set_timing_cache(cache, ignore_mismatch=False)
     return cache

@@ -99,7 +99,7 @@ def _compare(
     if error <= tolerance:
         return "passed", error, detail
     if (is_discrete and count == 1) or (is_choice and _shared(found, wanted, tolerance) >= 0.5):
-        return "not run", error, f"{detail}, which a close call in a selection can explain"
+        return "not run", error, f"{detail}, which a near-tie in a selection can explain"
     return "failed", error, detail
 
 

@@ -117,7 +117,7 @@ def _refuse_host_code(plan: bytes, label: Label) -> None:
     if label.embedded or _HOST_LIBRARY.search(plan):
         files = ", ".join(sorted(set(label.ops.values()))) if label.embedded else "a library"
         raise Error(
-            f"the engine holds native code ({files}): load it as trusted if you trust its maker"
+            f"the engine holds native code ({files}): load it as trusted if you trust its source"
         )
 
 

@@ -43,7 +43,7 @@ class Flavour:
     def why_it_cannot_run(self) -> str | None:
         gpus = _core.gpus()
         if not gpus:
-            return "running an engine takes a CUDA GPU, and there is none"
+            return "running an engine needs a CUDA GPU, and there is none"
         if not self.takes_plugins and gpus[0][1] in _WITHOUT_RTX:
             return f"{self} does not run on an {gpus[0][0]}"
         return None

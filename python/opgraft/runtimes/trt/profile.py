@@ -24,7 +24,7 @@ def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
     for part in re.findall(r"(?:'[^']*'|[^,])+", text):
         name, _, extents = (piece.strip() for piece in part.rpartition(":"))
         if not name or not re.fullmatch(r"scalar|\d+([xX]\d+)*", extents):
-            raise Error(f"a shape must read name:1x3x224x224, got {part!r}")
+            raise Error(f"a shape must look like name:1x3x224x224, got {part!r}")
         shapes[name.strip("'")] = tuple(map(int, re.findall(r"\d+", extents)))
     return shapes
 

@@ -73,7 +73,7 @@ def select_cases(words: Sequence[str], device: str) -> list[Case]:
     for word in words:
         if not any(word in title(case) for case in every):
             names = sorted({case.op.name.name for case in every})
-            raise Error(f"no case fits {word!r}; the ops are {', '.join(names)}")
+            raise Error(f"no case matches {word!r}; the ops are {', '.join(names)}")
     return [case for case in every if not words or any(word in title(case) for word in words)]
 
 

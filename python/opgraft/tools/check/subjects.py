@@ -135,7 +135,7 @@ def _calls(inputs: Sequence[str]) -> list[Call]:
             arrays = [random_array(random, shape, DTYPE_NUMBERS[match[1]]) for shape in shapes]
         else:
             raise Error(
-                f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"
+                f"an input must look like float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"
             )
         for call, array in zip(calls, arrays, strict=True):
             call.append(array)

@@ -67,7 +67,7 @@ class Bundle:
     def _add_engine(self, source: Path, version: Path) -> tuple[list[str], list[str]]:
         label = read_label(source.read_bytes())
         if label is None or label.module != "tensorrt":
-            raise Error(f"{source} is no engine that `opgraft engine` has built with full TensorRT")
+            raise Error(f"{source} is not an engine built by `opgraft engine` with full TensorRT")
         shutil.copy(source, version / "model.plan")
         config = [] if self.max_batch_size else self._unbatched_inputs(source, label)
         if label.embedded:

@@ -55,7 +55,7 @@ class Case:
             sizes = [math.prod(map(range(1 << 32).index, shape)) for shape in case.shapes]
             RUNTIMES.index(case.runtime), dict(case.attributes), case.type_numbers()
         except (TypeError, ValueError, KeyError) as error:
-            raise Error(f"this is no case that verify has printed: {text:.80}") from error
+            raise Error(f"this is not a case that verify has printed: {text:.80}") from error
         if len(sizes) != len(case.dtypes) or max(sizes, default=0) > _MOST_ELEMENTS:
             raise Error("a case needs a type and a shape for each input, of at most 2^28 elements")
         return case

@@ -47,7 +47,7 @@ def _verify(name: str, libraries: list[str], options: dict[str, Any], last: str)
     ops = {each.name.spelled: each for each in loaded_ops()}
     found = [each for each in ops.values() if each.name.versioned == name]
     if name not in ops and len(found) != 1:
-        raise Error(f"{name} is no file, and not one of the ops {', '.join(ops)}")
+        raise Error(f"{name} is neither a file nor one of the ops {', '.join(ops)}")
     chosen = ops.get(name) or found[0]
     yield dataclasses.asdict(
         op.verify_op(chosen, libraries=libraries, announce=announce, **options)

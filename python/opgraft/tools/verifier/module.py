@@ -32,7 +32,7 @@ def verify_module(
         )
     exported = export_program(model, args, dynamic_shapes, warn=False).model
     if len(expected) != (count := len(exported.graph.outputs)):
-        raise Error(f"the original gives {len(expected)} tensors, but the model {count}")
+        raise Error(f"the original returns {len(expected)} tensors, but the model {count}")
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         save_model(exported, path := Path(folder, "model.onnx"))
         inputs = list(map(to_numpy, tensors_in(args)))
