@@ -44,8 +44,10 @@ class Classifier(torch.nn.Module):
         y = (torch.arange(height, device=image.device)[:, None] * 2 + 1) / height - 1
         x = (torch.arange(width, device=image.device)[None, :] * 2 + 1) / width - 1
         grid = torch.stack([cos * x - sin * y, sin * x + cos * y], -1)[None]
-        turned = self.sample(self.gamma(image, exponent=0.9), grid, "bilinear", "reflection", False)
-        logits: torch.Tensor = self.resnet((turned - 0.45) / 0.225)
+        rotated = self.sample(
+            self.gamma(image, exponent=0.9), grid, "bilinear", "reflection", False
+        )
+        logits: torch.Tensor = self.resnet((rotated - 0.45) / 0.225)
         return logits
 
 

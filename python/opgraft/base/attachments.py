@@ -15,7 +15,7 @@ _DECLARED = everywhere(take("the op's own mapping asks for it"))
 def reference(op: Op) -> Callable[[Function], Function]:
     """Attaches a plain PyTorch function as an op's oracle, backward pass and ONNX function body.
 
-    The function gets the inputs by position and every attribute by name.
+    The function receives the inputs by position and every attribute by name.
     """
     return _decorator("reference", op, lambda function: setattr(op, "reference", function))
 

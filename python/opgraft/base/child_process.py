@@ -42,7 +42,7 @@ def run_in_child(
                 capture_output=True,
                 timeout=timeout,
             )
-            death = _describe_death(process)
+            death = _describe_exit(process)
         except subprocess.TimeoutExpired:
             death = f"did not finish within {timeout:g} s"
         entries = [json.loads(line) for line in journal.read_text().splitlines()]
@@ -54,7 +54,7 @@ def run_in_child(
     )
 
 
-def _describe_death(process: subprocess.CompletedProcess[bytes]) -> str:
+def _describe_exit(process: subprocess.CompletedProcess[bytes]) -> str:
     status = process.returncode
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
     lines = process.stderr.decode(errors="replace").strip().splitlines()

@@ -12,7 +12,7 @@ from opgraft._core import Error
 from opgraft.base.jit.cache import build
 from opgraft.base.jit.recipe import is_source
 from opgraft.base.op import Op, define, loaded_ops
-from opgraft.base.paths import StrPath, cache_dir, existing_file, written_whole
+from opgraft.base.paths import StrPath, atomic_write, cache_dir, existing_file
 
 _opened: dict[Path, tuple[int, int, int]] = {}
 
@@ -35,7 +35,7 @@ class Library:
         raise AttributeError(f"{self!r} has no single op named {name!r}")
 
     def __getitem__(self, name: str) -> Op:
-        """Looks an op up by qualified name, for a name that two domains or a Library member share."""
+        """Looks an op up by qualified name, for when its short name is ambiguous or taken."""
         return {op.name.spelled: op for op in self}[name]
 
     def __iter__(self) -> Iterator[Op]:
@@ -60,7 +60,7 @@ def _loadable(path: Path) -> Path:
 def cached_copy(name: str, contents: bytes) -> Path:
     copy = cache_dir() / "copies" / hashlib.sha256(contents).hexdigest()[:32] / Path(name).name
     if not copy.exists():
-        with written_whole(copy) as draft:
+        with atomic_write(copy) as draft:
             draft.write_bytes(contents)
     return copy
 

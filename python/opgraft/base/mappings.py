@@ -32,7 +32,7 @@ def everywhere(advice: Advice) -> dict[str, Advice]:
     return dict.fromkeys(("pytorch", "tensorrt", "onnxruntime"), advice)
 
 
-FOREIGN = everywhere(take("it is another project's custom node"))
+THIRD_PARTY = everywhere(take("it is another project's custom node"))
 UNTIMED = leave("TensorRT has a layer for it, which has not been timed against the op")
 FASTER_THAN_ONNX_RUNTIME = take("ONNX Runtime's CPU kernel has been measured to be slower")
 FASTER_THAN_PYTORCH = take("PyTorch's kernels have been measured to be slower")

@@ -67,7 +67,7 @@ class Op:
         return self.torch_call(*args, **kwargs)
 
     def argument_index(self, index: int) -> int:
-        """Returns the schema argument that input `index` belongs to. A variadic one takes the rest."""
+        """Returns the index of an input's schema argument. A variadic argument takes the rest."""
         return min(index, len(self.schema.inputs) - 1)
 
     def is_size_input(self, index: int) -> bool:
@@ -79,7 +79,7 @@ class Op:
     def lower(
         self, graph: Any, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[ir.Value] | None:
-        """Adds the op's standard ONNX form to a `Builder`, or returns None if it has no lowering."""
+        """Adds the op's standard ONNX form to a `Builder`, or returns None if it has none."""
         outputs = self.lowering and self.lowering(graph, inputs, attributes)
         return outputs if outputs is None or isinstance(outputs, list | tuple) else [outputs]
 
@@ -103,7 +103,7 @@ class Op:
 
 
 _ops: dict[OpName, Op] = {}
-_followers: list[Callable[[Op], None]] = []
+_listeners: list[Callable[[Op], None]] = []
 _lock = threading.RLock()
 
 
@@ -120,15 +120,15 @@ def define(schema: _core.Schema, library_path: Path) -> Op:
         op = _ops.get(name) or declare(Op, name)
         if getattr(op, "library_path", None) != library_path:
             op.schema, op.library_path = schema, library_path
-            for follower in _followers:
+            for follower in _listeners:
                 follower(op)
     return op
 
 
 def follow(follower: Callable[[Op], None]) -> None:
-    """Calls `follower` on each loaded op, and from now on whenever an op is defined or redefined."""
+    """Calls `follower` on each loaded op, and from now on whenever an op is (re)defined."""
     with _lock:
-        _followers.append(follower)
+        _listeners.append(follower)
         for op in loaded_ops():
             follower(op)
 

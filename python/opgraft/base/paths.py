@@ -44,7 +44,7 @@ def existing_file(path: StrPath) -> Path:
 
 
 @contextlib.contextmanager
-def written_whole(path: StrPath) -> Iterator[Path]:
+def atomic_write(path: StrPath) -> Iterator[Path]:
     """Yields a temporary path. On success it is renamed to `path`, with any files beside it."""
     path = Path(path)
     if path.is_dir():

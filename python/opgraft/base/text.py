@@ -17,6 +17,6 @@ def table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> str:
     return tabulate(cells, headers, "simple" if headers else "plain", disable_numparse=True)
 
 
-def gist(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     """Returns the first line of an exception's message, shortened if it is long."""
     return str(error).strip().partition("\n")[0][:400] or repr(error)

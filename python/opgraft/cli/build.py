@@ -10,7 +10,7 @@ from opgraft._core import Error
 from opgraft.base.jit.cache import build
 from opgraft.base.jit.recipe import is_source, resolve_architectures
 from opgraft.base.library import Library
-from opgraft.base.paths import OPS_DIR, existing_file, written_whole
+from opgraft.base.paths import OPS_DIR, atomic_write, existing_file
 from opgraft.bundled import bundled_ops
 from opgraft.cli.common import Result
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> Result:
             flags=[f"-D{define}" for define in args.defines],
         )
     )
-    with written_whole(args.output) as draft:
+    with atomic_write(args.output) as draft:
         shutil.copy(library.path, draft)
     ops = [str(op.name) for op in library]
     targets = ["cpu", *(f"sm_{each}" for each in library.table.cuda_architectures)]

@@ -17,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="by default tensorrt for a .engine, .plan or .trt file, else onnxruntime",
     )
     parser.add_argument("--name", help="the model's name; by default the file name")
-    parser.add_argument(
-        "--max-batch-size", type=int, default=0, help="0 turns batching off"
-    )
+    parser.add_argument("--max-batch-size", type=int, default=0, help="0 turns batching off")
     parser.add_argument(
         "--served-at", type=Path, metavar="DIR", help="where the server will see the repository"
     )

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opgraft._core import Error
 from opgraft.base.findings import Finding
-from opgraft.base.paths import written_whole
+from opgraft.base.paths import atomic_write
 from opgraft.cli.common import (
     Result,
     add_model_arguments,
@@ -23,11 +23,11 @@ from opgraft.runtimes.trt.compare import (
     CHECK,
     compare_outputs,
     default_tolerance,
+    opt_shape_inputs,
     output_choices,
-    usual_inputs,
 )
 from opgraft.runtimes.trt.engine import Engine
-from opgraft.runtimes.trt.flavour import require_builder
+from opgraft.runtimes.trt.package import require_builder
 from opgraft.runtimes.trt.profile import Profile, make_profile, parse_shapes
 
 
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> Result:
     finding = _compare(args, model, profile, built.plan)
     lines = [*built.notes, f"{args.output} was not written"]
     if finding.status != "failed":
-        with written_whole(args.output) as draft:
+        with atomic_write(args.output) as draft:
             draft.write_bytes(built.plan)
         lines[-1] = (
             f"{args.output}: {len(built.plan) / 2**20:.1f} MiB, built by {require_builder()}"
@@ -90,7 +90,7 @@ def _compare(args: argparse.Namespace, model: ir.Model, profile: Profile, plan: 
     if obstacle := "it was turned off" if args.no_check else require_builder().why_it_cannot_run():
         return Finding("engine", CHECK, "not run", obstacle)
     try:
-        inputs = usual_inputs(model, profile)
+        inputs = opt_shape_inputs(model, profile)
         session = ort.session(
             args.model, providers=["CPUExecutionProvider"], options=ort.quiet_options()
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from opgraft._core import Error
-from opgraft.base.paths import existing_file, written_whole
+from opgraft.base.paths import atomic_write, existing_file
 from opgraft.base.text import table
 from opgraft.cli.common import Result, add_library_option, is_engine_file, load_libraries
 from opgraft.cli.inputs import INPUT_HELP
@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model", type=Path, metavar="MODEL", help="ONNX, or a .engine, .plan or .trt file"
     )
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help=INPUT_HELP)
-    parser.add_argument("-i", "--input", action="append", default=[], help="another way to give an INPUT")
+    parser.add_argument(
+        "-i", "--input", action="append", default=[], help="another way to give an INPUT"
+    )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT", help="a .npz file, or .npy for one output"
     )
@@ -70,7 +72,7 @@ def _extremes(array: np.ndarray) -> str:
 def _save(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
     if path.suffix == ".npy" and len(outputs) != 1:
         raise Error(f"the model has {len(outputs)} outputs, so the output file must be a .npz")
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         if path.suffix == ".npy":
             np.save(draft, next(iter(outputs.values())))
             return

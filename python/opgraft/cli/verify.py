@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     op.add_argument(
         "--attribute", action="append", default=[], metavar="NAME=VALUE", help="fix an attribute"
     )
-    op.add_argument("--rounds", type=int, default=3, help="each round tries every type and kind of shape")
+    op.add_argument(
+        "--rounds", type=int, default=3, help="each round tries every type and kind of shape"
+    )
     op.add_argument("--seed", type=int, default=0)
     op.add_argument("--case", help="replay the case that a report has printed")
 

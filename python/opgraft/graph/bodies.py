@@ -15,11 +15,11 @@ from opgraft.graph.nodes import all_nodes, given_inputs, is_custom, name_of, rea
 # in its metadata, under BODY_KEY.
 BODY_DOMAIN = "opgraft.bodies"
 BODY_KEY = "opgraft.body"
-_FIRST_WITH_FUNCTIONS = 8
+_MIN_IR_VERSION_FOR_FUNCTIONS = 8
 
 
 def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
-    """Builds a node's body with the op's own `lower`, without PyTorch. Returns None if it can't."""
+    """Builds a node's body from the op's lowering, without PyTorch. Returns None if it has none."""
     op = find(name_of(node))
     if op is None:
         return None
@@ -40,7 +40,7 @@ def built_in_body(node: ir.Node, opset: int) -> ir.Graph | None:
     return normalised(ir.Graph(inputs, outputs, nodes=builder.nodes, opset_imports={"": opset}))
 
 
-def likeness(node: ir.Node) -> Hashable:
+def body_cache_key(node: ir.Node) -> Hashable:
     """Returns a key that is equal for nodes with the same built-in body, so it is built once."""
     attributes = (ir.serde.serialize_attribute(each) for each in node.attributes.values())
     inputs = tuple(x and (x.dtype, str(x.shape)) for x in node.inputs)
@@ -141,11 +141,11 @@ def renew_bodies(model: ir.Model, ops: Collection[str]) -> None:
         except Error:
             return None
 
-    keys = {node: likeness(node) for node in users}
+    keys = {node: body_cache_key(node) for node in users}
     bodies = {key: body_of(node) for key, node in {k: x for x, k in keys.items()}.items()}
     attach_bodies(model, {node: bodies[key] for node, key in keys.items()})
     if model.functions:
-        model.ir_version = max(model.ir_version, _FIRST_WITH_FUNCTIONS)
+        model.ir_version = max(model.ir_version, _MIN_IR_VERSION_FOR_FUNCTIONS)
 
 
 def remove_unused_bodies(model: ir.Model) -> None:

@@ -12,7 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from opgraft._core import Error
 from opgraft.base.op import find
-from opgraft.graph import contents
+from opgraft.graph import data_propagation
 from opgraft.graph.bodies import remove_unused_bodies
 from opgraft.graph.edits import Editor
 from opgraft.graph.inference import Inference, constant_of, is_overridable
@@ -27,7 +27,7 @@ Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
 SMALL = 1 << 16
 LARGEST_FOR_CUSTOM_NODES = 1 << 26
 
-_NEVER = {
+_NEVER_FOLDED = {
     "Bernoulli", "Constant", "DequantizeLinear", "Dropout", "Multinomial", "QuantizeLinear",
     "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 }  # fmt: skip
@@ -41,7 +41,7 @@ def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
     for node in inference.walk(model.graph):
         _annotate(node, inference)
         limit = LARGEST_FOR_CUSTOM_NODES if node in for_custom_nodes else SMALL
-        arrays = _from_contents(node, inference) or _computed(
+        arrays = _from_known_values(node, inference) or _computed(
             model, node, inference, evaluate, limit
         )
         if arrays:
@@ -90,11 +90,11 @@ def _leading_to_custom_nodes(model: ir.Model) -> set[ir.Node]:
     return found
 
 
-def _from_contents(node: ir.Node, inference: Inference) -> list[Any]:
-    if node.op_type in _NEVER or len(node.outputs) != 1:
+def _from_known_values(node: ir.Node, inference: Inference) -> list[Any]:
+    if node.op_type in _NEVER_FOLDED or len(node.outputs) != 1:
         return []
     fact = inference[node.outputs[0]]
-    if fact.dtype is None or not fact.contents or not contents.is_known(fact.contents):
+    if fact.dtype is None or not fact.contents or not data_propagation.is_known(fact.contents):
         return []
     return [np.array(fact.contents if fact.dims else fact.contents[0], fact.dtype.numpy())]
 
@@ -103,7 +103,7 @@ def _computed(
     model: ir.Model, node: ir.Node, inference: Inference, evaluate: Evaluator, limit: int
 ) -> list[Any]:
     inputs = [value for value in node.inputs if value is not None]
-    is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER
+    is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER_FOLDED
     if not is_runnable or subgraphs(node) or not all(_is_constant(model, x) for x in inputs):
         return []
     facts = [inference[value] for value in (*inputs, *node.outputs)]

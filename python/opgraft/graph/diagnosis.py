@@ -1,4 +1,4 @@
-"""Explains why a custom node does not load, from the loaded ops and TensorRT's plugin registries."""
+"""Explains why a custom node does not load, from the loaded ops and TensorRT's registries."""
 
 import dataclasses
 import difflib
@@ -83,23 +83,21 @@ def diagnose(
         yield Diagnosis(label(node), str(name), *verdict)
 
 
-def faults_of(model: ir.Model) -> list[str]:
+def load_errors(model: ir.Model) -> list[str]:
     """A line for each of the first few nodes that cannot load."""
     found = [each for each in diagnose(model) if each.cause]
     return [f"{each.node} ({each.op}): {each.detail}; {each.fix}" for each in found[:3]]
 
 
 def require_loadable(model: ir.Model) -> None:
-    if faults := faults_of(model):
+    if faults := load_errors(model):
         raise Error("\n".join(faults))
 
 
 def _explain_missing(name: OpName, library: str | None) -> Verdict:
     known = [op.name for op in loaded_ops()]
     if versions := [str(each.version) for each in known if each.qualified == name.qualified]:
-        wanted = (
-            f"version {name.version}" if name.version else "a version that is not a number"
-        )
+        wanted = f"version {name.version}" if name.version else "a version that is not a number"
         return (
             "version",
             f"the node asks for {wanted}",

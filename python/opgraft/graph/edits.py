@@ -11,7 +11,7 @@ from opgraft.graph.nodes import all_nodes, inputs_and_captures
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pauses the garbage collector, which would scan a growing graph repeatedly to no effect."""
     was_enabled = gc.isenabled()
     gc.disable()

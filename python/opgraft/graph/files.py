@@ -6,10 +6,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from opgraft._core import Error
-from opgraft.base.paths import StrPath, existing_file, written_whole
+from opgraft.base.paths import StrPath, atomic_write, existing_file
 from opgraft.graph.nodes import all_nodes
 
-_LARGEST_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
+_MAX_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
 
 
 def load_model(path: StrPath) -> ir.Model:
@@ -59,12 +59,12 @@ def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
 def is_too_large(model: ir.Model) -> bool:
     """Whether the inline weights are too large for one protobuf message."""
     inline = (x for x in _initializers(model) if not isinstance(x, ir.ExternalTensor))
-    return sum(tensor.nbytes for tensor in inline) > _LARGEST_INLINE_BYTES
+    return sum(tensor.nbytes for tensor in inline) > _MAX_INLINE_BYTES
 
 
 def save_model(model: ir.Model, path: StrPath) -> None:
     """Large weights, and those that were external, go to <path>.data."""
     is_large = is_too_large(model)
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         external = f"{draft.name}.data" if is_large or _external_tensors(model) else None
         ir.save(model, draft, format="protobuf", external_data=external)

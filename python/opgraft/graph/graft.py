@@ -1,4 +1,4 @@
-"""Replaces standard and third-party ONNX nodes with ops, using the mappings that the ops declare."""
+"""Replaces standard and third-party ONNX nodes with ops, using the ops' own mappings."""
 
 import collections
 
@@ -12,7 +12,7 @@ from opgraft.base.mappings import NodeMapping, leave
 from opgraft.base.op import Op, loaded_ops
 from opgraft.graph.bodies import renew_bodies, standard_opset
 from opgraft.graph.builder import Builder
-from opgraft.graph.edits import Editor, collector_paused, discard
+from opgraft.graph.edits import Editor, discard, gc_paused
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
@@ -22,7 +22,7 @@ TARGETS = ("tensorrt", "onnxruntime")
 _Mappings = dict[tuple[str, str], list[tuple[Op, NodeMapping]]]
 
 
-@collector_paused()
+@gc_paused()
 def graft_model(
     model: ir.Model,
     target: str = "tensorrt",
@@ -30,17 +30,17 @@ def graft_model(
     only_custom: bool = False,
 ) -> tuple[ir.Model, list[Decision]]:
     """Gives a grafted copy, which shares the weights, and a decision for each candidate node."""
-    able = [op for op in loaded_ops() if op.node_mappings()]
-    policy = Policy(target, TARGETS, ops, able)
-    whole, single = _mappings_for(model, able, only_custom)
+    candidates = [op for op in loaded_ops() if op.node_mappings()]
+    policy = Policy(target, TARGETS, ops, candidates)
+    whole, single = _mappings_for(model, candidates, only_custom)
 
     def graft_all(copy: ir.Model) -> list[Decision]:
         return [each for kind in (whole, single) if kind for each in _graft(copy, kind, policy)]
 
     decisions = graft_all(result := model.clone())
     # Inside a function, types and attributes depend on the caller, so it has to be inlined.
-    if hosts := _functions_with_candidates(model, single):
-        inline(inlined := model.clone(), lambda function: function.identifier() in hosts)
+    if to_inline := _functions_with_candidates(model, single):
+        inline(inlined := model.clone(), lambda function: function.identifier() in to_inline)
         decisions, outside = graft_all(inlined), decisions
         if sum(each.grafted for each in decisions) > sum(each.grafted for each in outside):
             result = inlined

@@ -15,17 +15,17 @@ import onnx_ir as ir
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.base.op import Op, find
-from opgraft.graph import contents
-from opgraft.graph.contents import Contents
+from opgraft.graph import data_propagation
+from opgraft.graph.data_propagation import KnownValues
+from opgraft.graph.dim_products import DimProducts
 from opgraft.graph.nodes import domain_of, given_inputs, is_custom, name_of, read_node, subgraphs
-from opgraft.graph.products import Products
 
 _UNNAMED = "opgraft.unnamed."
-_EXTENT, _SIZE_VALUE, _COUNTED = 17, 18, 22  # The codes of abi.h.
+_EXTENT, _SIZE_VALUE, _COUNTED = 17, 18, 22  # Step codes of the shape tape, from abi.h.
 # An op's input: its type or 0, and its extents if its rank is known. None if it is omitted.
 _Operand = tuple[int, list[Any] | None] | None
-_WITH_CONTENTS = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT)
-_REFUSALS = (
+_PROPAGATED_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.FLOAT)
+_INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,
@@ -36,13 +36,13 @@ _LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 
 @dataclasses.dataclass
-class Fact:
+class ValueInfo:
     """What is known about a value: its type, its shape and, if it is small, its elements."""
 
     dtype: ir.DataType | None = None
     dims: list[Any] | None = None
     """Numbers and symbolic names. An unknown extent gets a generated name, so it can be tracked."""
-    contents: Contents | None = None
+    contents: KnownValues | None = None
 
     @property
     def rank(self) -> int | None:
@@ -74,7 +74,7 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def is_overridable(model: ir.Model, value: ir.Value) -> bool:
-    """Whether the caller can feed this value. Before IR 4, all initializers were listed as inputs."""
+    """Whether the caller can feed this value. Before IR 4, every initializer was an input."""
     return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
 
 
@@ -83,14 +83,14 @@ class Inference:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self._facts: dict[ir.Value, Fact] = {}
+        self._facts: dict[ir.Value, ValueInfo] = {}
         self._names = itertools.count()
-        self._products = Products(self._new_name)
+        self._products = DimProducts(self._new_name)
         self._open_calls: list[ir.Function] = []
 
-    def __getitem__(self, value: ir.Value | None) -> Fact:
+    def __getitem__(self, value: ir.Value | None) -> ValueInfo:
         if value is None:
-            return Fact()
+            return ValueInfo()
         if value not in self._facts:
             self.learn(value, self._of_constant(value))
         return self._facts[value]
@@ -109,7 +109,7 @@ class Inference:
             yield node
 
     def infer(self, node: ir.Node) -> None:
-        """Infers the node's outputs. Raises if the shape rule of one of our ops rejects the node."""
+        """Infers the node's outputs. Raises if an op's shape rule rejects the node."""
         function = self.model.functions.get(node.op_identifier())
         if any(attribute.is_ref() for attribute in node.attributes.values()):
             found = []
@@ -120,54 +120,54 @@ class Inference:
         else:
             found = [] if function is None else self._of_call(function, node)
         for value, fact in zip(
-            node.outputs, itertools.chain(found, iter(Fact, None)), strict=False
+            node.outputs, itertools.chain(found, iter(ValueInfo, None)), strict=False
         ):
             self.learn(value, fact)
 
-    def learn(self, value: ir.Value, fact: Fact) -> None:
+    def learn(self, value: ir.Value, fact: ValueInfo) -> None:
         """Records `fact` for the value, merged with the type and shape that the model declares."""
         is_tensor = isinstance(value.type, ir.TensorType | None)
         dims, declared = fact.dims, _dims_of(value.shape) if is_tensor else None
         if dims is None or (declared is not None and len(declared) == len(dims)):
-            dims = declared and list(map(_better, dims or declared, declared))
+            dims = declared and list(map(_more_informative, dims or declared, declared))
         if dims is not None:
             dims = [self._new_name() if dim is None else dim for dim in dims]
         dtype = fact.dtype or (value.dtype if is_tensor else None)
         items = fact.contents if dims is not None and len(dims) <= 1 else None
-        if items is None and dtype in _WITH_CONTENTS and dims is not None and len(dims) <= 1:
+        if items is None and dtype in _PROPAGATED_TYPES and dims is not None and len(dims) <= 1:
             length = dims[0] if dims else 1
-            items = [None] * length if length in range(contents.LONGEST + 1) else None
-        self._facts[value] = Fact(dtype, dims, items)
+            items = [None] * length if length in range(data_propagation.MAX_LENGTH + 1) else None
+        self._facts[value] = ValueInfo(dtype, dims, items)
 
     def _new_name(self) -> str:
         return f"{_UNNAMED}{next(self._names)}"
 
-    def _of_constant(self, value: ir.Value) -> Fact:
+    def _of_constant(self, value: ir.Value) -> ValueInfo:
         if (tensor := constant_of(value)) is None:
-            return Fact()
-        fact = Fact(tensor.dtype, list(tensor.shape.numpy()))
+            return ValueInfo()
+        fact = ValueInfo(tensor.dtype, list(tensor.shape.numpy()))
         if is_overridable(self.model, value):
-            return Fact(tensor.dtype) if value.shape is not None else fact
-        if tensor.dtype in _WITH_CONTENTS and tensor.size <= contents.LONGEST:
+            return ValueInfo(tensor.dtype) if value.shape is not None else fact
+        if tensor.dtype in _PROPAGATED_TYPES and tensor.size <= data_propagation.MAX_LENGTH:
             fact.contents = tensor.numpy().ravel().tolist()
         return fact
 
-    def _of_standard(self, node: ir.Node) -> list[Fact]:
+    def _of_standard(self, node: ir.Node) -> list[ValueInfo]:
         inputs = [self[value] for value in node.inputs]
         if node.op_type == "Constant":
             return [self._of_constant(node.outputs[0])]
         if node.op_type == "If":
             return list(map(_common, *([self[x] for x in g.outputs] for g in subgraphs(node))))
         if bodies := subgraphs(node):
-            return [Fact(self[x].dtype) for x in bodies[0].outputs[-len(node.outputs) :]]
+            return [ValueInfo(self[x].dtype) for x in bodies[0].outputs[-len(node.outputs) :]]
         if node.op_type == "Shape" and inputs[0].dims is not None:
             dims = inputs[0].dims[node.attributes.get_int("start") : node.attributes.get_int("end")]
-            return [Fact(ir.DataType.INT64, [len(dims)], dims)]
+            return [ValueInfo(ir.DataType.INT64, [len(dims)], dims)]
         if node.op_type in _LIKE_INPUT:
-            return [Fact(fact.dtype, fact.dims) for fact in inputs[:1]]
+            return [ValueInfo(fact.dtype, fact.dims) for fact in inputs[:1]]
         found = self._by_onnx(node, inputs)
         if found:
-            found[0].contents = contents.follow(node, [fact.contents for fact in inputs])
+            found[0].contents = data_propagation.propagate(node, [fact.contents for fact in inputs])
         if found and node.op_type == "Reshape" and (target := inputs[-1].contents) is not None:
             old = inputs[0].dims
             copies = {} if node.attributes.get_int("allowzero") else dict(enumerate(old or ()))
@@ -176,10 +176,10 @@ class Inference:
                 for axis, x in enumerate(target)
             ]
             stated = stated if old is None else self._products.completed(stated, old)
-            found[0].dims = list(map(_better, stated, found[0].dims or stated))
+            found[0].dims = list(map(_more_informative, stated, found[0].dims or stated))
         return found
 
-    def _by_onnx(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
+    def _by_onnx(self, node: ir.Node, inputs: list[ValueInfo]) -> list[ValueInfo]:
         names = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
         outputs = [f"y{index}" for index in range(len(node.outputs))]
         types, data = {}, {}
@@ -190,7 +190,7 @@ class Inference:
                 types[name] = ir.serde.serialize_type(value.type)
             elif value is not None:
                 return []
-            if fact.dtype and fact.dims is not None and contents.is_known(fact.contents):
+            if fact.dtype and fact.dims is not None and data_propagation.is_known(fact.contents):
                 shape = [len(fact.contents or ())] * len(fact.dims)
                 data[name] = onnx.helper.make_tensor(name, fact.dtype, shape, fact.contents or [])
         domain, op_type = domain_of(node), _SAME_RULE.get(node.op_type, node.op_type)
@@ -205,7 +205,7 @@ class Inference:
             found = onnx.shape_inference.infer_node_outputs(
                 schema, proto, types, data, opset_imports=imports
             )
-        except _REFUSALS:
+        except _INFERENCE_ERRORS:
             return []
         return [_from_type(found.get(name)) for name in outputs]
 
@@ -224,14 +224,14 @@ class Inference:
         read = read_node(op, node)
         return _apply_rule(read, self._operands(op, node, read))
 
-    def _of_op(self, op: Op, node: ir.Node) -> list[Fact]:
+    def _of_op(self, op: Op, node: ir.Node) -> list[ValueInfo]:
         read = read_node(op, node)
         operands = self._operands(op, node, read)
         is_typed = all(each[0] for each in operands if each)
         if (result := _apply_rule(read, operands)) is None:
             signature = read.match_signature([each and (each[0], []) for each in operands])
             dtypes = op.schema.signatures[signature][len(op.schema.inputs) :]
-            return [Fact(ir.DataType(dtype)) for dtype in dtypes] if is_typed else []
+            return [ValueInfo(ir.DataType(dtype)) for dtype in dtypes] if is_typed else []
         extents = [(each and each[1]) or [] for each in operands]
         tape = result.steps
 
@@ -240,14 +240,14 @@ class Inference:
             return extents[a][b] if code in (_EXTENT, _SIZE_VALUE) else None
 
         return [
-            Fact(
+            ValueInfo(
                 ir.DataType(dtype) if is_typed else None,
-                list(map(_better, known, map(name, steps))),
+                list(map(_more_informative, known, map(name, steps))),
             )
             for dtype, steps, known in result.outputs
         ]
 
-    def _of_call(self, function: ir.Function, node: ir.Node) -> list[Fact]:
+    def _of_call(self, function: ir.Function, node: ir.Node) -> list[ValueInfo]:
         if function in self._open_calls:
             return []
         for formal, actual in itertools.zip_longest(function.inputs, node.inputs):
@@ -274,17 +274,17 @@ def counters_of(shapes: _core.Inference) -> dict[int, int]:
     return {index: step[2] for index, step in firsts.items() if step[0] == _COUNTED}
 
 
-def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[Fact]) -> list[Fact]:
+def _by_constraints(schema: onnx.defs.OpSchema, inputs: list[ValueInfo]) -> list[ValueInfo]:
     """Infers types for a node without a rule, from the inputs with the same type constraint."""
     dtypes = {
         formal.type_str: fact.dtype
         for formal, fact in zip(schema.inputs, inputs, strict=False)
         if fact.dtype
     }
-    return [Fact(dtypes.get(formal.type_str)) for formal in schema.outputs]
+    return [ValueInfo(dtypes.get(formal.type_str)) for formal in schema.outputs]
 
 
-def _better(first: Any, second: Any) -> Any:
+def _more_informative(first: Any, second: Any) -> Any:
     """Returns the more informative of two descriptions of one extent."""
 
     def worth(dim: Any) -> int:
@@ -293,14 +293,14 @@ def _better(first: Any, second: Any) -> Any:
     return max(first, second, key=worth)
 
 
-def _common(a: Fact, b: Fact) -> Fact:
+def _common(a: ValueInfo, b: ValueInfo) -> ValueInfo:
     if a.dims is None or b.dims is None or a.rank != b.rank:
-        return Fact(a.dtype)
-    return Fact(a.dtype, [x if x == y else None for x, y in zip(a.dims, b.dims, strict=True)])
+        return ValueInfo(a.dtype)
+    return ValueInfo(a.dtype, [x if x == y else None for x, y in zip(a.dims, b.dims, strict=True)])
 
 
-def _from_type(proto: onnx.TypeProto | None) -> Fact:
+def _from_type(proto: onnx.TypeProto | None) -> ValueInfo:
     if proto is None or not proto.tensor_type.elem_type:
-        return Fact()
+        return ValueInfo()
     shape = ir.serde.deserialize_type_proto_for_shape(proto)
-    return Fact(ir.DataType(proto.tensor_type.elem_type), _dims_of(shape))
+    return ValueInfo(ir.DataType(proto.tensor_type.elem_type), _dims_of(shape))

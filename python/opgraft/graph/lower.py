@@ -10,19 +10,19 @@ from opgraft._core import Error
 from opgraft.graph.bodies import (
     BODY_DOMAIN,
     BODY_KEY,
+    body_cache_key,
     built_in_body,
-    likeness,
     standard_opset,
     stored_body,
     unused_name,
 )
-from opgraft.graph.edits import collector_paused
+from opgraft.graph.edits import gc_paused
 from opgraft.graph.functions import inline
 from opgraft.graph.needs import NEEDS_KEY
 from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 
 
-@collector_paused()
+@gc_paused()
 def lower(model: ir.Model) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each op it replaced.
 
@@ -35,7 +35,7 @@ def lower(model: ir.Model) -> dict[str, int]:
     for node in [node for node in all_nodes(model) if is_custom(node)]:
         try:
             if (function := stored_body(model, node)) is None:
-                key = likeness(node)
+                key = body_cache_key(node)
                 function = made[key] = made.get(key) or _new_function(model, node)
         except Error as error:
             problems.append(f"{label(node)} ({name_of(node)}): {error}")

@@ -10,16 +10,16 @@ import onnx_ir as ir
 from opgraft._core import Error
 from opgraft.base.array_files import load_array, load_arrays
 
-Wanted = Mapping[str, ir.DataType | None]
+InputTypes = Mapping[str, ir.DataType | None]
 # For an image's height and width. A dynamic first axis gets 1, and others get 8.
-_USUAL_EXTENT = 224
+_DEFAULT_IMAGE_EXTENT = 224
 
 
-def input_types(model: ir.Model) -> Wanted:
+def input_types(model: ir.Model) -> InputTypes:
     return {x.name or "": x.dtype for x in model.graph.inputs if not x.is_initializer()}
 
 
-def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
+def read_inputs(words: Sequence[str], wanted: InputTypes) -> dict[str, np.ndarray]:
     """Loads inputs from files. Each word is NAME=FILE.npy, FILE.npy (next input) or FILE.npz."""
     named: dict[str, np.ndarray] = {}
     unnamed = []
@@ -39,7 +39,7 @@ def read_inputs(words: Sequence[str], wanted: Wanted) -> dict[str, np.ndarray]:
 def arrays_for(
     model: ir.Model, inputs: Any, shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, np.ndarray]:
-    """Returns the model's feeds. `inputs` are arrays by name or in order, or None for random ones."""
+    """Returns the model's feeds. `inputs` are arrays by name or in order, or None for random."""
     if inputs is None:
         return random_inputs(model, shapes)
     if isinstance(inputs, Mapping):
@@ -62,7 +62,7 @@ def random_inputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[
     def extent(shape: ir.Shape, axis: int) -> int:
         if isinstance(dim := shape[axis], int) and dim >= 0:
             return dim
-        usual = 1 if axis == 0 else _USUAL_EXTENT if len(shape) == 4 and axis > 1 else 8
+        usual = 1 if axis == 0 else _DEFAULT_IMAGE_EXTENT if len(shape) == 4 and axis > 1 else 8
         return (
             usual if isinstance(dim, int) or not dim.value else named.setdefault(dim.value, usual)
         )
@@ -72,9 +72,7 @@ def random_inputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[
         name, shape = value.name or "", value.shape
         is_tensor = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
         if not is_tensor or (shape is None and name not in shapes):
-            raise Error(
-                f"input {name!r} is not a numeric tensor of known rank: give its values"
-            )
+            raise Error(f"input {name!r} is not a numeric tensor of known rank: give its values")
         usual = [extent(shape, axis) for axis in range(len(shape))] if shape else []
         arrays[name] = random_array(random, list(shapes.get(name, usual)), int(value.dtype or 0))
     return arrays
@@ -93,7 +91,9 @@ def describe_arrays(arrays: Mapping[str, np.ndarray]) -> str:
     return ", ".join(f"{name} {list(x.shape)}" for name, x in arrays.items()) or "no inputs"
 
 
-def _matched(named: Mapping[str, Any], unnamed: Sequence[Any], wanted: Wanted) -> dict[str, Any]:
+def _matched(
+    named: Mapping[str, Any], unnamed: Sequence[Any], wanted: InputTypes
+) -> dict[str, Any]:
     open_names = [name for name in wanted if name not in named]
     if len(unnamed) != len(open_names) or not named.keys() <= wanted.keys():
         given = ", ".join([*map(repr, named), *["one without a name"] * len(unnamed)])

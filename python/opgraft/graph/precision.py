@@ -14,8 +14,8 @@ from opgraft.graph.nodes import is_custom, name_of
 
 _FP32 = ir.DataType.FLOAT
 _PRECISIONS = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_FOLLOWERS = {
+_MATRIX_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_CHEAP_NODES = {
     "Add", "Concat", "Expand", "Flatten", "Gather", "Gelu", "HardSwish", "LeakyRelu", "MaxPool",
     "Mul", "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose",
     "Unsqueeze",
@@ -29,21 +29,21 @@ def reduce_precision(model: ir.Model, precision: str) -> None:
     narrow = _PRECISIONS[precision]
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     for graph in model.graphs():
-        born_narrow: set[ir.Value] = set()
-        twins: dict[ir.Value, ir.Value] = {}
+        computed_narrow: set[ir.Value] = set()
+        narrow_copies: dict[ir.Value, ir.Value] = {}
         for node in list(graph):
-            inputs, outputs = _to_narrow(node, narrow, born_narrow)
+            inputs, outputs = _to_narrow(node, narrow, computed_narrow)
             for index in inputs:
                 value = node.inputs[index]
                 assert value is not None
-                if value not in twins:
+                if value not in narrow_copies:
                     graph.insert_before(node, cast := _cast(value, narrow))
-                    twins[value] = cast.outputs[0]
-                node.replace_input_with(index, twins[value])
+                    narrow_copies[value] = cast.outputs[0]
+                node.replace_input_with(index, narrow_copies[value])
             for value in (node.outputs[index] for index in outputs):
                 wide = _widen_for_users(graph, node, value, narrow)
-                born_narrow.add(wide)
-                twins[wide] = value
+                computed_narrow.add(wide)
+                narrow_copies[wide] = value
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
 
@@ -70,7 +70,7 @@ def _widen_for_users(
 
 
 def _to_narrow(
-    node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]
+    node: ir.Node, narrow: ir.DataType, computed_narrow: set[ir.Value]
 ) -> tuple[list[int], list[int]]:
     """The indices of the node's inputs and outputs that change their type."""
     present = {index: value for index, value in enumerate(node.inputs) if value is not None}
@@ -80,12 +80,12 @@ def _to_narrow(
         return [], []
     if not is_custom(node):
         is_allowed = narrow == ir.DataType.FLOAT16 or node.op_type not in _WITHOUT_BF16
-        is_follower = is_allowed and node.op_type in _FOLLOWERS
-        follows = is_follower and all(present[index] in born_narrow for index in inputs)
-        return (inputs, outputs) if follows or node.op_type in _PRODUCTS else ([], [])
+        is_follower = is_allowed and node.op_type in _CHEAP_NODES
+        follows = is_follower and all(present[index] in computed_narrow for index in inputs)
+        return (inputs, outputs) if follows or node.op_type in _MATRIX_PRODUCTS else ([], [])
 
     op = find(name_of(node))
-    if op is None or node.inputs[0] not in born_narrow:
+    if op is None or node.inputs[0] not in computed_narrow:
         return [], []
     count = len(op.schema.inputs)
     choices = []
@@ -98,5 +98,7 @@ def _to_narrow(
     # computed in fp32 would lose precision.
     changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
     return (
-        (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])
+        (changed, outputs)
+        if all(present[index] in computed_narrow for index in changed)
+        else ([], [])
     )

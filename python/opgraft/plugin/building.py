@@ -15,7 +15,7 @@ from opgraft._core import Error
 from opgraft.base.jit import cache
 from opgraft.base.jit.compiler import BuildError
 from opgraft.base.jit.toolchain import find_nvcc
-from opgraft.base.paths import cache_dir, written_whole
+from opgraft.base.paths import atomic_write, cache_dir
 from opgraft.plugin.field import Field
 from opgraft.plugin.form import Form
 from opgraft.plugin.source import SNIPPETS, generate, snippet_text
@@ -38,7 +38,7 @@ def build_form(plugin: PluginSpec, fields: Sequence[Field], form: Form, force: b
     folder.mkdir(parents=True, exist_ok=True)
     # Another process may have another definition under the same name.
     with FileLock(folder / f".{source.stem}.lock"):
-        with written_whole(source) as draft:
+        with atomic_write(source) as draft:
             draft.write_text(generate(plugin, fields, form, source.name), encoding="utf-8")
         try:
             library = cache.build([source], force=force, **_options(plugin, has_device_code))
@@ -46,7 +46,7 @@ def build_form(plugin: PluginSpec, fields: Sequence[Field], form: Form, force: b
             raise BuildError(_with_snippet_lines(plugin, str(error)), error.log) from None
         copy = folder / library.name
         if not copy.exists() or not filecmp.cmp(library, copy, shallow=False):
-            with written_whole(copy) as draft:
+            with atomic_write(copy) as draft:
                 shutil.copy(library, draft)
     return library
 

@@ -22,7 +22,7 @@ ELEMENTS = {
 }
 _ANY_OF_DTYPES = "t"
 CPP_TYPES = {_ANY_OF_DTYPES: "T", **dict(ELEMENTS.values())}
-_MOST_TENSORS = 32
+_MAX_TENSORS = 32
 
 
 class Form(NamedTuple):
@@ -50,8 +50,8 @@ def form_of(
     for role, tensors in (("inputs", inputs), ("outputs", outputs)):
         if not isinstance(tensors, list | tuple) or not all(map(torch.is_tensor, tensors)):
             raise Error(f"{role} must be a list of tensors, got {tensors!r:.80}")
-        if not 1 <= len(tensors) <= _MOST_TENSORS:
-            raise Error(f"{role} must hold 1 to {_MOST_TENSORS} tensors, got {len(tensors)}")
+        if not 1 <= len(tensors) <= _MAX_TENSORS:
+            raise Error(f"{role} must hold 1 to {_MAX_TENSORS} tensors, got {len(tensors)}")
         if wrong := [tensor.dtype for tensor in tensors if tensor.dtype not in ELEMENTS]:
             raise Error(f"{role} must have types that TensorRT or ONNX has, got {wrong[0]}")
     variable = next((tensor.dtype for tensor in inputs if tensor.dtype in dtypes), None)

@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.base.op import Op
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.runtimes.fields import CHAR, FIELD_TYPES, make_field
-from opgraft.runtimes.trt.flavour import Flavour, load_flavour
+from opgraft.runtimes.trt.package import TensorRTPackage, load_package
 
 _ARRAY_TYPES = {CHAR: "int8", **{number: name for name, number in FIELD_TYPES.items()}}
 
@@ -23,7 +23,7 @@ def add_layer(
     inputs: Sequence[Any],
     outputs: Sequence[Any],
 ) -> Any:
-    flavour = load_flavour("tensorrt")
+    flavour = load_package("tensorrt")
     if not flavour or not isinstance(network, flavour.trt.INetworkDefinition):
         raise Error(
             f"{op.name}: network must be a converter's ctx.network or a network of the full "
@@ -40,7 +40,7 @@ def add_layer(
     return layer
 
 
-def create_plugin(flavour: Flavour, op: Op, attributes: Mapping[str, Any]) -> Any:
+def create_plugin(flavour: TensorRTPackage, op: Op, attributes: Mapping[str, Any]) -> Any:
     trt = flavour.trt
     flavour.api.load_library(trt, str(op.library_path))  # It fails if it has the library already.
     values = _core.Node(op.schema, dict(attributes)).portable_values

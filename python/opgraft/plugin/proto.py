@@ -7,7 +7,7 @@ from collections import deque
 from opgraft._core import Error
 from opgraft.plugin.field import TYPES, Field
 
-MOST_FIELDS = 100
+MAX_FIELDS = 100
 
 _TOKEN = re.compile(
     r"""\s+ | //[^\n]* | /\*.*?(?:\*/|\Z)
@@ -53,8 +53,8 @@ def parse_proto(text: str) -> list[Field]:
         for other in fields:
             if other.number == field.number or other.accessors & field.accessors:
                 raise tokens.error(f"{field.name} clashes with {other.name} in name or number")
-        if len(fields) == MOST_FIELDS:
-            raise tokens.error(f"a plugin has at most {MOST_FIELDS} fields")
+        if len(fields) == MAX_FIELDS:
+            raise tokens.error(f"a plugin has at most {MAX_FIELDS} fields")
         fields.append(field)
     return fields
 

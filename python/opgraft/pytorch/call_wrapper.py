@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.pytorch import schema as torch_schema
 
 
-def make_front(
+def make_call_wrapper(
     schema: _core.Schema, overload: Any, traced_overload: Any, shortcut: Any
 ) -> Callable[..., Any]:
     """Returns the wrapper. torch.compile traces it, so its closure holds only plain values."""

@@ -24,7 +24,7 @@ from opgraft.runtimes import ort
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
-from opgraft.runtimes.trt.flavour import find_builder, require_builder
+from opgraft.runtimes.trt.package import find_builder, require_builder
 from opgraft.runtimes.trt.profile import Profile
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
@@ -169,10 +169,10 @@ def _on_tensorrt(
 
 
 def why_not_tensorrt() -> str | None:
-    flavour = find_builder()
-    if flavour is None:
+    package = find_builder()
+    if package is None:
         return "TensorRT is not installed"
-    return flavour.why_it_cannot_run() or (
+    return package.why_it_cannot_run() or (
         None if torch.cuda.is_available() else "PyTorch has no CUDA"
     )
 

@@ -14,7 +14,7 @@ from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes import ort
 
-_MOST_SHAPES = 1024
+_MAX_SHAPES = 1024
 _Outputs = list[tuple[int, list[int]]]  # The type and shape of each output.
 
 
@@ -89,7 +89,7 @@ class CudaSession:
                     _core.gpu_copy_async(
                         tensor.data_ptr(), value.data_ptr(), tensor.nbytes, self._stream.handle
                     )
-        if self._shapes_are_predictable and len(self._known_outputs) < _MOST_SHAPES:
+        if self._shapes_are_predictable and len(self._known_outputs) < _MAX_SHAPES:
             self._known_outputs[shapes] = found
         return outputs
 

@@ -8,7 +8,7 @@ import torch
 from opgraft.base import library_pickling
 from opgraft.base.library import load
 from opgraft.base.op import loaded_ops
-from opgraft.base.paths import StrPath, existing_file, written_whole
+from opgraft.base.paths import StrPath, atomic_write, existing_file
 from opgraft.pytorch.arguments import one_or_tuple
 from opgraft.pytorch.engine_runner import EngineRunner
 from opgraft.runtimes.trt.engine import Engine
@@ -50,7 +50,7 @@ class EngineModule(torch.nn.Module):
 
     def save(self, path: StrPath) -> None:
         """Writes the engine as an ordinary plan file."""
-        with written_whole(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_bytes(self.plan)
 
     def engine(self) -> Engine:

@@ -16,7 +16,7 @@ from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes.trt.context import Context, Output, Port
 from opgraft.runtimes.trt.engine import Engine
 
-_MOST_GRAPHS = 8
+_MAX_GRAPHS = 8
 
 
 class EngineRunner:
@@ -55,7 +55,7 @@ class EngineRunner:
         if use_graphs and shapes in self._graphs:
             return self._graphs[shapes].replay(inputs)
         outputs = self._enqueue(self._context, inputs)
-        has_room = len(self._graphs) < _MOST_GRAPHS
+        has_room = len(self._graphs) < _MAX_GRAPHS
         if use_graphs and self._can_capture and has_room and not self._context.waits_for_data:
             try:
                 self._graphs[shapes] = self._capture(inputs)

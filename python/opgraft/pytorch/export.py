@@ -14,7 +14,7 @@ from torch.export import Dim
 from opgraft._core import Error
 from opgraft.base.op import Op, find
 from opgraft.base.paths import StrPath
-from opgraft.base.text import gist
+from opgraft.base.text import error_summary
 from opgraft.graph.bodies import attach_bodies, built_in_body, normalised, standard_opset
 from opgraft.graph.files import save_model
 from opgraft.graph.lower import lower
@@ -70,7 +70,7 @@ def export_program(
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
-    _REGISTRY_LOG.addFilter(_is_news)
+    _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
         program: Any = torch.onnx.export(
             model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
@@ -80,7 +80,7 @@ def export_program(
             raise error.__cause__ from None
         raise
     finally:
-        _REGISTRY_LOG.removeFilter(_is_news)
+        _REGISTRY_LOG.removeFilter(_is_not_torchvision_warning)
 
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
@@ -96,7 +96,7 @@ def export_program(
     return program
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_torchvision_warning(record: logging.LogRecord) -> bool:
     """Filters out the exporter's torchvision warning, which it repeats for every function body."""
     return not record.getMessage().startswith("torchvision is not installed")
 
@@ -120,7 +120,7 @@ class _BodyMaker:
             return self._from_reference(op, node) if body is None else body
         except (Error, torch.onnx.OnnxExporterError) as error:
             cause = error if isinstance(error, Error) else error.__cause__ or error
-            self.failures[op.name.qualified] = gist(cause)
+            self.failures[op.name.qualified] = error_summary(cause)
             return None
 
     def _from_reference(self, op: Op, node: ir.Node) -> ir.Graph:

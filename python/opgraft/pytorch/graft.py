@@ -1,6 +1,6 @@
 """opgraft.graft: redirects a PyTorch model's calls of standard functions to ops.
 
-Calls are swapped as they happen, and nothing is traced. So the model keeps its control flow, its
+Calls are replaced as they happen, and nothing is traced. So the model keeps its control flow, its
 dynamic shapes and its state_dict, and every exporter takes it as before.
 """
 
@@ -25,7 +25,7 @@ from opgraft.base.op import loaded_ops
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.interception import Call, Place, intercepted, original_of
-from opgraft.pytorch.recognition import bind, check_meaning, find_lookalikes, settings_of
+from opgraft.pytorch.recognition import bind, check_equivalence, find_candidates, settings_of
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
 Functions = Mapping[Callable[..., Any], Callable[..., Any]]
@@ -42,14 +42,14 @@ def graft(
 ) -> torch.nn.Module:
     """Returns a grafted model that shares `model`'s weights. `model` is not modified.
 
-    `target` decides which calls are worth swapping, unless `ops` names the ops to use.
+    `target` decides which calls are worth replacing, unless `ops` names the ops to use.
     `functions` maps functions or methods of yours to ops, or to functions that call ops.
     One run on `args` checks those, and leaves its decisions in the result's `graft_report`.
     """
     if not isinstance(model, torch.nn.Module):
         raise Error(f"graft takes an nn.Module, got {type(model).__name__}")
-    able = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
-    policy = Policy(target, TARGETS, ops, able)
+    candidates = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
+    policy = Policy(target, TARGETS, ops, candidates)
     grafted = copy.copy(model)
     own = vars(model).get("forward")
     inner = own or functools.partial(type(model).forward, grafted)
@@ -111,7 +111,8 @@ class _Swaps:
         self.decisions: list[Decision] | None = None
         self._places: list[Place] | None = None
         self.stock = _stock_mappings()
-        self.lookalikes = {k: x for k, x in find_lookalikes(model).items() if k not in functions}
+        # The model's own functions whose parameters match an op's function mapping.
+        self.lookalikes = {k: x for k, x in find_candidates(model).items() if k not in functions}
         self._proven: set[tuple[Any, ...]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -125,7 +126,7 @@ class _Swaps:
         self.decisions = []
         yield self.decisions
         self.decisions = None
-        # What is never swapped need not be intercepted.
+        # Functions that were never replaced need not be intercepted.
         self.lookalikes = {key: self.lookalikes[key] for key, *_ in self._proven}
         self._places = None
 
@@ -166,7 +167,7 @@ class _Swaps:
                 if self.decisions is None:
                     raise Inexact("it was not compared with the op on such arguments")
                 with torch._C.DisableTorchFunction():
-                    check_meaning(call, mapping)
+                    check_equivalence(call, mapping)
                 self._proven.add(claim)
         except Inexact as reason:
             advice = leave(str(reason))
@@ -242,5 +243,5 @@ def _compare(function: Any, found: Any, expected: Any) -> None:
         if a.dtype != b.dtype or error > MODEL_BOUNDS.get(b.dtype.name, 0):
             raise Error(
                 f"output {index} of {_name(function)} is {b.dtype} {list(b.shape)}, but its "
-                f"replacement returns {a.dtype} {list(a.shape)} with a relative error of {error:.1e}"
+                f"replacement returns {a.dtype} {list(a.shape)} (relative error {error:.1e})"
             )

@@ -51,7 +51,7 @@ class HostedPlugin:
         self.layer = _core.Layer(creator, make_fields(creator, fields), inputs)
 
     def attach(self, tactic: int = 0) -> Callable[..., list[torch.Tensor]]:
-        """Creates an execution context, and returns a function that runs it on the current stream."""
+        """Returns a function that runs a new execution context on the current stream."""
         context = self.layer.attach(tactic)
 
         def run(*inputs: Input) -> list[torch.Tensor]:
@@ -92,7 +92,7 @@ class HostedPlugin:
 
 
 class HostedOp:
-    """Runs an op as a plugin, with the fields that an export would write. Call it with the inputs."""
+    """Runs an op as a plugin, with the fields that an export would write."""
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from opgraft.pytorch.arguments import Arguments, dense, one_or_tuple
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 
 _INT64 = FROM_TORCH[torch.int64]
-_MOST_CALLS = 256
+_MAX_CALLS = 256
 # A captured CUDA graph may point into these kernels' memory, so they are never freed.
 _kernels_with_gpu_memory: list[_core.Kernel] = []
 
@@ -66,7 +66,7 @@ class Runner:
         settings = marshal.dumps((attributes, sizes), 2) if attributes or sizes else None
         key = (device, channels_last, settings, *described)
         if (call := self._calls.get(key)) is None:
-            if len(self._calls) >= _MOST_CALLS:
+            if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
             kernel = self._kernel(device, attributes)
             call = self._calls[key] = self._prepare(kernel, tensors, sizes, channels_last)
@@ -106,7 +106,7 @@ class Runner:
         kernel = _core.Kernel(self._schema, attributes, device.type == "cuda")
         if kernel.holds_gpu_memory:
             _kernels_with_gpu_memory.append(kernel)
-        elif len(self._kernels) >= _MOST_CALLS:
+        elif len(self._kernels) >= _MAX_CALLS:
             kept = list(self._kernels.items())
             self._kernels = {old: each for old, each in kept if each.holds_gpu_memory}
         self._kernels[key] = kernel

@@ -1,4 +1,4 @@
-"""Finds a model's functions whose parameters match an op, and checks numerically that they agree."""
+"""Finds a model's functions whose parameters match an op, and compares the two numerically."""
 
 import inspect
 import sys
@@ -24,7 +24,7 @@ def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
                 yield function
 
 
-def find_lookalikes(model: torch.nn.Module) -> dict[Callable[..., Any], tuple[Op, FunctionMapping]]:
+def find_candidates(model: torch.nn.Module) -> dict[Callable[..., Any], tuple[Op, FunctionMapping]]:
     mappings = [(op, each) for op in loaded_ops() for each in op.function_mappings()]
     codes = {function: inspect.unwrap(function) for function in _functions_near(model)}
     return {
@@ -43,14 +43,14 @@ def bind(call: Call) -> inspect.BoundArguments:
 
 
 def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Returns the arguments that may change the function's meaning. A check holds only for these."""
+    """Returns the arguments that may change the function's meaning. A check covers one set."""
     return tuple(
         value if isinstance(value, str | bool | float | torch.nn.Module) else value is None
         for value in arguments.values()
     )
 
 
-def check_meaning(call: Call, mapping: FunctionMapping) -> None:
+def check_equivalence(call: Call, mapping: FunctionMapping) -> None:
     """Raises `Inexact` unless the function and the op agree on the mapping's test arguments."""
     bound = bind(call)
     bound.arguments.update(mapping.probe(bound.arguments))

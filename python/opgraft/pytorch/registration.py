@@ -15,7 +15,7 @@ from opgraft._core import Error
 from opgraft.base.op import Op, OpName, follow
 from opgraft.pytorch import schema as torch_schema
 from opgraft.pytorch.arguments import Arguments
-from opgraft.pytorch.call_wrapper import make_front
+from opgraft.pytorch.call_wrapper import make_call_wrapper
 from opgraft.pytorch.fake import fake_call
 from opgraft.pytorch.kernel import Runner
 from opgraft.pytorch.reference import ThroughReference
@@ -73,7 +73,9 @@ class _Definition:
         schema, name = op.schema, op.name.versioned
         names = [each.name for each in schema.inputs] + [each.name for each in schema.attributes]
         if taken := list(filter(keyword.iskeyword, names)):
-            raise Error(f"{op.name}: an argument's name must not be a Python keyword, got {taken[0]}")
+            raise Error(
+                f"{op.name}: an argument's name must not be a Python keyword, got {taken[0]}"
+            )
         self.op = op
         self.signature = torch_schema.signature(schema)
         self.library = torch.library.Library(torch_schema.namespace(op.name), "FRAGMENT")
@@ -98,7 +100,7 @@ class _Definition:
     def follow_schema(self) -> None:
         self.runner = Runner(self.op.schema)
         self.arguments = Arguments(self.op.schema)
-        self.op.torch_call = make_front(
+        self.op.torch_call = make_call_wrapper(
             self.op.schema, self.overload, self.traced_overload, self.shortcut
         )
 

@@ -23,7 +23,7 @@ CHAR, UNKNOWN = 6, 8
 
 
 def make_field(name: str, value: Any) -> _core.Field:
-    """Makes a field. Python numbers become 32-bit; arrays keep their type; bytes stay as they are."""
+    """Makes a field. Python numbers become 32-bit; arrays and bytes keep their type."""
     if isinstance(value, bytes):
         return _core.Field(name, UNKNOWN, len(value), value)
     if isinstance(value, str):
@@ -41,6 +41,6 @@ def make_field(name: str, value: Any) -> _core.Field:
 
 
 def make_fields(creator: _core.Creator, attributes: Mapping[str, Any]) -> list[_core.Field]:
-    """Makes the fields that the creator declares, and ignores other attributes as the parser does."""
+    """Makes the fields that the creator declares, and ignores the rest as the parser does."""
     names = [field.name for field in creator.declared_fields]
     return [make_field(name, attributes[name]) for name in names if name in attributes]

@@ -14,9 +14,9 @@ from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, subgr
 from opgraft.graph.widen import HALVES, widen
 from opgraft.runtimes import ort
 
-_MOST_SESSIONS = 512
+_MAX_SESSIONS = 512
 _OPSET_FOR_BODIES = 20
-_LONGEST_LIST = 16
+_MAX_LIST_LENGTH = 16
 
 
 class NodeRunner:
@@ -55,16 +55,14 @@ class NodeRunner:
             given = list(map(widened, given))
         key = ir.to_proto(model).SerializeToString(deterministic=True)
         if (session := self._sessions.get(key)) is None:
-            if len(self._sessions) >= _MOST_SESSIONS:
+            if len(self._sessions) >= _MAX_SESSIONS:
                 self._sessions.clear()
             session = self._sessions[key] = ort.session_from_bytes(key)
         names = [value.name or "" for value in model.graph.inputs]
         return ort.run(session, dict(zip(names, given, strict=True)))
 
     def _model_of(self, node: ir.Node, given: list[Any]) -> ir.Model:
-        """Builds a model of just this node, with generic names, so that equal nodes share a
-        session.
-        """
+        """Builds a model of this node with generic names, so that equal nodes share a session."""
         originals = inputs_and_captures(node)
         inputs = {
             value: _placeholder(f"opgraft.input{index}", value, each)
@@ -130,7 +128,7 @@ def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
         return ir.Value(name=name, type=ir.OptionalType(element))
     # Short vectors keep their length, since ONNX's inference for Resize treats sizes of unknown
     # length as empty.
-    is_short_list = given.ndim == 1 and given.size <= _LONGEST_LIST
+    is_short_list = given.ndim == 1 and given.size <= _MAX_LIST_LENGTH
     shape = ir.Shape(given.shape if is_short_list else [None] * given.ndim)
     return ir.Value(name=name, type=element, shape=shape)
 

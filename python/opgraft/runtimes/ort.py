@@ -21,13 +21,13 @@ from opgraft.base import library_pickling
 from opgraft.base.library import load
 from opgraft.base.op import loaded_ops
 from opgraft.base.paths import StrPath, existing_file
-from opgraft.graph.diagnosis import faults_of
+from opgraft.graph.diagnosis import load_errors
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
 from opgraft.runtimes import ort_tensorrt
 
 MODEL_FILE = "model.onnx"
-_SHIPPED_OPTIONS = (
+_PICKLED_OPTIONS = (
     "intra_op_num_threads",
     "inter_op_num_threads",
     "graph_optimization_level",
@@ -64,18 +64,18 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         return [self._libraries[name] for name in names & self._libraries.keys()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shipment, options = library_pickling.pack(self.libraries()), self.get_session_options()
-        settings = {name: int(getattr(options, name)) for name in _SHIPPED_OPTIONS}
-        return _unpickled, (shipment, model_files(self._source), self._asked_for, settings)
+        packed, options = library_pickling.pack(self.libraries()), self.get_session_options()
+        settings = {name: int(getattr(options, name)) for name in _PICKLED_OPTIONS}
+        return _unpickled, (packed, model_files(self._source), self._asked_for, settings)
 
 
 def _unpickled(
-    shipment: library_pickling.Shipment,
+    packed: library_pickling.PackedLibraries,
     files: Mapping[str, bytes],
     providers: Any,
     settings: Mapping[str, int],
 ) -> Session:
-    library_pickling.unpack(shipment)
+    library_pickling.unpack(packed)
     options = onnxruntime.SessionOptions()
     for name, value in settings.items():
         setattr(options, name, type(getattr(options, name))(value))
@@ -168,11 +168,11 @@ def _without_stream(provider: Any) -> Any:
 
 @contextlib.contextmanager
 def explained_errors(file: Path | None = None) -> Iterator[None]:
-    """Re-raises ONNX Runtime's errors as `Error`, with the doctor's diagnosis if `file` is given."""
+    """Re-raises ONNX Runtime's errors as `Error`, with a diagnosis if `file` is given."""
     try:
         yield
     except _ORT_ERRORS as error:
-        causes = faults_of(load_model(file)) if file else []
+        causes = load_errors(load_model(file)) if file else []
         raise Error("\n".join(causes) or " ".join(str(error).split())) from error
 
 

@@ -11,10 +11,10 @@ from opgraft._core import Error
 from opgraft.base.op import OpName, loaded_ops
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.tensorrt_provider import move_to_plugin_domain
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 
 PROVIDER = "TensorrtExecutionProvider"
-_FIRST_WITH_V3 = (1, 22)
+_MIN_VERSION_FOR_V3 = (1, 22)
 
 # The provider reads the list of plugins once, for its first session, and never updates it.
 _listed_ops: set[OpName] = set()
@@ -28,11 +28,11 @@ def why_no_plugins() -> str | None:
     """Returns why the provider cannot run plugins, or None. Loads the TensorRT that it needs."""
     if PROVIDER not in onnxruntime.get_available_providers():
         return f"this ONNX Runtime has no {PROVIDER}: install onnxruntime-gpu"
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _FIRST_WITH_V3:
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _MIN_VERSION_FOR_V3:
         return (
             f"{PROVIDER} sees V3 plugins only from ONNX Runtime 1.22, got {onnxruntime.__version__}"
         )
-    load_flavour("tensorrt")  # This loads the libraries that pip installed.
+    load_package("tensorrt")  # This loads the libraries that pip installed.
     # The provider's library cannot be opened on its own, so its dependency is read from the file.
     provider = Path(onnxruntime.__file__).with_name("capi") / "libonnxruntime_providers_tensorrt.so"
     for name in set(re.findall(rb"libnvinfer\.so\.\d+", provider.read_bytes())):

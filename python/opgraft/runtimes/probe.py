@@ -10,7 +10,7 @@ from opgraft.base.mappings import Inexact
 from opgraft.graph.inference import Inference, constant_of
 from opgraft.runtimes.node_runner import NodeRunner
 
-_MOST_NODES = 2000
+_MAX_NODES = 2000
 
 
 def _in_fp32(given: Any) -> Any:
@@ -34,7 +34,7 @@ class Probe:
         }
 
     def __getitem__(self, wanted: ir.Value) -> Any:
-        pending, budget = [wanted], _MOST_NODES
+        pending, budget = [wanted], _MAX_NODES
         while pending:
             value = pending[-1]
             if value in self._known or self._look_up(value):

@@ -45,7 +45,7 @@ def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndar
 
 
 def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
-    """Finds a small call with equal extents, and a larger one with each grown if the rule allows."""
+    """Finds a small call with equal extents, and a larger one that the shape rule accepts too."""
     node = _core.Node(op.schema, dict(attributes))
     large = small = next(accepted_shapes(op, node))
     for group in free_groups(node, small):
@@ -73,7 +73,9 @@ def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
         try:
             node.infer([(0, shape) for shape in next(_candidates(op))])
         except Error as refusal:
-            raise Error(f"found no inputs that the op accepts; the first try failed with: {refusal}") from None
+            raise Error(
+                f"found no inputs that the op accepts; the first try failed with: {refusal}"
+            ) from None
     yield from itertools.chain([first or []], found)
 
 

@@ -91,7 +91,9 @@ class TRTModule(torch.nn.Module):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any) -> None:
         if missing := [prefix + key for key in _KEYS if prefix + key not in state_dict]:
-            raise Error(f"this is not the state of an opgraft TRTModule: it lacks {', '.join(missing)}")
+            raise Error(
+                f"this is not the state of an opgraft TRTModule: it lacks {', '.join(missing)}"
+            )
         try:
             record = json.loads(state_dict[prefix + "opgraft"])
             if record["format"] != FORMAT_VERSION:

@@ -38,16 +38,16 @@ logger = logging.getLogger("opgraft")
 def build(sources: Sequence[Path], *, force: bool = False, **options: Any) -> Path:
     """Returns the library built from these sources. `force` rebuilds it even if it is cached."""
     recipe = Recipe(sources, Options(**options))
-    home = cache_dir() / f"{recipe.name}-{_source_key(recipe)}"
+    folder = cache_dir() / f"{recipe.name}-{_source_key(recipe)}"
     may_compile = os.environ.get("OPGRAFT_NO_COMPILE", "0") in ("", "0")
-    if not force and (found := _find(recipe, home, any_compiler=not may_compile)):
+    if not force and (found := _find(recipe, folder, any_compiler=not may_compile)):
         return found
     if not may_compile:
         raise BuildError(f"{sources[0]} is not in the cache, and OPGRAFT_NO_COMPILE is set")
 
-    home.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(home / "lock"):
-        return (None if force else _find(recipe, home)) or _publish(recipe, home)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / "lock"):
+        return (None if force else _find(recipe, folder)) or _publish(recipe, folder)
 
 
 def _digest(*parts: bytes) -> str:
@@ -80,9 +80,9 @@ def _hashes(paths: Iterable[str | Path]) -> dict[str, str]:
     return {str(path): _digest(Path(path).read_bytes()) for path in paths}
 
 
-def _find(recipe: Recipe, home: Path, any_compiler: bool = False) -> Path | None:
+def _find(recipe: Recipe, folder: Path, any_compiler: bool = False) -> Path | None:
     tools = _tools(recipe)
-    for entry in sorted(home.glob("entry-*"), reverse=True):
+    for entry in sorted(folder.glob("entry-*"), reverse=True):
         try:
             manifest = json.loads((entry / "manifest.json").read_bytes())
             library = entry / recipe.output
@@ -98,16 +98,16 @@ def _find(recipe: Recipe, home: Path, any_compiler: bool = False) -> Path | None
     return None
 
 
-def _publish(recipe: Recipe, home: Path) -> Path:
+def _publish(recipe: Recipe, folder: Path) -> Path:
     if recipe.nvcc is None and recipe.options.cuda is None:
         logger.warning("opgraft: there is no nvcc, so %s is built for the CPU only", recipe.output)
     hashes = None
     while True:
-        for abandoned in home.glob("draft-*"):
+        for abandoned in folder.glob("draft-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
-        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=home))
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder))
         started = time.time_ns()
-        headers = run_recipe(recipe, draft, home / "failed.log")
+        headers = run_recipe(recipe, draft, folder / "failed.log")
         earlier, hashes = hashes, _hashes(headers)
         # A header saved during the build may be newer than what the compiler read.
         if hashes == earlier or all(path.stat().st_ctime_ns < started for path in headers):
@@ -123,6 +123,6 @@ def _publish(recipe: Recipe, home: Path) -> Path:
         "headers": hashes,
     }
     (staged / "manifest.json").write_text(json.dumps(manifest, indent=1))
-    entry = staged.rename(home / f"entry-{started}")
+    entry = staged.rename(folder / f"entry-{started}")
     shutil.rmtree(draft, ignore_errors=True)
     return entry / recipe.output

@@ -57,12 +57,12 @@ def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
 def _summary(recipe: Recipe, output: str, log: Path) -> str:
     """Extracts the errors and their places in the user's files, without the template backtraces."""
     lines = output.splitlines()
-    telling = re.compile(r"error\b|undefined reference|cannot find|required from here|at line \d+")
+    relevant = re.compile(r"error\b|undefined reference|cannot find|required from here|at line \d+")
     own = str(INCLUDE_DIR)
     kept = [
         line.strip()[:400]
         for line in lines
-        if telling.search(line) and (own not in line or re.search(r"error\b", line))
+        if relevant.search(line) and (own not in line or re.search(r"error\b", line))
     ]
     if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
         kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")

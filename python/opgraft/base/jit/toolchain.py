@@ -23,10 +23,10 @@ def find_nvcc() -> Path | None:
         if found := shutil.which(chosen):
             return Path(found).resolve()
         raise Error(f"OPGRAFT_NVCC must name nvcc or be 'none', got {chosen!r}")
-    return next((path.resolve() for path in _usual_places() if path.is_file()), None)
+    return next((path.resolve() for path in _nvcc_candidates() if path.is_file()), None)
 
 
-def _usual_places() -> Iterator[Path]:
+def _nvcc_candidates() -> Iterator[Path]:
     if home := os.environ.get("CUDA_HOME"):
         yield Path(home, "bin/nvcc")
     if found := shutil.which("nvcc"):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def taps(y: Tensor, x: Tensor, height: Any, width: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yields each of the four neighbouring pixels: its flat index, its weight, and if it's inside."""
+    """Yields the four nearest pixels: each one's flat index, weight, and whether it is inside."""
     is_near = (y > -1) & (y < height) & (x > -1) & (x < width)
     y, x = torch.where(is_near, y, -2), torch.where(is_near, x, -2)
     top, left = y.floor(), x.floor()

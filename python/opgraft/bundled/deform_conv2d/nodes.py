@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
@@ -48,9 +48,11 @@ def _custom(
     outputs = graph.call(deform_conv2d, inputs, padding=padding, **sizes)
     uneven = [name for name, pair in {**sizes, "padding": padding}.items() if len(set(pair)) > 1]
     if not uneven:
-        return NodeMatch(outputs, FOREIGN)
+        return NodeMatch(outputs, THIRD_PARTY)
     caveat = f"its {uneven[0]} is read height first, as exporters mean it; the old plugin differs"
-    return NodeMatch(outputs, {target: take(f"{x.why}; {caveat}") for target, x in FOREIGN.items()})
+    return NodeMatch(
+        outputs, {target: take(f"{x.why}; {caveat}") for target, x in THIRD_PARTY.items()}
+    )
 
 
 def _modulated(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:

@@ -35,7 +35,7 @@ def _cubic(
 ) -> ir.Value:
     """Builds cubic sampling as a weighted sum of nearest samples.
 
-    GridSample's own cubic mode is not portable: some TensorRT parsers take it for nearest, and
+    GridSample's own cubic mode is not portable: some TensorRT parsers read it as nearest, and
     ONNX Runtime lacks it in 5-D.
     """
     extents = graph.Cast(graph.Gather(graph.Shape(x), list(range(axes + 1, 1, -1))), to=FLOAT)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     UNTIMED,
     Inexact,
     NodeMapping,
@@ -63,7 +63,7 @@ def _by_numbers(
         padding_mode=numbered("padding mode", padding, PADDINGS),
         align_corners=bool(is_aligned),
     )
-    return NodeMatch(outputs, FOREIGN)
+    return NodeMatch(outputs, THIRD_PARTY)
 
 
 def _custom(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:

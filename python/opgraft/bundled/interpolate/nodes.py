@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     UNTIMED,
     Advice,
     Inexact,
@@ -18,11 +18,11 @@ from opgraft.base.mappings import (
 from opgraft.bundled.common.node_reading import OPEN_MMLAB_DOMAINS, attribute, typed_inputs
 from opgraft.bundled.interpolate import interpolate
 from opgraft.graph.builder import Builder
-from opgraft.graph.contents import Contents, is_known
+from opgraft.graph.data_propagation import KnownValues, is_known
 from opgraft.graph.inference import Inference, constant_of
 
 LACKS_ANTIALIASING = take("TensorRT lacks antialiasing")
-_LONGEST_CHECKED = 1 << 14  # For an axis of unknown length.
+_MAX_CHECKED_LENGTH = 1 << 14  # For an axis of unknown length.
 
 
 def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
@@ -96,7 +96,7 @@ def _resize_attributes(node: ir.Node, opset: int) -> dict[str, Any]:
     return {**attributes, **flags, "cubic_coeff_a": attribute(node, "cubic_coeff_a", -0.75)}
 
 
-def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, bool, Contents]:
+def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, bool, KnownValues]:
     """Returns the input that sets the output's size, whether it holds sizes, and its values."""
     scales, sizes = [*node.inputs[1 if opset < 11 else 2 :], None, None][:2]
     are_sizes = sizes is not None and inference[sizes].dims != [0]
@@ -112,11 +112,13 @@ def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, 
     return source, are_sizes, items
 
 
-def _check_scales(scales: Contents, dims: Contents, attributes: dict[str, Any], opset: int) -> None:
+def _check_scales(
+    scales: KnownValues, dims: KnownValues, attributes: dict[str, Any], opset: int
+) -> None:
     if opset < 11 and attributes["mode"] == "nearest" and min(scales) < 1:
         raise Inexact("opset 10 does not say which pixel is nearest when shrinking")
     for scale, dim in zip(scales, dims, strict=True):
-        lengths = np.array([dim]) if isinstance(dim, int) else np.arange(_LONGEST_CHECKED)
+        lengths = np.array([dim]) if isinstance(dim, int) else np.arange(_MAX_CHECKED_LENGTH)
         rounded = np.floor(lengths.astype(np.float32) * np.float32(scale))
         if len(unsure := lengths[rounded != np.floor(lengths * scale)]):
             raise Inexact(
@@ -147,7 +149,7 @@ def _bicubic(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
         mode="bicubic",
         align_corners=bool(attribute(node, "align_corners", 1)),
     )
-    return NodeMatch(outputs, FOREIGN)
+    return NodeMatch(outputs, THIRD_PARTY)
 
 
 MAPPINGS = [

@@ -53,7 +53,7 @@ def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
         extents = tuple(extent for level in levels for extent in level)
         is_eager = type(value) is Tensor and not torch.jit.is_tracing()
         if is_eager and all(type(extent) is int for extent in extents):
-            return _kept_tables(extents, value.device)
+            return _cached_tables(extents, value.device)
         is_traced = any(isinstance(extent, Tensor) for extent in extents)
         levels = (
             torch.stack([*map(torch.as_tensor, extents)]) if is_traced else torch.tensor(extents)
@@ -64,7 +64,7 @@ def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @functools.cache  # Never evicted, since a CUDA graph may point to them.
-def _kept_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+def _cached_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
     with torch.inference_mode(False):
         return _tables(torch.tensor(extents), torch.empty(0, device=device))
 

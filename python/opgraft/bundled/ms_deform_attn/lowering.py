@@ -52,7 +52,7 @@ def _levels(
     pixels: ir.Value,
     points: Sequence[int],
 ) -> list[ir.Value]:
-    """Returns heights, widths and starts that broadcast over the points. Invalid levels are empty."""
+    """Returns heights, widths and starts that broadcast over the points, 0 for invalid levels."""
     height, width = (g.Gather(g.Cast(shapes, to=INT64), axis, axis=1) for axis in (0, 1))
     start = g.Cast(starts, to=INT64)
     bounds = (

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
-from opgraft.base.mappings import FOREIGN, Inexact, NodeMapping, NodeMatch, everywhere, take
+from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch, everywhere, take
 from opgraft.bundled.common.node_reading import NVIDIA_DOMAINS, OPEN_MMLAB_DOMAINS, typed_inputs
 from opgraft.bundled.ms_deform_attn import ms_deform_attn
 from opgraft.graph.builder import Builder
@@ -18,34 +18,36 @@ from opgraft.runtimes.probe import Probe
 
 ONE_KERNEL = take("one kernel replaces the sampling of each level, and its large results")
 
-_MOVES = {
+_DATA_MOVEMENT_NODES = {
     "Cast", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt", "Slice", "Split",
     "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
 }  # fmt: skip
-_LONGEST_CHAIN = 12
+_MAX_CHAIN_LENGTH = 12
 
 
 def _mmdeploy(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     value, shapes, starts, *rest = typed_inputs(node, inference, 5)
     if (dtype := inference[shapes].dtype) and dtype != inference[starts].dtype:
         starts = graph.Cast(starts, to=int(dtype))
-    return NodeMatch(graph.call(ms_deform_attn, [value, shapes, starts, *rest]), FOREIGN)
+    return NodeMatch(graph.call(ms_deform_attn, [value, shapes, starts, *rest]), THIRD_PARTY)
 
 
 def _nvidia(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     [y] = _mmdeploy(node, graph, inference).outputs
     head_axes = graph.Gather(graph.Shape(node.inputs[0]), [2, 3])
-    return NodeMatch([graph.Reshape(y, graph.Concat([0, 0], head_axes, axis=0))], FOREIGN)
+    return NodeMatch([graph.Reshape(y, graph.Concat([0, 0], head_axes, axis=0))], THIRD_PARTY)
 
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
     """Yields the value, and then each earlier value that it was reshaped, cast or sliced from."""
-    for _ in range(_LONGEST_CHAIN):
+    for _ in range(_MAX_CHAIN_LENGTH):
         if value is None:
             return
         yield value
         producer = value.producer()
-        value = producer.inputs[0] if producer and producer.op_type in _MOVES else None
+        value = (
+            producer.inputs[0] if producer and producer.op_type in _DATA_MOVEMENT_NODES else None
+        )
 
 
 def _origin(value: ir.Value | None, op_type: str) -> ir.Node | None:

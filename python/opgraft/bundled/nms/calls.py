@@ -5,14 +5,14 @@ from torch import Tensor
 from opgraft.base.mappings import CallMatch, Inexact
 from opgraft.bundled.common.call_reading import check_floats, faster
 from opgraft.bundled.nms import nms
-from opgraft.bundled.nms.nodes import SEES_5000
+from opgraft.bundled.nms.nodes import LIMITED_TO_5000_BOXES
 
 
 def _nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> CallMatch:
     check_floats(scores)
     if dets.dtype != scores.dtype or iou_threshold < 0:
         raise Inexact("its tensors differ in type, or its threshold is negative")
-    return CallMatch(lambda: nms(dets, scores, iou_threshold), faster(SEES_5000))
+    return CallMatch(lambda: nms(dets, scores, iou_threshold), faster(LIMITED_TO_5000_BOXES))
 
 
 MAPPINGS = {"nms": {"torchvision::nms": _nms}}

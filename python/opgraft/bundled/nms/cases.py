@@ -16,7 +16,7 @@ else:
     torchvision = wrapt.lazy_import("torchvision")
 
 
-_SCORE_THRESHOLD, _IOU_THRESHOLD, _MOST = 0.25, 0.45, 300
+_SCORE_THRESHOLD, _IOU_THRESHOLD, _MAX_DETECTIONS = 0.25, 0.45, 300
 
 
 def clustered_boxes(count: int, per_cluster: int) -> tuple[Tensor, Tensor]:
@@ -52,18 +52,18 @@ def _plain(count: int, per_cluster: int) -> Case:
 
 def _with_torchvision(boxes: Tensor, scores: Tensor) -> Tensor:
     """Returns each image's detections as indices. Boxes are offset by class, as in YOLO's code."""
-    found = boxes.new_full((len(boxes), _MOST), -1, dtype=torch.int32)
+    found = boxes.new_full((len(boxes), _MAX_DETECTIONS), -1, dtype=torch.int32)
     for image in range(len(boxes)):
         index, label = (scores[image] > _SCORE_THRESHOLD).nonzero().unbind(1)
         apart = boxes[image, index].float() + 1024 * torch.stack([label % 9, label // 9] * 2, 1)
-        kept = index[_torchvision_nms(apart, scores[image, index, label])[:_MOST]]
+        kept = index[_torchvision_nms(apart, scores[image, index, label])[:_MAX_DETECTIONS]]
         found[image, : kept.shape[0]] = kept
     return found
 
 
 def _ours(boxes: Tensor, scores: Tensor) -> Tensor:
     thresholds = {"score_threshold": _SCORE_THRESHOLD, "iou_threshold": _IOU_THRESHOLD}
-    return detection_nms(boxes, scores, max_detections=_MOST, **thresholds)[4]  # type: ignore[no-any-return]
+    return detection_nms(boxes, scores, max_detections=_MAX_DETECTIONS, **thresholds)[4]  # type: ignore[no-any-return]
 
 
 def _detection(images: int, candidates: int) -> Case:

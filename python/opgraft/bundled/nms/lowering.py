@@ -18,7 +18,7 @@ def halves(g: Builder, boxes: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 
 def _suppress(
-    g: Builder, boxes: ir.Value, scores: ir.Value, most: int, *thresholds: float
+    g: Builder, boxes: ir.Value, scores: ir.Value, limit: int, *thresholds: float
 ) -> ir.Value:
     """Adds a NonMaxSuppression node. Inverted boxes are emptied first: ONNX would flip them."""
     low, high = halves(g, boxes)
@@ -26,7 +26,7 @@ def _suppress(
     iou = np.nextafter(iou, np.float32(0)) if float(iou) > thresholds[0] else iou
     corners = g.Concat(low, g.Max(low, high), axis=-1)
     return g.NonMaxSuppression(
-        corners, scores, [most], [float(iou)], *([x] for x in thresholds[1:])
+        corners, scores, [limit], [float(iou)], *([x] for x in thresholds[1:])
     )
 
 
@@ -51,7 +51,7 @@ def detection_nms(
         raise Error("it has a standard form only for upright boxes of a known rank")
     boxes, scores = map(g.widened, inputs)
     images, size, classes = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
-    count, most = g.Mul(size, classes), attributes["max_detections"]
+    count, limit = g.Mul(size, classes), attributes["max_detections"]
     boxes = boxes if len(shape) == 4 else g.Unsqueeze(boxes, [2])
     boxes = g.Expand(boxes, g.Concat(images, size, classes, [4], axis=0))
     if attributes["center_boxes"]:
@@ -70,7 +70,7 @@ def detection_nms(
         g,
         g.reshaped(g.Transpose(boxes, perm=[*order, 3]), problems, length, [4]),
         listed,
-        ALL if most < 0 else most,
+        ALL if limit < 0 else limit,
         attributes["iou_threshold"],
         float(np.finfo(np.float32).min),
     )
@@ -79,7 +79,7 @@ def detection_nms(
         g.ScatterND(nothing, selected, g.GatherND(listed, selected)), g.Shape(ordered)
     )
 
-    rows = count if most < 0 else g.constant([most])
+    rows = count if limit < 0 else g.constant([limit])
     kept = g.reshaped(g.Transpose(kept, perm=order), images, count)
     best, index = g.top_k(g.Pad(kept, g.Concat([0, 0, 0], rows, axis=0), -math.inf), rows, axis=1)
     is_used = g.Greater(best, -math.inf)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
@@ -25,10 +25,10 @@ from opgraft.bundled.nms.lowering import ALL, halves
 from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.inference import Inference
 
-SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
-_ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
+LIMITED_TO_5000_BOXES = take("TensorRT's layer looks at only the best 5000 boxes")
+_ADVICE = {"tensorrt": LIMITED_TO_5000_BOXES, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
 # Outputs are padded to the limit, so a larger limit is applied after the op instead.
-_MOST_PADDING = 4096
+_MAX_PADDING = 4096
 
 
 def _just_below(threshold: float) -> float:
@@ -55,12 +55,12 @@ def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
 def _is_one_list(node: ir.Node, inference: Inference) -> bool:
     """Whether this is an export of torchvision's nms. Other forms become `detection_nms`."""
     try:
-        most, _, score = _settings(node, inference)
+        limit, _, score = _settings(node, inference)
     except Inexact:
         return False
     is_single = (inference[node.inputs[1]].dims or [])[:2] == [1, 1]
     return (
-        is_single and most >= ALL and score is None and not attribute(node, "center_point_box", 0)
+        is_single and limit >= ALL and score is None and not attribute(node, "center_point_box", 0)
     )
 
 
@@ -79,23 +79,23 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     if _is_one_list(node, inference):
         return None
     g.require_opset(11)
-    most, iou, score = _settings(node, inference)
+    limit, iou, score = _settings(node, inference)
     is_centred = bool(attribute(node, "center_point_box", 0))
     images, classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
     problems = g.Mul(images, classes)
     boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
     # Unlike Reshape, Flatten handles an extent of 0 correctly.
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
-    most = max(most, 0)
+    limit = max(limit, 0)
     *_, indices = g.call(
         detection_nms,
         [g.Reshape(boxes, g.Concat(problems, size, [4], axis=0)), rows],
         score_threshold=-math.inf if score is None else score,
         iou_threshold=iou,
-        max_detections=most if most <= _MOST_PADDING else -1,
+        max_detections=limit if limit <= _MAX_PADDING else -1,
         center_boxes=is_centred,
     )
-    indices = g.Slice(indices, [0], [most], [1])
+    indices = g.Slice(indices, [0], [limit], [1])
     used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=INT64), -1)))
     problem = g.Gather(used, [0], axis=1)
     box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=INT64), [1])
@@ -135,7 +135,7 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         center_boxes=is_centred,
     )
     labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=INT32))
-    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], FOREIGN)
+    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], THIRD_PARTY)
 
 
 def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
@@ -163,7 +163,7 @@ def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         outputs.append(
             g.Where(g.Less(labels, np.int32(0)), indices, g.Add(g.Mul(labels, stride), indices))
         )
-    return NodeMatch(outputs, FOREIGN)
+    return NodeMatch(outputs, THIRD_PARTY)
 
 
 NMS = [NodeMapping([""], "NonMaxSuppression", _one_list)]

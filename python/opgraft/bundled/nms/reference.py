@@ -33,10 +33,10 @@ def _rotated_iou(box: Tensor, others: Tensor) -> Tensor:
     return common / (areas[0] + areas[1] - common)
 
 
-def _greedy(boxes: Tensor, groups: Tensor, order: Tensor, threshold: float, most: int) -> Tensor:
+def _greedy(boxes: Tensor, groups: Tensor, order: Tensor, threshold: float, limit: int) -> Tensor:
     iou = _upright_iou if boxes.shape[1] == 4 else _rotated_iou
     kept: list[int] = []
-    while len(order) and len(kept) < most:
+    while len(order) and len(kept) < limit:
         best, order = int(order[0]), order[1:]
         kept.append(best)
         overlaps = iou(boxes[best].detach(), boxes[order].detach()) > threshold

@@ -86,7 +86,7 @@ def roi_align_rotated(g: Builder, inputs: Inputs, attributes: Mapping[str, Any])
     x, rois = map(g.widened, inputs)
     images, exists = _images(g, x, rois)
     height, width = (g.Gather(g.Shape(x), axis) for axis in (2, 3))
-    ys, xs = _turned_positions(g, rois, ratio, attributes)
+    ys, xs = _rotated_positions(g, rois, ratio, attributes)
     (has_row, down), (has_column, across) = _pair(g, ys, height), _pair(g, xs, width)
 
     pixels = g.Flatten(g.Transpose(x, perm=[0, 2, 3, 1]), axis=3)
@@ -105,7 +105,7 @@ def roi_align_rotated(g: Builder, inputs: Inputs, attributes: Mapping[str, Any])
     return g.narrowed(y, like=inputs[0])
 
 
-def _turned_positions(
+def _rotated_positions(
     g: Builder, rois: ir.Value, ratio: int, attributes: Mapping[str, Any]
 ) -> tuple[ir.Value, ir.Value]:
     """Returns the sampling coordinates, each as [box, row of samples, column of samples]."""

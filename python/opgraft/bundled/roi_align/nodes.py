@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
@@ -60,7 +60,7 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
 def _nvidia(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     aligned = bool(attribute(node, "coordinate_transformation_mode", 1))
     mode = numbered("mode", attribute(node, "mode", 1), ("max_onnx", "avg"))
-    return NodeMatch(_with_indices(node, g, inference, aligned=aligned, mode=mode), FOREIGN)
+    return NodeMatch(_with_indices(node, g, inference, aligned=aligned, mode=mode), THIRD_PARTY)
 
 
 def _mmcv(node: ir.Node) -> dict[str, Any]:
@@ -71,12 +71,14 @@ def _mmcv(node: ir.Node) -> dict[str, Any]:
 def _upright(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     mode = _named(node, "mode", "avg", {"avg": "avg", "max": "max"})
     inputs = typed_inputs(node, inference, 2)
-    return NodeMatch(g.call(roi_align, inputs, mode=mode, **_mmcv(node)), FOREIGN)
+    return NodeMatch(g.call(roi_align, inputs, mode=mode, **_mmcv(node)), THIRD_PARTY)
 
 
 def _rotated(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     inputs, clockwise = typed_inputs(node, inference, 2), bool(attribute(node, "clockwise", 0))
-    return NodeMatch(g.call(roi_align_rotated, inputs, clockwise=clockwise, **_mmcv(node)), FOREIGN)
+    return NodeMatch(
+        g.call(roi_align_rotated, inputs, clockwise=clockwise, **_mmcv(node)), THIRD_PARTY
+    )
 
 
 def _multilevel(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
@@ -90,7 +92,7 @@ def _multilevel(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         roi_scale_factor=attribute(node, "roi_scale_factor", -1.0),
         **_sizes(node, 7, ratio=2),
     )
-    return NodeMatch(outputs, FOREIGN)
+    return NodeMatch(outputs, THIRD_PARTY)
 
 
 MAPPINGS = {

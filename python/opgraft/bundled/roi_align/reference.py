@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opgraft.bundled.common.bilinear import at_least_fp32, taps
 
-_MOST_SAMPLES = 1 << 22  # Per chunk of boxes.
+_MAX_SAMPLES = 1 << 22  # Per chunk of boxes.
 
 
 def _pool(x: Tensor, images: Tensor, y: Tensor, across: Tensor, mode: str) -> Tensor:
@@ -51,7 +51,7 @@ def _align(
     y = wide.new_zeros(len(images), x.shape[1], *output_size)
     for pair in counts[counts.prod(1) > 0].unique(dim=0):
         each_box = y[0].numel() * int(pair.prod())
-        for boxes in (counts == pair).all(1).nonzero()[:, 0].split(_MOST_SAMPLES // each_box + 1):
+        for boxes in (counts == pair).all(1).nonzero()[:, 0].split(_MAX_SAMPLES // each_box + 1):
             u, v = (
                 (torch.arange(extent * count).to(bins) + 0.5).view(extent, count) / count
                 for extent, count in zip(output_size[::-1], pair.tolist(), strict=True)

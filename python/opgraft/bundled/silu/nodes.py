@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from opgraft.base.mappings import FOREIGN, Inexact, NodeMapping, NodeMatch, leave, take
+from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch, leave, take
 from opgraft.bundled.common.node_reading import attribute, typed_inputs
 from opgraft.bundled.silu import silu
 from opgraft.graph.builder import Builder
@@ -13,7 +13,7 @@ _FUSES = leave("the runtime fuses it")
 
 
 def _custom(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
-    return NodeMatch(graph.call(silu, typed_inputs(node, inference, 1)), FOREIGN)
+    return NodeMatch(graph.call(silu, typed_inputs(node, inference, 1)), THIRD_PARTY)
 
 
 def _swish(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:

@@ -8,7 +8,7 @@ from onnx_ir.passes import common as passes
 from opgraft._core import Error
 from opgraft.base.op import Op, find
 from opgraft.graph.bodies import stored_body
-from opgraft.graph.edits import collector_paused
+from opgraft.graph.edits import gc_paused
 from opgraft.graph.functions import inline
 from opgraft.graph.needs import recorded_libraries
 from opgraft.graph.nodes import TENSORRT8_TYPES, all_nodes, is_custom, name_of, plugin_name_of
@@ -27,7 +27,7 @@ class Prepared:
     notes: list[str]
 
 
-@collector_paused()
+@gc_paused()
 def prepare(model: ir.Model, version: Version, precision: str | None = None) -> Prepared:
     """Changes the model in place. The result is for TensorRT only.
 

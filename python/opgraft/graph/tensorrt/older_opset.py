@@ -14,7 +14,7 @@ import onnx_ir as ir
 from opgraft._core import Error
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import Builder
-from opgraft.graph.contents import is_known
+from opgraft.graph.data_propagation import is_known
 from opgraft.graph.inference import Inference, constant_of
 from opgraft.graph.nodes import is_custom
 from opgraft.graph.tensorrt.expansions import EXPANSIONS, EXPANSIONS_FOR_8_5

@@ -12,7 +12,7 @@ from opgraft.base.op import Op, find
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.edits import Editor
-from opgraft.graph.inference import Fact, Inference, counters_of
+from opgraft.graph.inference import Inference, ValueInfo, counters_of
 from opgraft.graph.nodes import (
     PLUGIN_DOMAIN,
     SIZE_INPUTS,
@@ -119,7 +119,7 @@ def _counters(op: Op, node: ir.Node, inference: Inference) -> dict[int, int]:
 
 
 def _encoded(
-    graph: Builder, op: Op, index: int, value: ir.Value | None, fact: Fact, dtype: int
+    graph: Builder, op: Op, index: int, value: ir.Value | None, fact: ValueInfo, dtype: int
 ) -> ir.Value:
     if op.is_size_input(index):
         graph.require_opset(9)
@@ -136,7 +136,7 @@ def _encoded(
     return graph.Concat(low, high, axis=-1)
 
 
-def _decoded(graph: Builder, value: ir.Value, fact: Fact, dtype: int) -> ir.Value:
+def _decoded(graph: Builder, value: ir.Value, fact: ValueInfo, dtype: int) -> ir.Value:
     if dtype == Type.INT64:
         axis = -1 if fact.rank is None else fact.rank
         return graph.Cast(graph.Gather(value, 0, axis=axis), to=INT64)

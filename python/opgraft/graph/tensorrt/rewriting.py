@@ -14,7 +14,7 @@ from opgraft.graph.tensorrt.version import Version
 # Builds a node's replacement and returns its outputs, or None to keep the node. It raises an Error
 # for a node that cannot be converted.
 Rule = Callable[[ir.Node, Builder, Inference], Sequence[ir.Value] | None]
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 def rewrite(model: ir.Model, version: Version, opset: int, rule: Rule) -> None:
@@ -40,6 +40,6 @@ def rewrite(model: ir.Model, version: Version, opset: int, rule: Rule) -> None:
 
 def refuse(version: Version, problems: Sequence[str]) -> None:
     if problems:
-        more = len(problems) - _MOST_LISTED
-        listed = [*problems[:_MOST_LISTED], *([f"and {more} more"] if more > 0 else [])]
+        more = len(problems) - _MAX_LISTED
+        listed = [*problems[:_MAX_LISTED], *([f"and {more} more"] if more > 0 else [])]
         raise Error(f"{version} cannot take {'; '.join(listed)}")

@@ -9,15 +9,15 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.base.paths import StrPath, written_whole
+from opgraft.base.paths import StrPath, atomic_write
 from opgraft.graph.files import is_too_large, load_model, save_model
 from opgraft.graph.lower import lower
 from opgraft.graph.nodes import all_nodes, label
 from opgraft.graph.precision import reduce_precision
 from opgraft.graph.tensorrt import Prepared, prepare
 from opgraft.runtimes.trt.context import onnx_dtype
-from opgraft.runtimes.trt.flavour import Flavour, require_builder, severity_of
 from opgraft.runtimes.trt.label import Label, PortLabel
+from opgraft.runtimes.trt.package import TensorRTPackage, require_builder, severity_of
 from opgraft.runtimes.trt.profile import Profile
 from opgraft.runtimes.trt.rtx import PLUGIN_BACKED
 
@@ -25,8 +25,7 @@ from opgraft.runtimes.trt.rtx import PLUGIN_BACKED
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     precision: str | None = None
-    """Set it to "fp16" or "bf16" to convert an fp32 model. By default the graph's types are used.
-    """
+    """Set it to "fp16" or "bf16" to convert an fp32 model. By default its own types are used."""
     embed: bool = True
     """Whether the op libraries go into the engine."""
     timing_cache: StrPath | None = None
@@ -45,7 +44,7 @@ class BuildOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Built:
+class BuiltEngine:
     """A serialized engine, its label, and notes for the user."""
 
     plan: bytes
@@ -53,49 +52,49 @@ class Built:
     notes: list[str]
 
 
-def build_engine(path: StrPath, profile: Profile, options: BuildOptions) -> Built:
-    flavour = require_builder()
-    flavour.logger.shown = severity_of(options.log_level)
+def build_engine(path: StrPath, profile: Profile, options: BuildOptions) -> BuiltEngine:
+    package = require_builder()
+    package.logger.shown = severity_of(options.log_level)
     try:
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
-            return _build(flavour, Path(path), profile, options, Path(folder))
+            return _build(package, Path(path), profile, options, Path(folder))
     finally:
-        flavour.logger.shown = severity_of(None)
+        package.logger.shown = severity_of(None)
 
 
 def _build(
-    flavour: Flavour, path: Path, profile: Profile, options: BuildOptions, scratch: Path
-) -> Built:
-    trt, api = flavour.trt, flavour.api
+    package: TensorRTPackage, path: Path, profile: Profile, options: BuildOptions, scratch: Path
+) -> BuiltEngine:
+    trt, api = package.trt, package.api
     model = load_model(path)
-    prepared = _prepare(model, flavour, options.precision)
+    prepared = _prepare(model, package, options.precision)
     ops, notes = prepared.ops, prepared.notes
     embeds = options.embed and bool(ops)
     if embeds and not api.can_embed:
         embeds = False
-        notes.append(f"{flavour} cannot embed libraries, so they are needed to load the engine")
+        notes.append(f"{package} cannot embed libraries, so they are needed to load the engine")
 
-    flavour.take_errors()
-    builder = _create_builder(flavour)
+    package.take_errors()
+    builder = _create_builder(package)
     config = builder.create_builder_config()
-    if flavour.takes_plugins:
-        trt.init_libnvinfer_plugins(flavour.logger, "")
+    if package.takes_plugins:
+        trt.init_libnvinfer_plugins(package.logger, "")
     libraries = sorted({str(op.library_path) for op in ops})
     for library in libraries:
         if not api.load_library(builder, library):
-            cause = flavour.take_errors() or "it was built by an older opgraft, so rebuild it"
-            raise Error(f"{flavour} cannot load {library}: {cause}")
+            cause = package.take_errors() or "it was built by an older opgraft, so rebuild it"
+            raise Error(f"{package} cannot load {library}: {cause}")
     if embeds:
         config.plugins_to_serialize = libraries
 
     network = api.create_network(builder)
-    parser = trt.OnnxParser(network, flavour.logger)  # It owns the weights until the build ends.
-    _parse(flavour, parser, model, path, scratch)
+    parser = trt.OnnxParser(network, package.logger)  # It owns the weights until the build ends.
+    _parse(package, parser, model, path, scratch)
     _add_profile(builder, config, network, profile)
     files = {str(op.name): op.library_path.name for op in ops}
-    engine_label = Label(flavour.module, files, embeds, *_describe_ports(model, network, profile))
+    engine_label = Label(package.module, files, embeds, *_describe_ports(model, network, profile))
     if not engine_label.fits:
-        engine_label = Label(flavour.module, files, embeds)
+        engine_label = Label(package.module, files, embeds)
         notes.append("there are too many inputs and outputs to record their order and 64-bit types")
     network.name = engine_label.encode()
     api.configure(config, network, ops)
@@ -104,32 +103,32 @@ def _build(
     if options.optimization_level is not None and api.has_optimization_levels:
         config.builder_optimization_level = options.optimization_level
     elif options.optimization_level is not None:
-        notes.append(f"{flavour} has no optimisation levels")
+        notes.append(f"{package} has no optimisation levels")
     shows_progress = sys.stderr.isatty() if options.progress is None else options.progress
     _monitor = api.show_progress(config) if shows_progress else None
     cache = _open_timing_cache(config, options.timing_cache, notes)
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise Error(f"{flavour} cannot build {path}: {flavour.take_errors() or 'it was stopped'}")
+        raise Error(f"{package} cannot build {path}: {package.take_errors() or 'it was stopped'}")
     if options.timing_cache is not None:
-        with written_whole(options.timing_cache) as draft:
+        with atomic_write(options.timing_cache) as draft:
             draft.write_bytes(bytes(cache.serialize()))
-    return Built(bytes(plan), engine_label, notes)
+    return BuiltEngine(bytes(plan), engine_label, notes)
 
 
-def _create_builder(flavour: Flavour) -> Any:
-    trt = flavour.trt
+def _create_builder(package: TensorRTPackage) -> Any:
+    trt = package.trt
     try:
-        return trt.Builder(flavour.logger)
+        return trt.Builder(package.logger)
     except TypeError:  # The bindings report a null builder as a TypeError.
-        cause = flavour.why_it_cannot_run() or flavour.take_errors()
-        raise Error(f"{flavour} cannot start its builder: {cause}") from None
+        cause = package.why_it_cannot_run() or package.take_errors()
+        raise Error(f"{package} cannot start its builder: {cause}") from None
 
 
-def _prepare(model: ir.Model, flavour: Flavour, precision: str | None) -> Prepared:
-    if flavour.takes_plugins:
-        prepared = prepare(model, flavour.version, precision)
+def _prepare(model: ir.Model, package: TensorRTPackage, precision: str | None) -> Prepared:
+    if package.takes_plugins:
+        prepared = prepare(model, package.version, precision)
         for op in prepared.ops:
             if "cuda" not in op.schema.devices:
                 raise Error(
@@ -144,14 +143,16 @@ def _prepare(model: ir.Model, flavour: Flavour, precision: str | None) -> Prepar
     for node in all_nodes(model):
         if node.op_type in PLUGIN_BACKED:
             raise Error(
-                f"{label(node)} ({node.op_type}) needs a plugin, which {flavour} does not take"
+                f"{label(node)} ({node.op_type}) needs a plugin, which {package} does not take"
             )
     return Prepared(
-        [], [f"{flavour} takes no plugins, so {names} became standard ONNX"] * bool(names)
+        [], [f"{package} takes no plugins, so {names} became standard ONNX"] * bool(names)
     )
 
 
-def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path, scratch: Path) -> None:
+def _parse(
+    package: TensorRTPackage, parser: Any, model: ir.Model, path: Path, scratch: Path
+) -> None:
     source = path.absolute()  # The parser looks for external data beside it.
     if is_too_large(model):
         save_model(model, source := scratch / "model.onnx")
@@ -163,15 +164,15 @@ def _parse(flavour: Flavour, parser: Any, model: ir.Model, path: Path, scratch: 
         problem = parser.get_error(index)
         is_about_node = problem.node() >= 0
         node = (
-            "node {!r} ({}): ".format(*flavour.api.failed_node(problem, model))
+            "node {!r} ({}): ".format(*package.api.failed_node(problem, model))
             if is_about_node
             else ""
         )
         problems.append(node + " ".join(problem.desc().split()))
-    logged = flavour.take_errors()
+    logged = package.take_errors()
     # A plugin's error messages go only to the logger.
     causes = [part for part in logged.split("; ") if "must " in part and "\n" not in part]
-    raise Error(f"{flavour} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
+    raise Error(f"{package} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
 
 
 def _describe_ports(

@@ -31,7 +31,7 @@ def default_tolerance(model: ir.Model, precision: str | None) -> float:
     return max(TOLERANCES[own], TOLERANCES[precision or own])
 
 
-def usual_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
+def opt_shape_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]:
     """Returns random inputs of the profile's opt shapes. A shape tensor gets its opt values."""
     shapes = {name: each.opt for name, each in profile.items()}
     values = {}

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.runtimes.trt.flavour import Flavour
+from opgraft.runtimes.trt.package import TensorRTPackage
 
 # Takes a size in bytes. Returns an object that owns that much GPU memory, and its address.
 Allocate = Callable[[int], tuple[Any, int]]
@@ -37,7 +37,7 @@ class Context:
     """Wraps an IExecutionContext. It can run only one call at a time."""
 
     def __init__(
-        self, flavour: Flavour, context: Any, inputs: list[Port], outputs: list[Port]
+        self, flavour: TensorRTPackage, context: Any, inputs: list[Port], outputs: list[Port]
     ) -> None:
         self._context = context
         self._flavour = flavour

@@ -11,8 +11,8 @@ from opgraft._core import Error
 from opgraft.base.library import load
 from opgraft.base.paths import StrPath
 from opgraft.runtimes.trt.context import Context, Port, onnx_dtype
-from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 from opgraft.runtimes.trt.label import Label, read_label
+from opgraft.runtimes.trt.package import TensorRTPackage, load_package
 
 # The ELF header of a shared library for x86-64 or aarch64. GPU code has another machine number.
 _HOST_LIBRARY = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00[\x3e\xb7]\x00", re.DOTALL)
@@ -21,7 +21,7 @@ _HOST_LIBRARY = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00[\x3e\xb7]\x00", re
 class Engine:
     """A deserialized engine. One that embeds a library runs its code, so it must be `trusted`.
 
-    `inputs` and `outputs` are in the model's order, if the label or `port_names` gives it.
+    `inputs` and `outputs` are in the model's order, if the label or `port_names` records it.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Engine:
         if not trusted:
             _refuse_host_code(plan, label or Label())
         paths = _needed_libraries(label or Label(), libraries)
-        self.flavour = _flavour_for(label)
+        self.flavour = _package_for(label)
         if obstacle := self.flavour.why_it_cannot_run():
             raise Error(obstacle)
         trt = self.flavour.trt
@@ -128,10 +128,10 @@ def _needed_libraries(label: Label, libraries: Sequence[StrPath]) -> list[str]:
     return sorted(given | {str(op.library_path) for op in label.needed_ops()})
 
 
-def _flavour_for(label: Label | None) -> Flavour:
+def _package_for(label: Label | None) -> TensorRTPackage:
     # The lean runtime takes only version-compatible engines, and opgraft builds none.
     modules = [label.module] if label else ["tensorrt", "tensorrt_lean"]
-    if flavour := next(filter(None, map(load_flavour, modules)), None):
+    if flavour := next(filter(None, map(load_package, modules)), None):
         return flavour
-    lean = "; the lean runtime cannot run it" if load_flavour("tensorrt_lean") else ""
+    lean = "; the lean runtime cannot run it" if load_package("tensorrt_lean") else ""
     raise Error(f"the engine needs the Python package {modules[0]}, which is not installed{lean}")

@@ -16,7 +16,7 @@ from opgraft.base.op import Op, loaded_ops
 
 FORMAT_VERSION = 2
 _PREFIX = "opgraft-engine:"
-_LONGEST_NAME = 4095  # TensorRT's limit.
+_MAX_NAME_LENGTH = 4095  # TensorRT's limit.
 
 
 class PortLabel(NamedTuple):
@@ -55,7 +55,7 @@ class Label:
 
     @property
     def fits(self) -> bool:
-        return len(self.encode()) <= _LONGEST_NAME
+        return len(self.encode()) <= _MAX_NAME_LENGTH
 
     def encode(self) -> str:
         ports = zlib.compress(json.dumps([self.inputs, self.outputs]).encode(), 9)

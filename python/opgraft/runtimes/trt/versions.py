@@ -25,7 +25,7 @@ class Api:
         self.trt = trt
 
     def load_library(self, owner: Any, path: str) -> bool:
-        """Loads a plugin library into the registry of `owner`: a builder, a runtime or the module."""
+        """Loads a library into the registry of `owner`: a builder, a runtime or the module."""
         registry = owner.get_plugin_registry()
         return registry.load_library(path) is not None
 
@@ -47,10 +47,10 @@ class Api:
         return problem.node_name(), problem.node_operator()
 
     def configure(self, config: Any, network: Any, ops: Sequence[Op]) -> None:
-        """Runs after parsing. Older versions override it to behave as TensorRT 10's builder does."""
+        """Runs after parsing. Older versions override it to make the builder act as in 10."""
 
     def show_progress(self, config: Any) -> Any:
-        """Installs a progress monitor and returns it. The caller keeps it alive during the build."""
+        """Installs and returns a progress monitor, which must stay alive during the build."""
         config.progress_monitor = monitor = make_monitor(self.trt)
         return monitor
 
@@ -61,7 +61,7 @@ class Api:
         return int(engine.device_memory_size_v2)
 
     def create_context_on(self, engine: Any, address: int) -> Any:
-        """Creates a context whose activations are in the caller's memory. Returns None on failure."""
+        """Returns a context whose activations are in the caller's memory, or None on failure."""
         trt = self.trt
         context = engine.create_execution_context(
             trt.ExecutionContextAllocationStrategy.USER_MANAGED

@@ -22,7 +22,7 @@ from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.compile import compile as compile_model
 from opgraft.pytorch.export import OPSET, AsModule
 from opgraft.runtimes import ort
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 from opgraft.tools.bench.timing import Sets, time_between_events, time_on_cpu, time_on_gpu
 
 ONNX_RUNTIME = "ONNX Runtime"
@@ -129,7 +129,7 @@ def measure(case: Case, setting: Setting) -> Row:
     if on_gpu and setting.with_compile and case.peer_is_compilable:
         torch.compiler.reset()
         row.peers["compiled"] = time(torch.compile(peer, dynamic=False), sets)
-    if on_gpu and load_flavour("tensorrt"):
+    if on_gpu and load_package("tensorrt"):
         try:
             row.peers["TensorRT"] = time(compile_model(AsModule(peer), inputs, "tensorrt"), sets)
         except (Error, torch.onnx.OnnxExporterError) as refusal:

@@ -17,7 +17,7 @@ from opgraft.graph.files import save_model
 from opgraft.graph.graft import graft_model
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 from opgraft.runtimes.trt.profile import make_profile
 from opgraft.tools.bench.timing import time_on_cpu, time_on_gpu
 
@@ -52,7 +52,7 @@ class Comparison:
 def compare_grafting(
     path: Path, model: ir.Model, feeds: Feeds, ops: list[str] | None, threads: int | None
 ) -> Comparison:
-    tensorrt = load_flavour("tensorrt")
+    tensorrt = load_package("tensorrt")
     target = "tensorrt" if tensorrt and not tensorrt.why_it_cannot_run() else "onnxruntime"
     measure: Callable[..., Any] = _on_tensorrt if target == "tensorrt" else _on_onnx_runtime
     grafted, decisions = graft_model(model, target, ops)

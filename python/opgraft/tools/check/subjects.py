@@ -20,17 +20,17 @@ from opgraft.tools.input_generation import DTYPE_NUMBERS, find_example, random_a
 Call = list[np.ndarray]
 
 # Inputs and fields that are known to work for third-party plugins.
-_RECIPES: dict[str, tuple[list[str], dict[str, Any]]] = {
+_KNOWN_PLUGINS: dict[str, tuple[list[str], dict[str, Any]]] = {
     "ROIAlign_TRT": (
         ["float32:2x3x8x8..3x3x11x13", "float32:2x4..5x4", "int32:2..5"],
         {"output_height": 2, "output_width": 3, "sampling_ratio": 2, "spatial_scale": 4.0},
     )
 }
-_GUESS = ["float32:2x8x4x6..3x8x7x9"]
+_DEFAULT_INPUTS = ["float32:2x8x4x6..3x8x7x9"]
 
 
 class NotCheckable(Exception):
-    """The plugin cannot be run with these inputs and fields, which is not a defect of the plugin."""
+    """The plugin cannot run with these inputs and fields, which is not a defect in it."""
 
 
 def make_subject(
@@ -51,7 +51,7 @@ def make_subject(
     else:
         return _own_subject(creator, interface, ours, name, int(version), inputs, fields)
 
-    known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
+    known_inputs, known_fields = _KNOWN_PLUGINS.get(name, (_DEFAULT_INPUTS, {}))
     dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
     # If no field had a value, the checks could not notice that one is lost.
     given = {**known_fields, **fields} or {
@@ -64,13 +64,13 @@ def make_subject(
         for key, value in given.items()
     ]
     subject = _subject(creator, made, _calls(inputs or known_inputs))
-    if not _core.cuda_available() or not (inputs or name in _RECIPES):
+    if not _core.cuda_available() or not (inputs or name in _KNOWN_PLUGINS):
         try:
             subject.try_building()
         except Error as error:
             if "is no IPluginV2DynamicExt" in str(error):
                 raise NotCheckable(str(error)) from error
-            hints = [] if inputs or name in _RECIPES else ["give its --input and --field"]
+            hints = [] if inputs or name in _KNOWN_PLUGINS else ["give its --input and --field"]
             hints += [] if _core.cuda_available() else ["it may need a GPU"]
             raise NotCheckable(f"{error}; {', or '.join(hints)}") from error
     return subject
@@ -135,7 +135,8 @@ def _calls(inputs: Sequence[str]) -> list[Call]:
             arrays = [random_array(random, shape, DTYPE_NUMBERS[match[1]]) for shape in shapes]
         else:
             raise Error(
-                f"an input must look like float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"
+                "an input must look like float32:2x8 or float32:2x8..4x8, or be a .npy file, "
+                f"got {text!r}"
             )
         for call, array in zip(calls, arrays, strict=True):
             call.append(array)

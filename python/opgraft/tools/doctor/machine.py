@@ -49,7 +49,7 @@ def _compiler(path: Path | None) -> str:
 
 
 def tensorrt_libraries() -> list[str]:
-    """Returns the TensorRT runtime libraries that pip installed or that are on the loader's path."""
+    """Returns the TensorRT libraries that pip installed or that are on the loader's path."""
     folders = [folder for entry in sys.path if entry for folder in Path(entry).glob("tensorrt*")]
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     files = {

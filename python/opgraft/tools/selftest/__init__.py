@@ -7,13 +7,13 @@ from pathlib import Path
 from opgraft._core import Error
 from opgraft.base.findings import Finding
 from opgraft.base.op import Op
-from opgraft.base.text import gist
+from opgraft.base.text import error_summary
 from opgraft.tools.doctor.machine import ask_registry, tensorrt_libraries
 from opgraft.tools.input_generation import find_example
 from opgraft.tools.selftest import engines, frameworks
-from opgraft.tools.selftest.trial import NotRun, Trial
+from opgraft.tools.selftest.fixture import NotRun, OpFixture
 
-_CHECKS: dict[str, Callable[[Trial], None]] = {
+_CHECKS: dict[str, Callable[[OpFixture], None]] = {
     "PyTorch CPU": frameworks.pytorch_cpu,
     "PyTorch CUDA": frameworks.pytorch_cuda,
     "ONNX Runtime CPU": frameworks.onnx_runtime_cpu,
@@ -47,7 +47,7 @@ def selftest(ops: Sequence[Op]) -> list[Finding]:
             )
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
             try:
-                trial = Trial(op, find_example(op, {}), Path(folder))
+                trial = OpFixture(op, find_example(op, {}), Path(folder))
             except Error as error:
                 findings += [Finding(subject, name, "not run", str(error)) for name in _CHECKS]
                 continue
@@ -55,13 +55,13 @@ def selftest(ops: Sequence[Op]) -> list[Finding]:
     return findings
 
 
-def _attempt(name: str, check: Callable[[Trial], None], trial: Trial) -> Finding:
+def _attempt(name: str, check: Callable[[OpFixture], None], trial: OpFixture) -> Finding:
     subject = str(trial.op.name)
     try:
         check(trial)
     except NotRun as reason:
         return Finding(subject, name, "not run", str(reason))
     except Exception as error:  # Whatever a runtime raises belongs in the report.
-        return Finding(subject, name, "failed", gist(error))
+        return Finding(subject, name, "failed", error_summary(error))
     is_build_only = check is engines.lowered_in_rtx
     return Finding(subject, name, "passed", "" if is_build_only else f"against {trial.yardstick}")

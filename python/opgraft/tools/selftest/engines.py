@@ -15,15 +15,15 @@ from opgraft.graph.files import load_model
 from opgraft.graph.lower import lower
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.engine import Engine
-from opgraft.runtimes.trt.flavour import find_builder, load_flavour
+from opgraft.runtimes.trt.package import find_builder, load_package
 from opgraft.runtimes.trt.profile import make_profile
 from opgraft.runtimes.trt.rtx import unsupported_node
+from opgraft.tools.selftest.fixture import OpFixture, need, with_pytorch
 from opgraft.tools.selftest.frameworks import need_torch
-from opgraft.tools.selftest.trial import Trial, need, with_pytorch
 
 
 @functools.lru_cache(maxsize=2)
-def _build(trial: Trial, embed: bool) -> bytes:
+def _build(trial: OpFixture, embed: bool) -> bytes:
     small, large = (
         {name: array.shape for name, array in trial.feeds(call).items()} for call in trial.calls
     )
@@ -32,24 +32,24 @@ def _build(trial: Trial, embed: bool) -> bytes:
     ).plan
 
 
-def _plan(trial: Trial, embed: bool) -> bytes:
-    need(flavour := load_flavour("tensorrt"), "needs the full TensorRT")
+def _plan(trial: OpFixture, embed: bool) -> bytes:
+    need(package := load_package("tensorrt"), "needs the full TensorRT")
     trial.need_device("cuda")
-    need(not embed or (flavour and flavour.api.can_embed), f"{flavour} cannot embed libraries")
+    need(not embed or (package and package.api.can_embed), f"{package} cannot embed libraries")
     return _build(trial, embed)
 
 
-def with_library(trial: Trial) -> None:
+def with_library(trial: OpFixture) -> None:
     engine = Engine(_plan(trial, embed=False))
     trial.compare(lambda call: engine.run_arrays(trial.feeds(call)))
 
 
-def embedded(trial: Trial) -> None:
+def embedded(trial: OpFixture) -> None:
     engine = Engine(_plan(trial, embed=True), trusted=True)
     trial.compare(lambda call: engine.run_arrays(trial.feeds(call)))
 
 
-def in_cuda_graph(trial: Trial) -> None:
+def in_cuda_graph(trial: OpFixture) -> None:
     plan = _plan(trial, embed=False)
     need_torch(trial, "cuda")
     engine = with_pytorch.CapturedEngine(plan)
@@ -59,7 +59,7 @@ def in_cuda_graph(trial: Trial) -> None:
     need(engine.module.num_graphs or trial.has_counted_output, "the engine cannot be captured")
 
 
-def in_new_process(trial: Trial) -> None:
+def in_new_process(trial: OpFixture) -> None:
     (trial.folder / "engine").write_bytes(_plan(trial, embed=True))
 
     def run(call: list[np.ndarray]) -> list[np.ndarray]:
@@ -89,9 +89,9 @@ def _run_saved_engine(folder: str) -> Iterator[str]:
         yield str(path)
 
 
-def lowered_in_rtx(trial: Trial) -> None:
-    flavour = find_builder()
-    need(flavour and not flavour.takes_plugins, "TensorRT-RTX is not the builder here")
+def lowered_in_rtx(trial: OpFixture) -> None:
+    package = find_builder()
+    need(package and not package.takes_plugins, "TensorRT-RTX is not the builder here")
     model = load_model(trial.model)
     need(
         built_in_body(model.graph[0], standard_opset(model)), "only an export gives this op a body"

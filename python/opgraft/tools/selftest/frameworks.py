@@ -2,31 +2,31 @@
 
 import onnxruntime
 from opgraft.runtimes import ort, ort_tensorrt
-from opgraft.tools.selftest.trial import HAS_TORCH, Trial, need, with_pytorch
+from opgraft.tools.selftest.fixture import HAS_TORCH, OpFixture, need, with_pytorch
 
 
-def need_torch(trial: Trial, device: str) -> None:
+def need_torch(trial: OpFixture, device: str) -> None:
     trial.need_device(device)
     need(HAS_TORCH, "needs PyTorch")
     need(device == "cpu" or with_pytorch.has_cuda(), "needs a PyTorch with CUDA")
 
 
-def pytorch_cpu(trial: Trial) -> None:
+def pytorch_cpu(trial: OpFixture) -> None:
     need_torch(trial, "cpu")
     trial.compare_in_torch(trial.op.torch_call or trial.op, "cpu")
 
 
-def pytorch_cuda(trial: Trial) -> None:
+def pytorch_cuda(trial: OpFixture) -> None:
     need_torch(trial, "cuda")
     trial.compare_in_torch(trial.op.torch_call or trial.op, "cuda")
 
 
-def plugin_host(trial: Trial) -> None:
+def plugin_host(trial: OpFixture) -> None:
     need_torch(trial, "cuda")
     trial.compare_in_torch(with_pytorch.in_plugin_host(trial.op, trial.calls), "cuda")
 
 
-def _onnx_runtime(trial: Trial, device: str, provider: str) -> None:
+def _onnx_runtime(trial: OpFixture, device: str, provider: str) -> None:
     trial.need_device(device)
     need(provider in onnxruntime.get_available_providers(), f"needs ONNX Runtime's {provider}")
     options = ort.quiet_options()
@@ -37,15 +37,15 @@ def _onnx_runtime(trial: Trial, device: str, provider: str) -> None:
     trial.compare(lambda call: ort.run(session, trial.feeds(call)))
 
 
-def onnx_runtime_cpu(trial: Trial) -> None:
+def onnx_runtime_cpu(trial: OpFixture) -> None:
     _onnx_runtime(trial, "cpu", "CPUExecutionProvider")
 
 
-def onnx_runtime_cuda(trial: Trial) -> None:
+def onnx_runtime_cuda(trial: OpFixture) -> None:
     _onnx_runtime(trial, "cuda", "CUDAExecutionProvider")
 
 
-def onnx_runtime_tensorrt(trial: Trial) -> None:
+def onnx_runtime_tensorrt(trial: OpFixture) -> None:
     trial.need_device("cuda")
     need(not (obstacle := ort_tensorrt.why_no_plugins()), obstacle or "")
     _onnx_runtime(trial, "cuda", ort.TENSORRT_PROVIDER)

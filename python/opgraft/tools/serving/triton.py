@@ -55,7 +55,7 @@ class Bundle:
         return shlex.join(["tritonserver", f"--model-repository={self.served_at}", *flags])
 
     def _add_libraries(self, ops: Sequence[Op], version: Path) -> list[Path]:
-        """Copies the ops' libraries into the model's folder, and returns their paths on the server."""
+        """Copies the ops' libraries into the model's folder. Returns their server paths."""
         served = []
         for index, library in enumerate(sorted({op.library_path for op in ops})):
             place = Path("libraries", f"{index}_{library.name}")

@@ -26,7 +26,7 @@ from opgraft.tools.input_generation import (
 RUNTIMES = ("pytorch-cpu", "pytorch-cuda", "onnxruntime-cpu", "onnxruntime-cuda", "plugin-cuda")
 KINDS = ("odd", "ones", "empty", "non-finite", "large")
 _LARGE_ELEMENTS = 300_000  # Enough for many blocks, tiles and tasks.
-_MOST_ELEMENTS = 1 << 28
+_MAX_ELEMENTS = 1 << 28
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Case:
             RUNTIMES.index(case.runtime), dict(case.attributes), case.type_numbers()
         except (TypeError, ValueError, KeyError) as error:
             raise Error(f"this is not a case that verify has printed: {text:.80}") from error
-        if len(sizes) != len(case.dtypes) or max(sizes, default=0) > _MOST_ELEMENTS:
+        if len(sizes) != len(case.dtypes) or max(sizes, default=0) > _MAX_ELEMENTS:
             raise Error("a case needs a type and a shape for each input, of at most 2^28 elements")
         return case
 
@@ -72,7 +72,7 @@ class Case:
 
 
 def sweep(op: Op, given: Mapping[str, Any], rounds: int, seed: int) -> Iterator[Case]:
-    """Yields each signature with each kind of shape, `rounds` times. The caller sets the runtime."""
+    """Yields each signature with each kind of shape, `rounds` times, with no runtime set."""
     draw = random.Random(seed)
     for _ in range(rounds):
         for signature in op.schema.signatures:

@@ -24,7 +24,7 @@ from opgraft.graph.nodes import is_custom, name_of, node_name
 from opgraft.runtimes.node_runner import NodeRunner
 from opgraft.tools.verifier.report import Report
 from opgraft.tools.verifier.row import Row, measured
-from opgraft.tools.verifier.stepper import Step, Yardstick, steps
+from opgraft.tools.verifier.stepper import Baseline, Step, steps
 from opgraft.tools.verifier.whole_run import run_whole
 
 
@@ -60,7 +60,7 @@ def verify_model(
             raise Error(f"the original has the {role} {theirs}, but {path} has {ours}")
 
     feeds = arrays_for(model, inputs, shapes or {})
-    walk = _Walk(model, source, feeds, tolerance)
+    walk = _NodeByNodeComparison(model, source, feeds, tolerance)
     try:
         outputs, kernels = run_whole(Path(path), model, feeds)
     except Error as error:
@@ -123,7 +123,7 @@ def _difference(found: Any, wanted: Any) -> str:
     return f"{lost.sum()} of its {found.size} values {cause}; in fp32 they reach {largest:.3g}"
 
 
-class _Walk:
+class _NodeByNodeComparison:
     """Steps through both models side by side, matching their values by name."""
 
     def __init__(
@@ -137,11 +137,11 @@ class _Walk:
         self._kernels: dict[str, list[Row]] = collections.defaultdict(list)
         self._reference = NodeRunner(model, as_reference=True)
         names = {value.name or "" for node in model.graph for value in node.outputs}
-        yardstick = Yardstick(source, feeds, names)
+        baseline = Baseline(source, feeds, names)
         final = {value.name or "" for value in model.graph.outputs}
         self.outputs |= {name: array for name, array in feeds.items() if name in final}
         for step in steps(model, feeds, NodeRunner(model)):
-            wanted = {name: yardstick.take(name) for name in step.outputs}
+            wanted = {name: baseline.take(name) for name in step.outputs}
             self._note(step, wanted)
             for name in final.intersection(step.outputs):
                 self.outputs[name], self.expected[name] = step.outputs[name], wanted[name]
@@ -178,7 +178,7 @@ class _Walk:
             self.rows.append(max(rows, key=lambda row: row.error or 0))
 
     def _kernel_alone(self, step: Step, name: str, kind: str) -> Row:
-        """Compares a kernel with its reference on the same inputs, so earlier errors do not count."""
+        """Compares a kernel with its reference on the same inputs, to exclude earlier errors."""
         arrays = [x for x in step.inputs.values() if x.dtype.kind in "fV"]
         if not all(np.isfinite(array).all() for array in arrays):
             return Row(name, kind, "not run", detail=f"{name} gets inputs that are not finite")

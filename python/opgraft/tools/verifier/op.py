@@ -10,7 +10,7 @@ from typing import Any
 from opgraft._core import Error
 from opgraft.base.op import Op
 from opgraft.base.paths import library_path
-from opgraft.base.text import gist
+from opgraft.base.text import error_summary
 from opgraft.pytorch.arrays import as_arguments
 from opgraft.pytorch.oracle import deviation, exact_outputs
 from opgraft.tools.verifier.cases import RUNTIMES, Case, simpler, sweep
@@ -18,7 +18,7 @@ from opgraft.tools.verifier.report import Report
 from opgraft.tools.verifier.row import Row, measured
 from opgraft.tools.verifier.runtimes import obstacle, run_case
 
-_MOST_SHRINKING_STEPS = 200
+_MAX_SHRINKING_STEPS = 200
 
 
 def verify_op(
@@ -68,7 +68,7 @@ def verify_op(
 
     report = Report(f"{op.name} against its reference", checks, [x for _, x in results], kernels)
     if failure := next((pair for pair in results if pair[1].status == "failed"), None):
-        for _ in range(0 if case else _MOST_SHRINKING_STEPS):
+        for _ in range(0 if case else _MAX_SHRINKING_STEPS):
             tries = ((each, attempt(each)) for each in simpler(op, failure[0], given))
             if (smaller := next((x for x in tries if x[1].status == "failed"), None)) is None:
                 break
@@ -91,11 +91,16 @@ def _attempt(op: Op, case: Case) -> Row:
     try:
         exact = exact_outputs(op, args, case.attributes)
     except Exception as error:  # The reference is the user's code.
-        return Row(str(case), case.runtime, "not run", detail=f"the reference fails: {gist(error)}")
+        return Row(
+            str(case),
+            case.runtime,
+            "not run",
+            detail=f"the reference fails: {error_summary(error)}",
+        )
     try:
         outputs = run_case(op, case)
     except RuntimeError as error:
-        return Row(str(case), case.runtime, "failed", detail=gist(error))
+        return Row(str(case), case.runtime, "failed", detail=error_summary(error))
     found = deviation(op, outputs, args, case.attributes, exact)
     detail = ""
     if math.isinf(found.error):

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
-from opgraft.base.paths import StrPath, written_whole
+from opgraft.base.paths import StrPath, atomic_write
 from opgraft.base.text import printable, table
 from opgraft.tools.verifier.page import render
 from opgraft.tools.verifier.row import HEADERS, Row
@@ -14,8 +14,7 @@ from opgraft.tools.verifier.row import HEADERS, Row
 class Report:
     title: str
     checks: list[Row]
-    """The rows that decide whether it passes: a model's outputs and kernels, or an op's runtimes.
-    """
+    """The rows that decide the result: a model's outputs and kernels, or an op's runtimes."""
     steps: list[Row]
     """A model's nodes in their order, or an op's cases."""
     kernels: list[str]
@@ -55,5 +54,5 @@ class Report:
         return {"passed": self.passed, **dataclasses.asdict(self, dict_factory=plain)}
 
     def save_html(self, path: StrPath) -> None:
-        with written_whole(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(render(self), encoding="utf-8")

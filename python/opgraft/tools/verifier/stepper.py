@@ -55,7 +55,7 @@ def _run(node: ir.Node, inputs: Mapping[ir.Value, Any], runners: tuple[NodeRunne
         raise Error(f"{label(node)} ({node.op_type}) does not run: {error}") from error
 
 
-class Yardstick:
+class Baseline:
     """The values of a model in fp32 and standard ONNX, computed on demand."""
 
     def __init__(self, model: ir.Model, feeds: Mapping[str, Any], wanted: Collection[str]) -> None:

@@ -23,7 +23,7 @@ _WITHOUT_RTX = (90, 100, 103)  # Data-centre GPUs, which TensorRT-RTX does not s
 
 
 @dataclasses.dataclass(frozen=True)
-class Flavour:
+class TensorRTPackage:
     """One imported TensorRT package, with its version, its logger and its API adapter."""
 
     module: str
@@ -83,7 +83,7 @@ def _make_logger(trt: Any) -> Any:
 
 
 @functools.cache
-def load_flavour(module: str) -> Flavour | None:
+def load_package(module: str) -> TensorRTPackage | None:
     """Imports a TensorRT package. Returns None if it is missing or its version is unsupported."""
     if module not in _MODULES:
         return None
@@ -95,14 +95,14 @@ def load_flavour(module: str) -> Flavour | None:
         return None
     if module != "tensorrt_rtx" and not version.is_supported:
         return None
-    return Flavour(module, trt, _make_logger(trt), version, api_of(trt, version))
+    return TensorRTPackage(module, trt, _make_logger(trt), version, api_of(trt, version))
 
 
-def find_builder() -> Flavour | None:
-    return next(filter(None, map(load_flavour, BUILDERS)), None)
+def find_builder() -> TensorRTPackage | None:
+    return next(filter(None, map(load_package, BUILDERS)), None)
 
 
-def require_builder() -> Flavour:
-    if flavour := find_builder():
-        return flavour
+def require_builder() -> TensorRTPackage:
+    if package := find_builder():
+        return package
     raise Error(f"TensorRT {SUPPORTED} is not installed: pip install tensorrt")

@@ -4,16 +4,16 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Product = tuple[int, tuple[str, ...]]
+DimProduct = tuple[int, tuple[str, ...]]
 
 
-class Products:
+class DimProducts:
     """Names products of dimensions, such as 4 * height * width, so they can be factored again."""
 
     def __init__(self, new_name: Callable[[], str]) -> None:
         self._new_name = new_name
-        self._meanings: dict[str, Product] = {}
-        self._names: dict[Product, str] = {}
+        self._meanings: dict[str, DimProduct] = {}
+        self._names: dict[DimProduct, str] = {}
 
     def completed(self, dims: Sequence[Any], old_dims: Sequence[Any]) -> list[Any]:
         """Fills in a single None, so that `dims` have as many elements as `old_dims`."""
@@ -36,7 +36,7 @@ class Products:
             names.update(own)
         return number, names
 
-    def _dim(self, product: Product) -> int | str:
+    def _dim(self, product: DimProduct) -> int | str:
         number, names = product
         if not names or (number == 1 and len(names) == 1):
             return names[0] if names else number

@@ -27,7 +27,7 @@ else:
 Feeds = dict[str, np.ndarray]
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 # A factor on the error bounds, since the baseline may itself be a kernel that rounds.
-_SLACK = 10
+_BOUND_FACTOR = 10
 
 
 class NotRun(Exception):
@@ -39,7 +39,7 @@ def need(condition: Any, reason: str) -> None:
         raise NotRun(reason)
 
 
-class Trial:
+class OpFixture:
     def __init__(self, op: Op, example: Example, folder: Path) -> None:
         self.op, self.example, self.folder = op, example, folder
         # Size inputs are constants of the model, so both calls use the same sizes.
@@ -90,7 +90,7 @@ class Trial:
                 self.op.schema.outputs, run(call), expected, strict=True
             ):
                 error = relative_error(found, wanted)
-                if error > _SLACK * BOUNDS.get(found.dtype.name, 0):
+                if error > _BOUND_FACTOR * BOUNDS.get(found.dtype.name, 0):
                     raise Error(f"{argument.name} differs from {self.yardstick} by {error:.1e}")
 
     def compare_in_torch(self, run: Callable[..., Any], device: str) -> None:

@@ -10,18 +10,18 @@ from typing import Any
 import onnx_ir as ir
 
 # Each item is a number, the name of a dimension, or None if it is unknown.
-Contents = list[Any]
-LONGEST = 64
+KnownValues = list[Any]
+MAX_LENGTH = 64
 
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _DIVISIONS = {"Div": operator.floordiv, "Mod": operator.mod}
 
 
-def is_known(items: Contents | None) -> bool:
+def is_known(items: KnownValues | None) -> bool:
     return items is not None and all(isinstance(item, int | float) for item in items)
 
 
-def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
+def propagate(node: ir.Node, inputs: Sequence[KnownValues | None]) -> KnownValues | None:
     """Returns the values of a standard node's output, or None if they cannot be inferred.
 
     The output, and each input with known values, must have at most one axis.
@@ -37,7 +37,7 @@ def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
     rest = [each or [] for each in inputs[1:]]
     if node.op_type == "Concat":
         return [item for part in (first, *rest) for item in part]
-    if node.op_type == "ConstantOfShape" and len(first) == 1 and first[0] in range(LONGEST + 1):
+    if node.op_type == "ConstantOfShape" and len(first) == 1 and first[0] in range(MAX_LENGTH + 1):
         fill = node.attributes.get_tensor("value")
         return [0.0 if fill is None else fill.numpy().item()] * first[0]
     if node.op_type in (*_ARITHMETIC, *_DIVISIONS, "Equal", "Where"):
@@ -54,7 +54,7 @@ def follow(node: ir.Node, inputs: Sequence[Contents | None]) -> Contents | None:
     return None
 
 
-def _cast(items: Contents, to: int | None) -> Contents | None:
+def _cast(items: KnownValues, to: int | None) -> KnownValues | None:
     if to == ir.DataType.INT64:
         return [None if isinstance(item, float) else item for item in items]
     if to == ir.DataType.FLOAT:  # Propagated floats are never wider than float32.
