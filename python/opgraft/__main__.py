@@ -1,3 +1,5 @@
+"""Runs the `opgraft` command as `python -m opgraft`."""
+
 import sys
 
 from opgraft.cli import main

@@ -243,5 +243,6 @@ def _compare(function: Any, found: Any, expected: Any) -> None:
         if a.dtype != b.dtype or error > MODEL_BOUNDS.get(b.dtype.name, 0):
             raise Error(
                 f"output {index} of {_name(function)} is {b.dtype} {list(b.shape)}, but its "
-                f"replacement returns {a.dtype} {list(a.shape)} (relative error {error:.1e})"
+                f"replacement returns {a.dtype} {list(a.shape)} "
+                f"with a relative error of {error:.1e}"
             )
