@@ -1,3 +1,5 @@
+"""`opgraft bench`: times the bundled ops, or a model before and after grafting."""
+
 import argparse
 import dataclasses
 import math
@@ -44,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype", choices=_DTYPES, help="by default fp16 on a GPU and fp32 on the CPU"
     )
-    parser.add_argument("--threads", type=int, help="on the CPU")
+    parser.add_argument("--threads", type=int, help="the number of CPU threads")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--off-by-one", action="store_true", help="add 1 to each spatial extent")
     parser.add_argument(
@@ -104,7 +106,7 @@ def _bench_ops(args: argparse.Namespace) -> Result:
         not args.no_compile,
     )
     rows = []
-    # A peer may compile for minutes, so a terminal is told which case it waits for.
+    # A peer may compile for minutes, so a progress bar names the current case.
     with tqdm(compare.select_cases(args.only, device), leave=False, disable=None) as progress:
         for case in progress:
             progress.set_description(compare.title(case))

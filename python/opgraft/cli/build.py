@@ -1,3 +1,5 @@
+"""`opgraft build`: compiles sources and bundled ops into an op library."""
+
 import argparse
 import json
 import shutil
@@ -8,7 +10,7 @@ from opgraft._core import Error
 from opgraft.base.jit.cache import build
 from opgraft.base.jit.recipe import is_source, resolve_architectures
 from opgraft.base.library import Library
-from opgraft.base.paths import OPS_DIR, existing_file, written_whole
+from opgraft.base.paths import OPS_DIR, atomic_write, existing_file
 from opgraft.bundled import bundled_ops
 from opgraft.cli.common import Result
 
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--arch",
         action="append",
         default=[],
-        help="such as 90, or 80,90; by default the GPUs at hand",
+        help="such as 90, or 80,90; by default this machine's GPUs",
     )
     parser.add_argument("--cpu-only", action="store_true", help="leave the CUDA kernels out")
     parser.add_argument("-I", dest="include_dirs", action="append", default=[], metavar="DIR")
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _folder_of(name: str) -> Path:
-    """Ops that share their kernels share a folder, and are built together."""
+    """Returns an op's source folder. Ops that share kernels share one, and are built together."""
     folders = {op.name.name: OPS_DIR / op.folder for op in bundled_ops()}
     if name not in folders:
         raise Error(f"the bundled ops are {', '.join(folders)}, got {name!r}")
@@ -68,7 +70,7 @@ def run(args: argparse.Namespace) -> Result:
             flags=[f"-D{define}" for define in args.defines],
         )
     )
-    with written_whole(args.output) as draft:
+    with atomic_write(args.output) as draft:
         shutil.copy(library.path, draft)
     ops = [str(op.name) for op in library]
     targets = ["cpu", *(f"sm_{each}" for each in library.table.cuda_architectures)]

@@ -12,7 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from opgraft._core import Error
 from opgraft.base.op import find
-from opgraft.graph import contents
+from opgraft.graph import data_propagation
 from opgraft.graph.bodies import remove_unused_bodies
 from opgraft.graph.edits import Editor
 from opgraft.graph.inference import Inference, constant_of, is_overridable
@@ -22,11 +22,12 @@ from opgraft.graph.nodes import is_custom, name_of, subgraphs
 # Runs one node on the arrays of its inputs. It raises an Error for a node that it cannot run.
 Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
 
-# In elements. Weights are left alone: a runtime folds what it needs of them, but no custom node.
+# Limits on folded tensors, in elements. Weights are normally left for the runtime to fold, but a
+# runtime does not fold custom nodes, so those get the larger limit.
 SMALL = 1 << 16
 LARGEST_FOR_CUSTOM_NODES = 1 << 26
 
-_NEVER = {
+_NEVER_FOLDED = {
     "Bernoulli", "Constant", "DequantizeLinear", "Dropout", "Multinomial", "QuantizeLinear",
     "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 }  # fmt: skip
@@ -40,7 +41,7 @@ def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
     for node in inference.walk(model.graph):
         _annotate(node, inference)
         limit = LARGEST_FOR_CUSTOM_NODES if node in for_custom_nodes else SMALL
-        arrays = _from_contents(node, inference) or _computed(
+        arrays = _from_known_values(node, inference) or _computed(
             model, node, inference, evaluate, limit
         )
         if arrays:
@@ -60,7 +61,7 @@ def _annotate(node: ir.Node, inference: Inference) -> None:
             continue
         shape, declared = fact.shape(), value.shape
         if shape is not None and declared is not None and len(shape) == len(declared):
-            # Names stay, except where an inner value's extent has turned out to be a number.
+            # Symbolic names are kept, unless an intermediate value's extent is now a number.
             for axis, dim in enumerate(declared):
                 is_named = not isinstance(dim, int) and dim.value is not None
                 if is_named and (value.is_graph_output() or not isinstance(shape[axis], int)):
@@ -89,11 +90,11 @@ def _leading_to_custom_nodes(model: ir.Model) -> set[ir.Node]:
     return found
 
 
-def _from_contents(node: ir.Node, inference: Inference) -> list[Any]:
-    if node.op_type in _NEVER or len(node.outputs) != 1:
+def _from_known_values(node: ir.Node, inference: Inference) -> list[Any]:
+    if node.op_type in _NEVER_FOLDED or len(node.outputs) != 1:
         return []
     fact = inference[node.outputs[0]]
-    if fact.dtype is None or not fact.contents or not contents.is_known(fact.contents):
+    if fact.dtype is None or not fact.contents or not data_propagation.is_known(fact.contents):
         return []
     return [np.array(fact.contents if fact.dims else fact.contents[0], fact.dtype.numpy())]
 
@@ -102,7 +103,7 @@ def _computed(
     model: ir.Model, node: ir.Node, inference: Inference, evaluate: Evaluator, limit: int
 ) -> list[Any]:
     inputs = [value for value in node.inputs if value is not None]
-    is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER
+    is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER_FOLDED
     if not is_runnable or subgraphs(node) or not all(_is_constant(model, x) for x in inputs):
         return []
     facts = [inference[value] for value in (*inputs, *node.outputs)]
@@ -110,7 +111,7 @@ def _computed(
         return []
     if any(math.prod(n for n in fact.dims or () if isinstance(n, int)) > limit for fact in facts):
         return []
-    with contextlib.suppress(Error):  # What does not run here stays for the real runtime.
+    with contextlib.suppress(Error):  # A node that cannot run here is left for the runtime.
         tensors = {value: constant_of(value) for value in inputs}
         arrays = evaluate(node, {x: each.numpy() for x, each in tensors.items() if each})
         if all(isinstance(each, np.ndarray) and each.size <= limit for each in arrays):
@@ -122,7 +123,7 @@ def _replace(model: ir.Model, editor: Editor, node: ir.Node, arrays: list[np.nda
     graph = node.graph
     assert graph is not None
     tensors = [ir.tensor(x, name=old.name) for x, old in zip(arrays, node.outputs, strict=True)]
-    # Initializers can go to external data, but not everywhere.
+    # Initializers can be stored as external data, but are not allowed in these cases.
     if model.ir_version < 4 or any(x.is_graph_output() or not x.name for x in node.outputs):
         nodes = [ir.node("Constant", [], {"value": tensor}) for tensor in tensors]
         editor.replace(node, nodes, [each.outputs[0] for each in nodes])

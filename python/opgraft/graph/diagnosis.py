@@ -1,4 +1,4 @@
-"""Holds a custom node against the loaded ops and the live registries."""
+"""Explains why a custom node does not load, from the loaded ops and TensorRT's registries."""
 
 import dataclasses
 import difflib
@@ -32,11 +32,11 @@ _BODY_HIDES_PLUGIN = (
 
 @dataclasses.dataclass(frozen=True)
 class Registry:
-    """What a real TensorRT's registry holds after it has been given the libraries."""
+    """The contents of a TensorRT plugin registry, after it has loaded the op libraries."""
 
     runtime: str
     creators: frozenset[tuple[str, str, str]]
-    """Namespace, name and version."""
+    """The namespace, name and version of each plugin creator."""
     problems: Sequence[str]
 
     def has(self, name: OpName) -> bool:
@@ -59,7 +59,7 @@ Verdict = tuple[str | None, str, str]
 def diagnose(
     model: ir.Model, registries: Sequence[Registry] = (), architectures: Sequence[int] = ()
 ) -> Iterator[Diagnosis]:
-    """`architectures` are those of the GPUs that the model is to run on."""
+    """Yields a diagnosis for each custom node. `architectures` are those of the target GPUs."""
     recorded = recorded_libraries(model)
     for node in filter(is_custom, all_nodes(model)):
         as_plugin = plugin_name_of(node)
@@ -83,23 +83,21 @@ def diagnose(
         yield Diagnosis(label(node), str(name), *verdict)
 
 
-def faults_of(model: ir.Model) -> list[str]:
+def load_errors(model: ir.Model) -> list[str]:
     """A line for each of the first few nodes that cannot load."""
     found = [each for each in diagnose(model) if each.cause]
     return [f"{each.node} ({each.op}): {each.detail}; {each.fix}" for each in found[:3]]
 
 
 def require_loadable(model: ir.Model) -> None:
-    if faults := faults_of(model):
+    if faults := load_errors(model):
         raise Error("\n".join(faults))
 
 
 def _explain_missing(name: OpName, library: str | None) -> Verdict:
     known = [op.name for op in loaded_ops()]
     if versions := [str(each.version) for each in known if each.qualified == name.qualified]:
-        wanted = (
-            f"version {name.version}" if name.version else "a version that is no string of digits"
-        )
+        wanted = f"version {name.version}" if name.version else "a version that is not a number"
         return (
             "version",
             f"the node asks for {wanted}",
@@ -212,6 +210,10 @@ def _check_inputs(node: ir.Node, op: Op, read: _core.Node) -> Verdict | None:
 
 
 def can_run(compiled: Sequence[int], architecture: int) -> bool:
-    """Native code serves later GPUs of its major; the newest one's PTX serves all later."""
+    """Whether the code runs on a GPU of this architecture.
+
+    Native code runs on later GPUs of the same major version. The PTX, which is built for the newest
+    architecture, runs on all later GPUs.
+    """
     native = any(each // 10 == architecture // 10 and each <= architecture for each in compiled)
     return native or (bool(compiled) and max(compiled) <= architecture)

@@ -6,10 +6,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from opgraft._core import Error
-from opgraft.base.paths import StrPath, existing_file, written_whole
+from opgraft.base.paths import StrPath, atomic_write, existing_file
 from opgraft.graph.nodes import all_nodes
 
-_LARGEST_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
+_MAX_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
 
 
 def load_model(path: StrPath) -> ir.Model:
@@ -46,7 +46,7 @@ def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
 def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
     location = Path(tensor.location)
     file = model_path.parent / location
-    # Both folders count, since a hub's cache links each file to a folder of blobs.
+    # Both folders are allowed, since Hugging Face's cache symlinks each file to a folder of blobs.
     folders = (model_path.parent.resolve(), model_path.resolve().parent)
     if not any(map(file.resolve().is_relative_to, folders)):
         raise Error(f"{model_path} keeps external data outside its folder, in {location}")
@@ -57,14 +57,14 @@ def _check_external(model_path: Path, tensor: ir.ExternalTensor) -> None:
 
 
 def is_too_large(model: ir.Model) -> bool:
-    """Whether the weights that are not external data would overfill one protobuf message."""
+    """Whether the inline weights are too large for one protobuf message."""
     inline = (x for x in _initializers(model) if not isinstance(x, ir.ExternalTensor))
-    return sum(tensor.nbytes for tensor in inline) > _LARGEST_INLINE_BYTES
+    return sum(tensor.nbytes for tensor in inline) > _MAX_INLINE_BYTES
 
 
 def save_model(model: ir.Model, path: StrPath) -> None:
     """Large weights, and those that were external, go to <path>.data."""
     is_large = is_too_large(model)
-    with written_whole(path) as draft:
+    with atomic_write(path) as draft:
         external = f"{draft.name}.data" if is_large or _external_tensors(model) else None
         ir.save(model, draft, format="protobuf", external_data=external)

@@ -1,7 +1,8 @@
-"""Narrows an fp32 model by casts, since a strongly typed engine has no precision flags.
+"""Converts an fp32 model to fp16 or bf16 with casts: strongly typed engines have no such flags.
 
-Matrix products and the data of opgraft's ops are narrowed. Cheap nodes follow when all their
-inputs are narrow already. All else stays fp32: reductions, coordinates, inputs and outputs.
+Convolutions, matrix products and the data inputs of opgraft's ops are converted. So are cheap nodes
+whose inputs have all been converted. The rest stays in fp32: reductions, coordinates, inputs and
+outputs.
 """
 
 import onnx_ir as ir
@@ -13,8 +14,8 @@ from opgraft.graph.nodes import is_custom, name_of
 
 _FP32 = ir.DataType.FLOAT
 _PRECISIONS = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_FOLLOWERS = {
+_MATRIX_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_CHEAP_NODES = {
     "Add", "Concat", "Expand", "Flatten", "Gather", "Gelu", "HardSwish", "LeakyRelu", "MaxPool",
     "Mul", "Relu", "Reshape", "Sigmoid", "Slice", "Split", "Squeeze", "Sub", "Tanh", "Transpose",
     "Unsqueeze",
@@ -28,21 +29,21 @@ def reduce_precision(model: ir.Model, precision: str) -> None:
     narrow = _PRECISIONS[precision]
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     for graph in model.graphs():
-        born_narrow: set[ir.Value] = set()
-        twins: dict[ir.Value, ir.Value] = {}
+        computed_narrow: set[ir.Value] = set()
+        narrow_copies: dict[ir.Value, ir.Value] = {}
         for node in list(graph):
-            inputs, outputs = _to_narrow(node, narrow, born_narrow)
+            inputs, outputs = _to_narrow(node, narrow, computed_narrow)
             for index in inputs:
                 value = node.inputs[index]
                 assert value is not None
-                if value not in twins:
+                if value not in narrow_copies:
                     graph.insert_before(node, cast := _cast(value, narrow))
-                    twins[value] = cast.outputs[0]
-                node.replace_input_with(index, twins[value])
+                    narrow_copies[value] = cast.outputs[0]
+                node.replace_input_with(index, narrow_copies[value])
             for value in (node.outputs[index] for index in outputs):
                 wide = _widen_for_users(graph, node, value, narrow)
-                born_narrow.add(wide)
-                twins[wide] = value
+                computed_narrow.add(wide)
+                narrow_copies[wide] = value
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
 
@@ -57,7 +58,7 @@ def _cast(value: ir.Value | None, dtype: ir.DataType) -> ir.Node:
 def _widen_for_users(
     graph: ir.Graph, node: ir.Node, value: ir.Value, narrow: ir.DataType
 ) -> ir.Value:
-    """Puts an fp32 copy, under the value's name, in the place of a value that becomes narrow."""
+    """Makes a value 16-bit, and gives its users an fp32 cast of it under its original name."""
     cast = _cast(None, _FP32)
     wide = cast.outputs[0]
     wide.shape, wide.name, value.name = value.shape, value.name, f"{value.name}_narrow"
@@ -69,7 +70,7 @@ def _widen_for_users(
 
 
 def _to_narrow(
-    node: ir.Node, narrow: ir.DataType, born_narrow: set[ir.Value]
+    node: ir.Node, narrow: ir.DataType, computed_narrow: set[ir.Value]
 ) -> tuple[list[int], list[int]]:
     """The indices of the node's inputs and outputs that change their type."""
     present = {index: value for index, value in enumerate(node.inputs) if value is not None}
@@ -79,12 +80,12 @@ def _to_narrow(
         return [], []
     if not is_custom(node):
         is_allowed = narrow == ir.DataType.FLOAT16 or node.op_type not in _WITHOUT_BF16
-        is_follower = is_allowed and node.op_type in _FOLLOWERS
-        follows = is_follower and all(present[index] in born_narrow for index in inputs)
-        return (inputs, outputs) if follows or node.op_type in _PRODUCTS else ([], [])
+        is_follower = is_allowed and node.op_type in _CHEAP_NODES
+        follows = is_follower and all(present[index] in computed_narrow for index in inputs)
+        return (inputs, outputs) if follows or node.op_type in _MATRIX_PRODUCTS else ([], [])
 
     op = find(name_of(node))
-    if op is None or node.inputs[0] not in born_narrow:
+    if op is None or node.inputs[0] not in computed_narrow:
         return [], []
     count = len(op.schema.inputs)
     choices = []
@@ -93,8 +94,11 @@ def _to_narrow(
         changed = [index for index in present if wanted[index] != present[index].dtype]
         if 0 in changed and all(index in inputs and wanted[index] == narrow for index in changed):
             choices.append((changed, [index for index in outputs if row[count + index] == narrow]))
-    # The signature that keeps the most in fp32, unless that would narrow what was computed in fp32.
+    # Picks the signature that keeps the most inputs in fp32, and uses it only if no input that was
+    # computed in fp32 would lose precision.
     changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
     return (
-        (changed, outputs) if all(present[index] in born_narrow for index in changed) else ([], [])
+        (changed, outputs)
+        if all(present[index] in computed_narrow for index in changed)
+        else ([], [])
     )

@@ -1,4 +1,4 @@
-"""How many tensors a use of a plugin has, and of which types. Each form is an op of its own."""
+"""The form of a plugin: the number and types of its tensors. Each form becomes a separate op."""
 
 import re
 from collections.abc import Sequence
@@ -22,18 +22,18 @@ ELEMENTS = {
 }
 _ANY_OF_DTYPES = "t"
 CPP_TYPES = {_ANY_OF_DTYPES: "T", **dict(ELEMENTS.values())}
-_MOST_TENSORS = 32
+_MAX_TENSORS = 32
 
 
 class Form(NamedTuple):
-    """The default has any number of inputs and one output, all of one type."""
+    """Type codes of the inputs and outputs. By default: any inputs and one output, of one type."""
 
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = (_ANY_OF_DTYPES,)
 
     @property
     def suffix(self) -> str:
-        """Such as "_t_i64_to_t"."""
+        """The suffix of the op's name, such as "_t_i64_to_t"."""
         return "_".join(["", *self.inputs, "to", *self.outputs]) if self.inputs else ""
 
     @classmethod
@@ -50,8 +50,8 @@ def form_of(
     for role, tensors in (("inputs", inputs), ("outputs", outputs)):
         if not isinstance(tensors, list | tuple) or not all(map(torch.is_tensor, tensors)):
             raise Error(f"{role} must be a list of tensors, got {tensors!r:.80}")
-        if not 1 <= len(tensors) <= _MOST_TENSORS:
-            raise Error(f"{role} must hold 1 to {_MOST_TENSORS} tensors, got {len(tensors)}")
+        if not 1 <= len(tensors) <= _MAX_TENSORS:
+            raise Error(f"{role} must hold 1 to {_MAX_TENSORS} tensors, got {len(tensors)}")
         if wrong := [tensor.dtype for tensor in tensors if tensor.dtype not in ELEMENTS]:
             raise Error(f"{role} must have types that TensorRT or ONNX has, got {wrong[0]}")
     variable = next((tensor.dtype for tensor in inputs if tensor.dtype in dtypes), None)

@@ -11,7 +11,7 @@ from opgraft._core import Error
 from opgraft.base.op import Op
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.runtimes.fields import CHAR, FIELD_TYPES, make_field
-from opgraft.runtimes.trt.flavour import Flavour, load_flavour
+from opgraft.runtimes.trt.package import TensorRTPackage, load_package
 
 _ARRAY_TYPES = {CHAR: "int8", **{number: name for name, number in FIELD_TYPES.items()}}
 
@@ -23,14 +23,14 @@ def add_layer(
     inputs: Sequence[Any],
     outputs: Sequence[Any],
 ) -> Any:
-    flavour = load_flavour("tensorrt")
+    flavour = load_package("tensorrt")
     if not flavour or not isinstance(network, flavour.trt.INetworkDefinition):
         raise Error(
             f"{op.name}: network must be a converter's ctx.network or a network of the full "
             f"TensorRT, got {type(network).__module__}.{type(network).__name__}"
         )
     if "cuda" not in op.schema.devices:
-        raise Error(f"{op.name} was built for the CPU only: it takes nvcc, and a PyTorch with CUDA")
+        raise Error(f"{op.name} was built for the CPU only: it needs nvcc, and a PyTorch with CUDA")
     sources = [x._trt if hasattr(x, "_trt") else _constant(network, x) for x in inputs]
     layer = flavour.api.add_plugin(network, sources, create_plugin(flavour, op, attributes))
     if layer is None:
@@ -40,12 +40,13 @@ def add_layer(
     return layer
 
 
-def create_plugin(flavour: Flavour, op: Op, attributes: Mapping[str, Any]) -> Any:
+def create_plugin(flavour: TensorRTPackage, op: Op, attributes: Mapping[str, Any]) -> Any:
     trt = flavour.trt
     flavour.api.load_library(trt, str(op.library_path))  # It fails if it has the library already.
     values = _core.Node(op.schema, dict(attributes)).portable_values
     made = [make_field(name, value) for name, value in values.items()]
-    # A PluginField only points at its name and its array, so these stay until the plugin is made.
+    # A PluginField does not own its name or its array, so they are kept alive until the plugin
+    # exists.
     held = [(each.name, np.frombuffer(each.data, _ARRAY_TYPES[each.type])) for each in made]
     fields = [
         trt.PluginField(name, array, trt.PluginFieldType(each.type))

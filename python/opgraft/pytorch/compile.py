@@ -24,7 +24,7 @@ from opgraft.runtimes import ort
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
-from opgraft.runtimes.trt.flavour import find_builder, require_builder
+from opgraft.runtimes.trt.package import find_builder, require_builder
 from opgraft.runtimes.trt.profile import Profile
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
@@ -32,7 +32,7 @@ logger = logging.getLogger("opgraft")
 
 
 class CompiledModule(torch.nn.Module):
-    """Called as the model was. `backend` is "tensorrt" or "onnxruntime"."""
+    """A compiled model, called like the original. `backend` is "tensorrt" or "onnxruntime"."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class CompiledModule(torch.nn.Module):
     def save(self, path: StrPath) -> None:
         """Writes the engine as a plan file, which `EngineModule.load` opens."""
         if not isinstance(self.runner, EngineModule):
-            raise Error("only an engine can be saved so; opgraft.export writes the ONNX file")
+            raise Error("save() needs a TensorRT engine; opgraft.export writes the ONNX file")
         self.runner.save(path)
 
     def extra_repr(self) -> str:
@@ -72,7 +72,7 @@ class CompiledModule(torch.nn.Module):
 
 
 def _signature(leaves: Sequence[Any]) -> list[str]:
-    """Arguments that are no tensors are constants of the compiled model."""
+    """Describes each argument. Non-tensors are described by value, since they became constants."""
     return [
         f"{leaf.dim()}-D {leaf.dtype}" if isinstance(leaf, torch.Tensor) else repr(leaf)
         for leaf in leaves
@@ -94,7 +94,9 @@ def compile(
     check: bool = True,
     **build_options: Any,
 ) -> CompiledModule:
-    """`backend="auto"` takes TensorRT if one runs here and takes the model, else ONNX Runtime.
+    """Compiles a model for TensorRT or ONNX Runtime, and returns it as a module.
+
+    `backend="auto"` uses TensorRT if it runs here and accepts the model, else ONNX Runtime.
 
     `graft` applies `opgraft.graft` for that backend first, and may hold its keyword arguments.
     From `profile` on, the arguments are for TensorRT: `profile` overrides the ranges in
@@ -167,10 +169,10 @@ def _on_tensorrt(
 
 
 def why_not_tensorrt() -> str | None:
-    flavour = find_builder()
-    if flavour is None:
+    package = find_builder()
+    if package is None:
         return "TensorRT is not installed"
-    return flavour.why_it_cannot_run() or (
+    return package.why_it_cannot_run() or (
         None if torch.cuda.is_available() else "PyTorch has no CUDA"
     )
 

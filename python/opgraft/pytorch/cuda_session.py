@@ -14,12 +14,12 @@ from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes import ort
 
-_MOST_SHAPES = 1024
-_Outputs = list[tuple[int, list[int]]]  # Each one's type and shape.
+_MAX_SHAPES = 1024
+_Outputs = list[tuple[int, list[int]]]  # The type and shape of each output.
 
 
 class CudaSession:
-    """A session keeps one stream for good, so this one works on its own, between the caller's work.
+    """A session's stream is fixed, so this one has its own, ordered with the caller's by events.
 
     ONNX Runtime writes straight into new tensors once a first run has shown the outputs' shapes.
     """
@@ -91,13 +91,13 @@ class CudaSession:
                     _core.gpu_copy_async(
                         tensor.data_ptr(), value.data_ptr(), tensor.nbytes, self._stream.handle
                     )
-        if self._shapes_are_predictable and len(self._known_outputs) < _MOST_SHAPES:
+        if self._shapes_are_predictable and len(self._known_outputs) < _MAX_SHAPES:
             self._known_outputs[shapes] = found
         return outputs
 
 
 def _reads_inputs_on_host(session: onnxruntime.InferenceSession) -> bool:
-    if not hasattr(session, "get_input_memory_infos"):  # Before 1.23 it does not tell.
+    if not hasattr(session, "get_input_memory_infos"):  # Not available before 1.23.
         return True
     return any(
         not place.name.startswith("Cuda") or "Pinned" in place.name
@@ -113,6 +113,6 @@ def _shapes_follow_from_inputs(session: onnxruntime.InferenceSession) -> bool:
         names = (re.findall(r"\b[^\W\d]\w*\b(?!\()", x) for x in extents if isinstance(x, str))
         return {name for each in names for name in each} | ({None} & set(extents))
 
-    # An unknown rank reads as no extents at all.
+    # ONNX Runtime reports an unknown rank as an empty shape.
     has_ranks = all(port.shape for port in session.get_outputs())
     return has_ranks and symbols(session.get_outputs()) <= symbols(session.get_inputs()) - {None}

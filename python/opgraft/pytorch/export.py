@@ -1,4 +1,4 @@
-"""opgraft.export: torch.onnx.export, and then a body for each custom node."""
+"""opgraft.export: runs torch.onnx.export, and adds a function body for each custom node."""
 
 import collections
 import logging
@@ -14,7 +14,7 @@ from torch.export import Dim
 from opgraft._core import Error
 from opgraft.base.op import Op, find
 from opgraft.base.paths import StrPath
-from opgraft.base.text import gist
+from opgraft.base.text import error_summary
 from opgraft.graph.bodies import attach_bodies, built_in_body, normalised, standard_opset
 from opgraft.graph.files import save_model
 from opgraft.graph.lower import lower
@@ -66,11 +66,11 @@ def export(
 def export_program(
     model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any
 ) -> Any:
-    """The torch.onnx.ONNXProgram, with bodies attached."""
+    """Exports the model, and returns the torch.onnx.ONNXProgram with function bodies attached."""
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
-    _REGISTRY_LOG.addFilter(_is_news)
+    _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
         program: Any = torch.onnx.export(
             model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
@@ -80,7 +80,7 @@ def export_program(
             raise error.__cause__ from None
         raise
     finally:
-        _REGISTRY_LOG.removeFilter(_is_news)
+        _REGISTRY_LOG.removeFilter(_is_not_torchvision_warning)
 
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
@@ -96,8 +96,8 @@ def export_program(
     return program
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Without torchvision, the exporter says so four times for the model and for each body."""
+def _is_not_torchvision_warning(record: logging.LogRecord) -> bool:
+    """Filters out the exporter's torchvision warning, which it repeats for every function body."""
     return not record.getMessage().startswith("torchvision is not installed")
 
 
@@ -120,7 +120,7 @@ class _BodyMaker:
             return self._from_reference(op, node) if body is None else body
         except (Error, torch.onnx.OnnxExporterError) as error:
             cause = error if isinstance(error, Error) else error.__cause__ or error
-            self.failures[op.name.qualified] = gist(cause)
+            self.failures[op.name.qualified] = error_summary(cause)
             return None
 
     def _from_reference(self, op: Op, node: ir.Node) -> ir.Graph:
@@ -155,7 +155,7 @@ class _Example:
             shape = () if tensor is None else tensor.shape
             extents = [2 if (known := example_value(extent)) is None else known for extent in shape]
             inputs.append(torch.zeros(extents, dtype=None if tensor is None else tensor.dtype))
-            # Fixed extents stay open too where they can, so that one body fits more nodes.
+            # Static extents are exported as dynamic where possible, so one body fits more nodes.
             dynamic.append(
                 {
                     axis: Dim.AUTO if isinstance(extent, int) else Dim.DYNAMIC
@@ -188,7 +188,7 @@ class _Example:
 
 
 class AsModule(torch.nn.Module):
-    """A function, for the exporters, which take only modules."""
+    """Wraps a function as a module, since the exporters take only modules."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()

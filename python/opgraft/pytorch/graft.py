@@ -1,6 +1,6 @@
-"""opgraft.graft: a PyTorch model whose stock calls go to ops instead.
+"""opgraft.graft: redirects a PyTorch model's calls of standard functions to ops.
 
-Calls are swapped as they happen, and nothing is traced. So the model keeps its control flow, its
+Calls are replaced as they happen, and nothing is traced. So the model keeps its control flow, its
 dynamic shapes and its state_dict, and every exporter takes it as before.
 """
 
@@ -25,7 +25,7 @@ from opgraft.base.op import loaded_ops
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.interception import Call, Place, intercepted, original_of
-from opgraft.pytorch.recognition import bind, check_meaning, find_lookalikes, settings_of
+from opgraft.pytorch.recognition import bind, check_equivalence, find_candidates, settings_of
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
 Functions = Mapping[Callable[..., Any], Callable[..., Any]]
@@ -40,16 +40,16 @@ def graft(
     ops: Sequence[str] | None = None,
     functions: Functions | None = None,
 ) -> torch.nn.Module:
-    """Gives a model that shares `model`'s weights, and leaves `model` as it is.
+    """Returns a grafted model that shares `model`'s weights. `model` is not modified.
 
-    `target` decides which calls are worth swapping, unless `ops` names the ops to use.
+    `target` decides which calls are worth replacing, unless `ops` names the ops to use.
     `functions` maps functions or methods of yours to ops, or to functions that call ops.
     One run on `args` checks those, and leaves its decisions in the result's `graft_report`.
     """
     if not isinstance(model, torch.nn.Module):
         raise Error(f"graft takes an nn.Module, got {type(model).__name__}")
-    able = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
-    policy = Policy(target, TARGETS, ops, able)
+    candidates = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
+    policy = Policy(target, TARGETS, ops, candidates)
     grafted = copy.copy(model)
     own = vars(model).get("forward")
     inner = own or functools.partial(type(model).forward, grafted)
@@ -71,7 +71,7 @@ def graft(
 
 
 def maybe_grafted(model: Any, args: Any, option: bool | Mapping[str, Any], **defaults: Any) -> Any:
-    """For the `graft=` of other functions."""
+    """Implements the `graft=` argument of `export` and `compile`."""
     if isinstance(option, Mapping):
         return graft(model, args, **{**defaults, **option})
     if not isinstance(option, bool):
@@ -89,6 +89,7 @@ def _forward(swaps: "_Swaps", inner: Callable[..., Any], /, *args: Any, **kwargs
 
 @contextlib.contextmanager
 def _buffers_kept(model: torch.nn.Module) -> Iterator[None]:
+    """Restores the buffers on exit, which a run in training mode may have updated."""
     is_training = any(module.training for module in model.modules())
     saved = [(each, each.clone()) for each in model.buffers()] if is_training else []
     try:
@@ -103,12 +104,15 @@ def _name(function: Any) -> str:
 
 
 class _Swaps:
+    """The replacements of one grafted model, and the decisions made for them."""
+
     def __init__(self, policy: Policy, functions: Functions, model: torch.nn.Module) -> None:
         self.policy, self.functions, self._model = policy, functions, model
         self.decisions: list[Decision] | None = None
         self._places: list[Place] | None = None
         self.stock = _stock_mappings()
-        self.lookalikes = {k: x for k, x in find_lookalikes(model).items() if k not in functions}
+        # The model's own functions whose parameters match an op's function mapping.
+        self.lookalikes = {k: x for k, x in find_candidates(model).items() if k not in functions}
         self._proven: set[tuple[Any, ...]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -122,7 +126,7 @@ class _Swaps:
         self.decisions = []
         yield self.decisions
         self.decisions = None
-        # What is never swapped need not be intercepted.
+        # Functions that were never replaced need not be intercepted.
         self.lookalikes = {key: self.lookalikes[key] for key, *_ in self._proven}
         self._places = None
 
@@ -163,7 +167,7 @@ class _Swaps:
                 if self.decisions is None:
                     raise Inexact("it was not compared with the op on such arguments")
                 with torch._C.DisableTorchFunction():
-                    check_meaning(call, mapping)
+                    check_equivalence(call, mapping)
                 self._proven.add(claim)
         except Inexact as reason:
             advice = leave(str(reason))
@@ -179,7 +183,7 @@ def _check_device(devices: Sequence[str], device: str) -> None:
 
 
 def _stock_mappings() -> dict[Any, Any]:
-    """The devices are read here, since torch.compile cannot trace into a schema."""
+    """Collects the ops' call mappings, with their devices: torch.compile cannot trace a schema."""
     return {
         function: (op, tuple(op.schema.devices), convert)
         for op in loaded_ops()
@@ -189,7 +193,7 @@ def _stock_mappings() -> dict[Any, Any]:
 
 
 def _torch_op(name: str) -> Any:
-    """None if its package has not been imported, in which case the model cannot call it."""
+    """Returns a torch.ops entry, or None if its package is not imported, so it cannot be called."""
     namespace, _, op_name = name.partition("::")
     return getattr(getattr(torch.ops, namespace), op_name, None)
 
@@ -216,7 +220,7 @@ class _StockCalls(TorchFunctionMode):
 
 
 def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
-    """Each attribute through which the model may reach it."""
+    """Returns each attribute through which the model may reach the function."""
     # A bound method, such as the `apply` of an autograd.Function, which may be written in C.
     if inspect.ismethod(function) or inspect.isclass(getattr(function, "__self__", None)):
         return [Place(function.__self__, function.__name__, function)]
@@ -233,11 +237,12 @@ def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:
 def _compare(function: Any, found: Any, expected: Any) -> None:
     ours, theirs = tensors_in(found), tensors_in(expected)
     if len(ours) != len(theirs):
-        raise Error(f"{_name(function)} gives {len(theirs)} tensors, its stand-in {len(ours)}")
+        raise Error(f"{_name(function)} returns {len(theirs)} tensors, its replacement {len(ours)}")
     for index, (a, b) in enumerate(zip(map(to_numpy, ours), map(to_numpy, theirs), strict=True)):
         error = relative_error(a, b)
         if a.dtype != b.dtype or error > MODEL_BOUNDS.get(b.dtype.name, 0):
             raise Error(
                 f"output {index} of {_name(function)} is {b.dtype} {list(b.shape)}, but its "
-                f"stand-in gives {a.dtype} {list(a.shape)} with a relative error of {error:.1e}"
+                f"replacement returns {a.dtype} {list(a.shape)} "
+                f"with a relative error of {error:.1e}"
             )

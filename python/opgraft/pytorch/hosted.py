@@ -51,7 +51,7 @@ class HostedPlugin:
         self.layer = _core.Layer(creator, make_fields(creator, fields), inputs)
 
     def attach(self, tactic: int = 0) -> Callable[..., list[torch.Tensor]]:
-        """A new execution context. It runs on the current stream."""
+        """Returns a function that runs a new execution context on the current stream."""
         context = self.layer.attach(tactic)
 
         def run(*inputs: Input) -> list[torch.Tensor]:
@@ -92,7 +92,7 @@ class HostedPlugin:
 
 
 class HostedOp:
-    """An op as a plugin, given the node that an export would write. Called with the op's inputs."""
+    """Runs an op as a plugin, with the fields that an export would write."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Runs one node of a model at a time, on ONNX Runtime's CPU."""
+"""Runs one node of a model at a time, on ONNX Runtime's CPU provider."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,13 +14,16 @@ from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, subgr
 from opgraft.graph.widen import HALVES, widen
 from opgraft.runtimes import ort
 
-_MOST_SESSIONS = 512
+_MAX_SESSIONS = 512
 _OPSET_FOR_BODIES = 20
-_LONGEST_LIST = 16
+_MAX_LIST_LENGTH = 16
 
 
 class NodeRunner:
-    """With `as_reference`, custom nodes run as standard ONNX, and 16-bit floats as fp32."""
+    """Runs single nodes, and caches their sessions.
+
+    With `as_reference`, custom nodes run as standard ONNX, and 16-bit floats as fp32.
+    """
 
     def __init__(self, model: ir.Model, as_reference: bool = False) -> None:
         self._model = model
@@ -28,7 +31,7 @@ class NodeRunner:
         self._sessions: dict[bytes, onnxruntime.InferenceSession | None] = {}
 
     def run(self, node: ir.Node, values: Mapping[ir.Value, Any]) -> list[Any]:
-        """`values` has the node's inputs and captures: arrays, or lists of them for sequences."""
+        """Returns the node's outputs. `values` holds its inputs and what its subgraphs capture."""
         given = [values[value] for value in inputs_and_captures(node)]
         if self._as_reference:
             return self._run(self._model_of(node, given), given, is_wide=True)
@@ -52,14 +55,14 @@ class NodeRunner:
             given = list(map(widened, given))
         key = ir.to_proto(model).SerializeToString(deterministic=True)
         if (session := self._sessions.get(key)) is None:
-            if len(self._sessions) >= _MOST_SESSIONS:
+            if len(self._sessions) >= _MAX_SESSIONS:
                 self._sessions.clear()
             session = self._sessions[key] = ort.session_from_bytes(key)
         names = [value.name or "" for value in model.graph.inputs]
         return ort.run(session, dict(zip(names, given, strict=True)))
 
     def _model_of(self, node: ir.Node, given: list[Any]) -> ir.Model:
-        """Without the node's names, so that equal nodes share a session."""
+        """Builds a model of this node with generic names, so that equal nodes share a session."""
         originals = inputs_and_captures(node)
         inputs = {
             value: _placeholder(f"opgraft.input{index}", value, each)
@@ -123,8 +126,9 @@ def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
         return ir.Value(name=name, type=ir.SequenceType(element))
     if given is None:
         return ir.Value(name=name, type=ir.OptionalType(element))
-    # ONNX's rule for Resize takes a list of sizes of unknown length for an empty one.
-    is_short_list = given.ndim == 1 and given.size <= _LONGEST_LIST
+    # Short vectors keep their length, since ONNX's inference for Resize treats sizes of unknown
+    # length as empty.
+    is_short_list = given.ndim == 1 and given.size <= _MAX_LIST_LENGTH
     shape = ir.Shape(given.shape if is_short_list else [None] * given.ndim)
     return ir.Value(name=name, type=element, shape=shape)
 

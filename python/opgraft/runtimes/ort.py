@@ -21,13 +21,13 @@ from opgraft.base import library_pickling
 from opgraft.base.library import load
 from opgraft.base.op import loaded_ops
 from opgraft.base.paths import StrPath, existing_file
-from opgraft.graph.diagnosis import faults_of
+from opgraft.graph.diagnosis import load_errors
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
 from opgraft.runtimes import ort_tensorrt
 
 MODEL_FILE = "model.onnx"
-_SHIPPED_OPTIONS = (
+_PICKLED_OPTIONS = (
     "intra_op_num_threads",
     "inter_op_num_threads",
     "graph_optimization_level",
@@ -45,9 +45,10 @@ _ORT_ERRORS = tuple(
 
 
 class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
-    """A pickle of it holds the model, and the libraries of the ops in it."""
+    """An InferenceSession that can be pickled, together with its model and its ops' libraries."""
 
     def remember(self, file: Path, providers: Sequence[Any] | None) -> None:
+        """Records what pickling needs: the source file, the providers and the ops' libraries."""
         self._source, self._stamp, self._asked_for = (
             file.absolute(),
             file.stat().st_mtime_ns,
@@ -56,25 +57,25 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         self._libraries = {op.name: op.library_path for op in loaded_ops()}
 
     def libraries(self) -> list[Path]:
-        """Those that it runs, whatever has been loaded since."""
+        """Returns the libraries that the session runs, even if others have replaced them since."""
         if not self._source.is_file() or self._source.stat().st_mtime_ns != self._stamp:
-            raise Error(f"{self._source} has changed or gone since the session was made from it")
+            raise Error(f"{self._source} was changed or deleted after the session was opened")
         names = {name_of(node) for node in all_nodes(load_model(self._source)) if is_custom(node)}
         return [self._libraries[name] for name in names & self._libraries.keys()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shipment, options = library_pickling.pack(self.libraries()), self.get_session_options()
-        settings = {name: int(getattr(options, name)) for name in _SHIPPED_OPTIONS}
-        return _unpickled, (shipment, model_files(self._source), self._asked_for, settings)
+        packed, options = library_pickling.pack(self.libraries()), self.get_session_options()
+        settings = {name: int(getattr(options, name)) for name in _PICKLED_OPTIONS}
+        return _unpickled, (packed, model_files(self._source), self._asked_for, settings)
 
 
 def _unpickled(
-    shipment: library_pickling.Shipment,
+    packed: library_pickling.PackedLibraries,
     files: Mapping[str, bytes],
     providers: Any,
     settings: Mapping[str, int],
 ) -> Session:
-    library_pickling.unpack(shipment)
+    library_pickling.unpack(packed)
     options = onnxruntime.SessionOptions()
     for name, value in settings.items():
         setattr(options, name, type(getattr(options, name))(value))
@@ -82,14 +83,14 @@ def _unpickled(
 
 
 def model_files(path: Path) -> dict[str, bytes]:
-    """MODEL_FILE, and its external data."""
+    """Returns the contents of the model, under the name MODEL_FILE, and of its external data."""
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         save_model(load_model(path), Path(folder, MODEL_FILE))
         return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
 def session_from_files(files: Mapping[str, bytes], **options: Any) -> Session:
-    """The files stay on disk as long as the session lives, so that it can be pickled."""
+    """Opens a session on copies of the files, which stay on disk so that it can be pickled."""
     folder = Path(tempfile.mkdtemp(prefix="opgraft-"))
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -107,9 +108,10 @@ def session(
     providers: Sequence[Any] | None = None,
     options: onnxruntime.SessionOptions | None = None,
 ) -> Session:
-    """A session that has the bundled ops, those of `libraries`, and all others loaded so far.
+    """Opens a session with the bundled ops, those of `libraries`, and all others loaded so far.
 
-    By default it uses the CUDA provider if there is one, and the CPU. `options` serve one session.
+    By default it uses the CUDA provider if there is one, and the CPU. An `options` object can be
+    used for only one session.
     """
     file, asked_for = existing_file(path), providers
     for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
@@ -128,7 +130,7 @@ def session(
 def session_from_bytes(
     model: bytes, provider: str = "CPUExecutionProvider"
 ) -> onnxruntime.InferenceSession:
-    """For a few nodes that are to run just as they are. It starts no threads."""
+    """Opens a single-threaded session without graph optimisations, for a model of a few nodes."""
     options = quiet_options()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -146,7 +148,7 @@ def _with_ops(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions
 
 
 def quiet_options() -> onnxruntime.SessionOptions:
-    """Errors are raised anyway, so ONNX Runtime need not print them too."""
+    """Returns options that turn off ONNX Runtime's logging, since errors are raised anyway."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     return options
@@ -157,7 +159,7 @@ def has_cuda() -> bool:
 
 
 def _without_stream(provider: Any) -> Any:
-    """A stream's address means nothing in another process."""
+    """Drops a provider's stream option, since the address is invalid in another process."""
     if isinstance(provider, str):
         return provider
     name, settings = provider
@@ -166,16 +168,16 @@ def _without_stream(provider: Any) -> Any:
 
 @contextlib.contextmanager
 def explained_errors(file: Path | None = None) -> Iterator[None]:
-    """Given the model, it adds what the doctor finds, such as the library that is missing."""
+    """Re-raises ONNX Runtime's errors as `Error`, with a diagnosis if `file` is given."""
     try:
         yield
     except _ORT_ERRORS as error:
-        causes = faults_of(load_model(file)) if file else []
+        causes = load_errors(load_model(file)) if file else []
         raise Error("\n".join(causes) or " ".join(str(error).split())) from error
 
 
 def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """As `model.run(None, inputs)`, but it also takes and gives bfloat16."""
+    """Like `model.run(None, inputs)`, but also accepts and returns bfloat16."""
     arrays = {
         name: np.require(each, requirements="C") if isinstance(each, np.ndarray) else each
         for name, each in inputs.items()

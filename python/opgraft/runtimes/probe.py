@@ -1,4 +1,4 @@
-"""Runs a part of a graph on made-up inputs, to show that a replacement means the same."""
+"""Runs part of a graph on test inputs, to check that a replacement computes the same."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from opgraft.base.mappings import Inexact
 from opgraft.graph.inference import Inference, constant_of
 from opgraft.runtimes.node_runner import NodeRunner
 
-_MOST_NODES = 2000
+_MAX_NODES = 2000
 
 
 def _in_fp32(given: Any) -> Any:
@@ -20,7 +20,7 @@ def _in_fp32(given: Any) -> Any:
 
 
 class Probe:
-    """`probe[value]` computes it, with all floats in fp32, from `inputs`, constants and shapes."""
+    """`probe[value]` computes a value in fp32, from `inputs`, constants and known shapes."""
 
     def __init__(self, inference: Inference, inputs: Mapping[ir.Value, np.ndarray]) -> None:
         self._inference = inference
@@ -34,7 +34,7 @@ class Probe:
         }
 
     def __getitem__(self, wanted: ir.Value) -> Any:
-        pending, budget = [wanted], _MOST_NODES
+        pending, budget = [wanted], _MAX_NODES
         while pending:
             value = pending[-1]
             if value in self._known or self._look_up(value):

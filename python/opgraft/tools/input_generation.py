@@ -1,4 +1,4 @@
-"""Finds inputs that an op accepts, by asking its shape rule."""
+"""Generates inputs that an op accepts, by trying shapes against its shape rule."""
 
 import dataclasses
 import itertools
@@ -16,7 +16,7 @@ from opgraft.graph.model_inputs import random_array
 DTYPE_NUMBERS = {name: number for number, name in _core.DTYPES.items()}
 
 Shapes = list[list[int]]
-Group = tuple[tuple[int, int], ...]  # Each is an input and one of its axes.
+Group = tuple[tuple[int, int], ...]  # Axes that change together, as (input, axis) pairs.
 
 
 @dataclasses.dataclass
@@ -45,7 +45,7 @@ def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndar
 
 
 def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
-    """Starts from equal extents, and then grows each as far as the rule lets it."""
+    """Finds a small call with equal extents, and a larger one that the shape rule accepts too."""
     node = _core.Node(op.schema, dict(attributes))
     large = small = next(accepted_shapes(op, node))
     for group in free_groups(node, small):
@@ -67,18 +67,20 @@ def accepts(node: _core.Node, shapes: Shapes, most_elements: float = math.inf) -
 
 
 def accepted_shapes(op: Op, node: _core.Node) -> Iterator[Shapes]:
-    """Gives at least one set, or throws."""
+    """Yields the candidate shapes that the op accepts, and raises if there are none."""
     found = (shapes for shapes in _candidates(op) if accepts(node, shapes))
     if (first := next(found, None)) is None:
         try:
             node.infer([(0, shape) for shape in next(_candidates(op))])
         except Error as refusal:
-            raise Error(f"found no inputs that the op accepts; the first gave: {refusal}") from None
+            raise Error(
+                f"found no inputs that the op accepts; the first try failed with: {refusal}"
+            ) from None
     yield from itertools.chain([first or []], found)
 
 
 def free_groups(node: _core.Node, shapes: Shapes) -> list[Group]:
-    """The smallest sets of equal extents that the rule lets change together."""
+    """Returns the smallest groups of equal extents that the shape rule lets change together."""
     groups: list[Group] = []
     axes = [(index, axis) for index, shape in enumerate(shapes) for axis in range(len(shape))]
     for count in (1, 2, 3):

@@ -23,10 +23,10 @@ def find_nvcc() -> Path | None:
         if found := shutil.which(chosen):
             return Path(found).resolve()
         raise Error(f"OPGRAFT_NVCC must name nvcc or be 'none', got {chosen!r}")
-    return next((path.resolve() for path in _usual_places() if path.is_file()), None)
+    return next((path.resolve() for path in _nvcc_candidates() if path.is_file()), None)
 
 
-def _usual_places() -> Iterator[Path]:
+def _nvcc_candidates() -> Iterator[Path]:
     if home := os.environ.get("CUDA_HOME"):
         yield Path(home, "bin/nvcc")
     if found := shutil.which("nvcc"):
@@ -37,12 +37,12 @@ def _usual_places() -> Iterator[Path]:
 
 
 def cuda_library_dirs(nvcc: Path) -> list[Path]:
-    """A toolkit has lib64 and a wheel has lib; a distribution's is on the linker's own path."""
+    """Returns lib64 for a toolkit or lib for a wheel. The linker finds a distribution's itself."""
     return [path for name in ("lib64", "lib") if (path := nvcc.parent.parent / name).is_dir()]
 
 
 def fingerprint(compiler: Path | None) -> str | None:
-    """Changes with the compiler's version, and unlike --version needs no process."""
+    """Returns a string that changes with the compiler's version, without running the compiler."""
     if compiler is None:
         return None
     status = compiler.stat()

@@ -1,4 +1,4 @@
-"""The functions that models write deformable attention as. They are known by their parameters."""
+"""Recognises a model's own deformable attention function by the names of its parameters."""
 
 import functools
 from collections.abc import Collection, Mapping
@@ -22,12 +22,12 @@ def _fits(parameters: Collection[str]) -> bool:
 def _convert(arguments: Mapping[str, Any]) -> CallMatch:
     value, locations, weights = (arguments[name] for name in _TENSORS)
     if not all(isinstance(each, Tensor) for each in (value, locations, weights)):
-        raise Inexact("its value, locations or weights are no tensor")
+        raise Inexact("its value, locations and weights must be tensors")
     check_floats(value, range(4, 5))
     if {locations.dtype, weights.dtype} - {value.dtype, torch.float32}:
         raise Inexact(f"its locations or weights are neither {value.dtype} nor fp32")
     points = list(arguments.get("num_points_list") or ()) if locations.dim() == 5 else []
-    # Where a function gets both, the list is what it uses.
+    # A function that gets the shapes both as a list and as a tensor uses the list.
     levels = [each for name, each in arguments.items() if "spatial_shapes" in name]
     levels.sort(key=lambda each: (each is None, isinstance(each, Tensor)))
 
@@ -39,7 +39,7 @@ def _convert(arguments: Mapping[str, Any]) -> CallMatch:
 
 
 def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's own points may all lie where paddings and alignments make no difference."""
+    """Returns random test inputs, since a model's own may never exercise padding or alignment."""
     generator = torch.Generator().manual_seed(0)
     random = {
         name: torch.rand(arguments[name].shape, generator=generator).to(arguments[name].device)
@@ -53,7 +53,7 @@ def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
         extents = tuple(extent for level in levels for extent in level)
         is_eager = type(value) is Tensor and not torch.jit.is_tracing()
         if is_eager and all(type(extent) is int for extent in extents):
-            return _kept_tables(extents, value.device)
+            return _cached_tables(extents, value.device)
         is_traced = any(isinstance(extent, Tensor) for extent in extents)
         levels = (
             torch.stack([*map(torch.as_tensor, extents)]) if is_traced else torch.tensor(extents)
@@ -63,8 +63,8 @@ def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
     return shapes, sizes.cumsum(0) - sizes
 
 
-@functools.cache  # For good, since a CUDA graph may point to them.
-def _kept_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+@functools.cache  # Never evicted, since a CUDA graph may point to them.
+def _cached_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
     with torch.inference_mode(False):
         return _tables(torch.tensor(extents), torch.empty(0, device=device))
 

@@ -1,4 +1,4 @@
-"""The nodes that ms_deform_attn stands in for, and the subgraph of its PyTorch form."""
+"""The nodes that ms_deform_attn can replace, and the subgraph that its PyTorch form exports to."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
-from opgraft.base.mappings import FOREIGN, Inexact, NodeMapping, NodeMatch, everywhere, take
+from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch, everywhere, take
 from opgraft.bundled.common.node_reading import NVIDIA_DOMAINS, OPEN_MMLAB_DOMAINS, typed_inputs
 from opgraft.bundled.ms_deform_attn import ms_deform_attn
 from opgraft.graph.builder import Builder
@@ -18,34 +18,36 @@ from opgraft.runtimes.probe import Probe
 
 ONE_KERNEL = take("one kernel replaces the sampling of each level, and its large results")
 
-_MOVES = {
+_DATA_MOVEMENT_NODES = {
     "Cast", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt", "Slice", "Split",
     "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
 }  # fmt: skip
-_LONGEST_CHAIN = 12
+_MAX_CHAIN_LENGTH = 12
 
 
 def _mmdeploy(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     value, shapes, starts, *rest = typed_inputs(node, inference, 5)
     if (dtype := inference[shapes].dtype) and dtype != inference[starts].dtype:
         starts = graph.Cast(starts, to=int(dtype))
-    return NodeMatch(graph.call(ms_deform_attn, [value, shapes, starts, *rest]), FOREIGN)
+    return NodeMatch(graph.call(ms_deform_attn, [value, shapes, starts, *rest]), THIRD_PARTY)
 
 
 def _nvidia(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     [y] = _mmdeploy(node, graph, inference).outputs
     head_axes = graph.Gather(graph.Shape(node.inputs[0]), [2, 3])
-    return NodeMatch([graph.Reshape(y, graph.Concat([0, 0], head_axes, axis=0))], FOREIGN)
+    return NodeMatch([graph.Reshape(y, graph.Concat([0, 0], head_axes, axis=0))], THIRD_PARTY)
 
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
-    """The value, and then those that it is only a rearrangement or a part of."""
-    for _ in range(_LONGEST_CHAIN):
+    """Yields the value, and then each earlier value that it was reshaped, cast or sliced from."""
+    for _ in range(_MAX_CHAIN_LENGTH):
         if value is None:
             return
         yield value
         producer = value.producer()
-        value = producer.inputs[0] if producer and producer.op_type in _MOVES else None
+        value = (
+            producer.inputs[0] if producer and producer.op_type in _DATA_MOVEMENT_NODES else None
+        )
 
 
 def _origin(value: ir.Value | None, op_type: str) -> ir.Node | None:
@@ -61,7 +63,7 @@ def _samplers(value: ir.Value | None) -> list[ir.Node]:
 
 
 def _per_level_form(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch | None:
-    """Finds the parts by following the data. Only the numbers show that they mean attention."""
+    """Matches the exported subgraph by following its data flow, then confirms it numerically."""
     if list(node.attributes.get_ints("perm") or ()) != [0, 2, 1]:
         return None
     total = _origin(node.inputs[0], "ReduceSum")
@@ -93,7 +95,7 @@ def _replace(
     levels = np.array([each[2:] for each in maps], np.int64)
     sizes = levels.prod(1)
     points = [each[2] for each in grids] if len(dims) == 5 else []
-    # A probe has two images and three queries, where those are left open.
+    # The numerical check uses two images and three queries, where those extents are dynamic.
     outer = [each if isinstance(each, int) else 2 + axis for axis, each in enumerate(dims[:2])]
     value_shape = [outer[0], int(sizes.sum()), dims[2], maps[0][1]]
     shapes = [value_shape, [*outer, *dims[2:]], [*outer, *dims[2:-1]]]
@@ -119,7 +121,7 @@ def _replace(
             return NodeMatch(outputs, everywhere(ONE_KERNEL))
         discard(graph.nodes)
         graph.nodes.clear()
-    raise Inexact("it looks like deformable attention, but gives other numbers")
+    raise Inexact("it looks like deformable attention, but its results differ")
 
 
 def _may_be(dims: Sequence[Any] | None, shape: Sequence[int]) -> bool:

@@ -1,4 +1,4 @@
-"""Both kinds of suppression on ONNX's NonMaxSuppression. Rotated boxes have no standard form."""
+"""nms and detection_nms on ONNX's NonMaxSuppression. Rotated boxes have no standard form."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,15 +18,15 @@ def halves(g: Builder, boxes: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 
 def _suppress(
-    g: Builder, boxes: ir.Value, scores: ir.Value, most: int, *thresholds: float
+    g: Builder, boxes: ir.Value, scores: ir.Value, limit: int, *thresholds: float
 ) -> ir.Value:
-    """To the ops an inverted box is empty, whereas ONNX would turn it round."""
+    """Adds a NonMaxSuppression node. Inverted boxes are emptied first: ONNX would flip them."""
     low, high = halves(g, boxes)
     iou = np.float32(min(thresholds[0], 1))
     iou = np.nextafter(iou, np.float32(0)) if float(iou) > thresholds[0] else iou
     corners = g.Concat(low, g.Max(low, high), axis=-1)
     return g.NonMaxSuppression(
-        corners, scores, [most], [float(iou)], *([x] for x in thresholds[1:])
+        corners, scores, [limit], [float(iou)], *([x] for x in thresholds[1:])
     )
 
 
@@ -51,7 +51,7 @@ def detection_nms(
         raise Error("it has a standard form only for upright boxes of a known rank")
     boxes, scores = map(g.widened, inputs)
     images, size, classes = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
-    count, most = g.Mul(size, classes), attributes["max_detections"]
+    count, limit = g.Mul(size, classes), attributes["max_detections"]
     boxes = boxes if len(shape) == 4 else g.Unsqueeze(boxes, [2])
     boxes = g.Expand(boxes, g.Concat(images, size, classes, [4], axis=0))
     if attributes["center_boxes"]:
@@ -60,7 +60,7 @@ def detection_nms(
         boxes = g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=-1)
     scores = _candidates(g, scores, size, classes, attributes)
 
-    # A problem for each image, or for each class of each image.
+    # One NMS problem for each image, or for each class of each image.
     is_agnostic = attributes["class_agnostic"]
     problems, length = (images, count) if is_agnostic else (g.Mul(images, classes), size)
     order = [0, 1, 2] if is_agnostic else [0, 2, 1]
@@ -70,7 +70,7 @@ def detection_nms(
         g,
         g.reshaped(g.Transpose(boxes, perm=[*order, 3]), problems, length, [4]),
         listed,
-        ALL if most < 0 else most,
+        ALL if limit < 0 else limit,
         attributes["iou_threshold"],
         float(np.finfo(np.float32).min),
     )
@@ -79,7 +79,7 @@ def detection_nms(
         g.ScatterND(nothing, selected, g.GatherND(listed, selected)), g.Shape(ordered)
     )
 
-    rows = count if most < 0 else g.constant([most])
+    rows = count if limit < 0 else g.constant([limit])
     kept = g.reshaped(g.Transpose(kept, perm=order), images, count)
     best, index = g.top_k(g.Pad(kept, g.Concat([0, 0, 0], rows, axis=0), -math.inf), rows, axis=1)
     is_used = g.Greater(best, -math.inf)
@@ -99,7 +99,7 @@ def detection_nms(
 def _candidates(
     g: Builder, scores: ir.Value, size: ir.Value, classes: ir.Value, attributes: Mapping[str, Any]
 ) -> ir.Value:
-    """With -inf for every other score."""
+    """Returns the scores, with -inf for those that are not candidates."""
     labels = g.Range(0, g.Squeeze(classes), 1)
     is_object = g.Not(g.Equal(labels, attributes["background_class"]))
     passes = g.Greater(scores, attributes["score_threshold"])

@@ -1,4 +1,4 @@
-"""The nodes that nms and detection_nms stand in for, with their outputs, types and padding."""
+"""The nodes that nms and detection_nms can replace, keeping their outputs, types and padding."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import (
     FASTER_THAN_ONNX_RUNTIME,
-    FOREIGN,
+    THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
@@ -25,18 +25,19 @@ from opgraft.bundled.nms.lowering import ALL, halves
 from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.inference import Inference
 
-SEES_5000 = take("TensorRT's layer looks at only the best 5000 boxes")
-_ADVICE = {"tensorrt": SEES_5000, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
-_MOST_PADDING = 4096  # Above it, a limit is applied afterwards: it may be far above the boxes.
+LIMITED_TO_5000_BOXES = take("TensorRT's layer looks at only the best 5000 boxes")
+_ADVICE = {"tensorrt": LIMITED_TO_5000_BOXES, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
+# Outputs are padded to the limit, so a larger limit is applied after the op instead.
+_MAX_PADDING = 4096
 
 
 def _just_below(threshold: float) -> float:
-    """So that the ops' `>` means `>=`."""
+    """Returns the next lower float32, so that the ops' `>` acts as `>=`."""
     return float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
 
 
 def _settings(node: ir.Node, inference: Inference) -> list[Any]:
-    """The most boxes for a class, and the thresholds of IoU and score."""
+    """Returns the limit of boxes per class, the IoU threshold and the score threshold."""
     settings: list[Any] = [0, 0.0, None]
     for index, value in enumerate(node.inputs[2:5]):
         if value is not None:
@@ -52,14 +53,14 @@ def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
 
 
 def _is_one_list(node: ir.Node, inference: Inference) -> bool:
-    """As torchvision's nms exports. It goes to `nms`, and every other form to `detection_nms`."""
+    """Whether this is an export of torchvision's nms. Other forms become `detection_nms`."""
     try:
-        most, _, score = _settings(node, inference)
+        limit, _, score = _settings(node, inference)
     except Inexact:
         return False
     is_single = (inference[node.inputs[1]].dims or [])[:2] == [1, 1]
     return (
-        is_single and most >= ALL and score is None and not attribute(node, "center_point_box", 0)
+        is_single and limit >= ALL and score is None and not attribute(node, "center_point_box", 0)
     )
 
 
@@ -73,28 +74,28 @@ def _one_list(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
 
 
 def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | None:
-    """Each class of each image is an image to the op, since the node's limit is for each."""
+    """Passes each class of each image as a separate image, since the node's limit is per class."""
     boxes, scores = typed_inputs(node, inference, 2)
     if _is_one_list(node, inference):
         return None
     g.require_opset(11)
-    most, iou, score = _settings(node, inference)
+    limit, iou, score = _settings(node, inference)
     is_centred = bool(attribute(node, "center_point_box", 0))
     images, classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
     problems = g.Mul(images, classes)
     boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
-    # Flatten, unlike Reshape, takes an extent of 0 for what it is.
+    # Unlike Reshape, Flatten handles an extent of 0 correctly.
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
-    most = max(most, 0)
+    limit = max(limit, 0)
     *_, indices = g.call(
         detection_nms,
         [g.Reshape(boxes, g.Concat(problems, size, [4], axis=0)), rows],
         score_threshold=-math.inf if score is None else score,
         iou_threshold=iou,
-        max_detections=most if most <= _MOST_PADDING else -1,
+        max_detections=limit if limit <= _MAX_PADDING else -1,
         center_boxes=is_centred,
     )
-    indices = g.Slice(indices, [0], [most], [1])
+    indices = g.Slice(indices, [0], [limit], [1])
     used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=INT64), -1)))
     problem = g.Gather(used, [0], axis=1)
     box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=INT64), [1])
@@ -134,11 +135,11 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         center_boxes=is_centred,
     )
     labels = g.Mul(labels, g.Cast(g.Greater(labels, np.int32(-1)), to=INT32))
-    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], FOREIGN)
+    return NodeMatch([g.unsqueezed(count, [1]), kept, best, labels], THIRD_PARTY)
 
 
 def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
-    """`is_normalized` has no effect in mmdeploy's kernels."""
+    """Maps mmdeploy's batched NMS. `is_normalized` is ignored, as it is in mmdeploy's kernels."""
     count = 3 if attribute(node, "return_index", 0) else 2
     boxes, scores = typed_inputs(node, inference, 2, outputs=count)
     quota = attribute(node, "topk", -1)
@@ -162,7 +163,7 @@ def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
         outputs.append(
             g.Where(g.Less(labels, np.int32(0)), indices, g.Add(g.Mul(labels, stride), indices))
         )
-    return NodeMatch(outputs, FOREIGN)
+    return NodeMatch(outputs, THIRD_PARTY)
 
 
 NMS = [NodeMapping([""], "NonMaxSuppression", _one_list)]

@@ -1,4 +1,4 @@
-"""Loads an engine and runs it, on whatever memory the caller has. It needs no PyTorch."""
+"""Loads an engine and runs it, on memory that the caller allocates. It needs no PyTorch."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,17 @@ from opgraft._core import Error
 from opgraft.base.library import load
 from opgraft.base.paths import StrPath
 from opgraft.runtimes.trt.context import Context, Port, onnx_dtype
-from opgraft.runtimes.trt.flavour import Flavour, load_flavour
 from opgraft.runtimes.trt.label import Label, read_label
+from opgraft.runtimes.trt.package import TensorRTPackage, load_package
 
 # The ELF header of a shared library for x86-64 or aarch64. GPU code has another machine number.
 _HOST_LIBRARY = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00[\x3e\xb7]\x00", re.DOTALL)
 
 
 class Engine:
-    """An engine that holds a library loads only if `trusted`, since loading runs its code.
+    """A deserialized engine. One that embeds a library runs its code, so it must be `trusted`.
 
-    `inputs` and `outputs` are in the model's order, if the label or `port_names` gives it.
+    `inputs` and `outputs` are in the model's order, if the label or `port_names` records it.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Engine:
         if not trusted:
             _refuse_host_code(plan, label or Label())
         paths = _needed_libraries(label or Label(), libraries)
-        self.flavour = _flavour_for(label)
+        self.flavour = _package_for(label)
         if obstacle := self.flavour.why_it_cannot_run():
             raise Error(obstacle)
         trt = self.flavour.trt
@@ -66,7 +66,7 @@ class Engine:
         return self.flavour.api.activation_bytes(self._engine)
 
     def new_context(self, activations: int = 0) -> Context:
-        """`activations` is the address of `activation_bytes` to use, in place of its own."""
+        """Creates a context. If given, `activations` points to `activation_bytes` of GPU memory."""
         engine = self._engine
         if activations:
             context = self.flavour.api.create_context_on(engine, activations)
@@ -117,7 +117,7 @@ def _refuse_host_code(plan: bytes, label: Label) -> None:
     if label.embedded or _HOST_LIBRARY.search(plan):
         files = ", ".join(sorted(set(label.ops.values()))) if label.embedded else "a library"
         raise Error(
-            f"the engine holds native code ({files}): load it as trusted if you trust its maker"
+            f"the engine holds native code ({files}): load it as trusted if you trust its source"
         )
 
 
@@ -128,10 +128,10 @@ def _needed_libraries(label: Label, libraries: Sequence[StrPath]) -> list[str]:
     return sorted(given | {str(op.library_path) for op in label.needed_ops()})
 
 
-def _flavour_for(label: Label | None) -> Flavour:
+def _package_for(label: Label | None) -> TensorRTPackage:
     # The lean runtime takes only version-compatible engines, and opgraft builds none.
     modules = [label.module] if label else ["tensorrt", "tensorrt_lean"]
-    if flavour := next(filter(None, map(load_flavour, modules)), None):
+    if flavour := next(filter(None, map(load_package, modules)), None):
         return flavour
-    lean = "; the lean runtime cannot run it" if load_flavour("tensorrt_lean") else ""
+    lean = "; the lean runtime cannot run it" if load_package("tensorrt_lean") else ""
     raise Error(f"the engine needs the Python package {modules[0]}, which is not installed{lean}")

@@ -1,4 +1,4 @@
-"""Optimisation profiles: the least, the usual and the largest shape of each input."""
+"""Optimisation profiles: the min, opt and max shape of each input."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -24,13 +24,13 @@ def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
     for part in re.findall(r"(?:'[^']*'|[^,])+", text):
         name, _, extents = (piece.strip() for piece in part.rpartition(":"))
         if not name or not re.fullmatch(r"scalar|\d+([xX]\d+)*", extents):
-            raise Error(f"a shape must read name:1x3x224x224, got {part!r}")
+            raise Error(f"a shape must look like name:1x3x224x224, got {part!r}")
         shapes[name.strip("'")] = tuple(map(int, re.findall(r"\d+", extents)))
     return shapes
 
 
 def make_profile(min_shapes: Shapes, opt_shapes: Shapes, max_shapes: Shapes) -> Profile:
-    """As in trtexec, an input needs either all three or just the usual shape."""
+    """Builds a profile. As in trtexec, an input needs either all three shapes or only opt."""
     profile = {}
     for name in {**min_shapes, **opt_shapes, **max_shapes}:
         if name not in opt_shapes or (name in min_shapes) != (name in max_shapes):

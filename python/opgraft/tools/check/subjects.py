@@ -19,18 +19,18 @@ from opgraft.tools.input_generation import DTYPE_NUMBERS, find_example, random_a
 
 Call = list[np.ndarray]
 
-# What is known of other projects' plugins: their inputs and fields.
-_RECIPES: dict[str, tuple[list[str], dict[str, Any]]] = {
+# Inputs and fields that are known to work for third-party plugins.
+_KNOWN_PLUGINS: dict[str, tuple[list[str], dict[str, Any]]] = {
     "ROIAlign_TRT": (
         ["float32:2x3x8x8..3x3x11x13", "float32:2x4..5x4", "int32:2..5"],
         {"output_height": 2, "output_width": 3, "sampling_ratio": 2, "spatial_scale": 4.0},
     )
 }
-_GUESS = ["float32:2x8x4x6..3x8x7x9"]
+_DEFAULT_INPUTS = ["float32:2x8x4x6..3x8x7x9"]
 
 
 class NotCheckable(Exception):
-    """The plugin cannot be driven as asked, which is no defect of its own."""
+    """The plugin cannot run with these inputs and fields, which is not a defect in it."""
 
 
 def make_subject(
@@ -51,9 +51,9 @@ def make_subject(
     else:
         return _own_subject(creator, interface, ours, name, int(version), inputs, fields)
 
-    known_inputs, known_fields = _RECIPES.get(name, (_GUESS, {}))
+    known_inputs, known_fields = _KNOWN_PLUGINS.get(name, (_DEFAULT_INPUTS, {}))
     dtypes = {number: dtype for dtype, number in FIELD_TYPES.items()}
-    # Without a value for any field, nothing could show that one gets lost.
+    # If no field had a value, the checks could not notice that one is lost.
     given = {**known_fields, **fields} or {
         key: 2 for key, kind in declared.items() if kind in dtypes
     }
@@ -64,13 +64,13 @@ def make_subject(
         for key, value in given.items()
     ]
     subject = _subject(creator, made, _calls(inputs or known_inputs))
-    if not _core.cuda_available() or not (inputs or name in _RECIPES):
+    if not _core.cuda_available() or not (inputs or name in _KNOWN_PLUGINS):
         try:
             subject.try_building()
         except Error as error:
             if "is no IPluginV2DynamicExt" in str(error):
                 raise NotCheckable(str(error)) from error
-            hints = [] if inputs or name in _RECIPES else ["give its --input and --field"]
+            hints = [] if inputs or name in _KNOWN_PLUGINS else ["give its --input and --field"]
             hints += [] if _core.cuda_available() else ["it may need a GPU"]
             raise NotCheckable(f"{error}; {', or '.join(hints)}") from error
     return subject
@@ -107,7 +107,7 @@ def _own_subject(
 
 
 def _for_tensorrt8(op: Op, call: Call, types: Sequence[int]) -> Call:
-    """The arrays as opgraft.graph.tensorrt.plugins8 hands them to a plugin."""
+    """Encodes the arrays as opgraft.graph.tensorrt.plugins8 passes them to a plugin."""
     arrays = []
     for index, (array, dtype) in enumerate(zip(call, types, strict=False)):
         if op.is_size_input(index):
@@ -120,7 +120,7 @@ def _for_tensorrt8(op: Op, call: Call, types: Sequence[int]) -> Call:
 
 
 def _calls(inputs: Sequence[str]) -> list[Call]:
-    """A small call and a large one, from "float32:2x8..4x8" or a file for each input."""
+    """Makes a small and a large call, from "float32:2x8..4x8" or a .npy file for each input."""
     random = np.random.default_rng(0)
     calls: list[Call] = [[], []]
     for text in inputs:
@@ -135,7 +135,8 @@ def _calls(inputs: Sequence[str]) -> list[Call]:
             arrays = [random_array(random, shape, DTYPE_NUMBERS[match[1]]) for shape in shapes]
         else:
             raise Error(
-                f"an input must read float32:2x8 or float32:2x8..4x8, or be a .npy, got {text!r}"
+                "an input must look like float32:2x8 or float32:2x8..4x8, or be a .npy file, "
+                f"got {text!r}"
             )
         for call, array in zip(calls, arrays, strict=True):
             call.append(array)

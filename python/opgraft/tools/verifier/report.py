@@ -1,10 +1,10 @@
-"""What the verifier has found, for people and for programs."""
+"""The verifier's report, as text, JSON or HTML."""
 
 import dataclasses
 import math
 from typing import Any
 
-from opgraft.base.paths import StrPath, written_whole
+from opgraft.base.paths import StrPath, atomic_write
 from opgraft.base.text import printable, table
 from opgraft.tools.verifier.page import render
 from opgraft.tools.verifier.row import HEADERS, Row
@@ -14,11 +14,11 @@ from opgraft.tools.verifier.row import HEADERS, Row
 class Report:
     title: str
     checks: list[Row]
-    """These decide: a model's outputs and kernels, or an op's runtimes."""
+    """The rows that decide the result: a model's outputs and kernels, or an op's runtimes."""
     steps: list[Row]
     """A model's nodes in their order, or an op's cases."""
     kernels: list[str]
-    """Says what has really run."""
+    """Lines that say which kernels actually ran."""
     first_divergence: Row | None = None
     replay: str | None = None
     """A command that repeats an op's smallest failing case."""
@@ -46,7 +46,7 @@ class Report:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """Fit for JSON, which has no infinity: that is the string "inf"."""
+        """Returns the report as JSON data. JSON has no infinity, so that becomes "inf"."""
 
         def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: "inf" if value == math.inf else value for key, value in items}
@@ -54,5 +54,5 @@ class Report:
         return {"passed": self.passed, **dataclasses.asdict(self, dict_factory=plain)}
 
     def save_html(self, path: StrPath) -> None:
-        with written_whole(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(render(self), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Which TensorRT is installed."""
+"""Finds and imports the installed TensorRT Python packages: full, lean or RTX."""
 
 import dataclasses
 import functools
@@ -19,11 +19,13 @@ _MODULES = {
 }
 _SEVERITIES = ("INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE")
 BUILDERS = ("tensorrt", "tensorrt_rtx")
-_WITHOUT_RTX = (90, 100, 103)  # Architectures of the data centre only.
+_WITHOUT_RTX = (90, 100, 103)  # Data-centre GPUs, which TensorRT-RTX does not support.
 
 
 @dataclasses.dataclass(frozen=True)
-class Flavour:
+class TensorRTPackage:
+    """One imported TensorRT package, with its version, its logger and its API adapter."""
+
     module: str
     trt: Any
     logger: Any
@@ -41,18 +43,19 @@ class Flavour:
     def why_it_cannot_run(self) -> str | None:
         gpus = _core.gpus()
         if not gpus:
-            return "running an engine takes a CUDA GPU, and there is none"
+            return "running an engine needs a CUDA GPU, and there is none"
         if not self.takes_plugins and gpus[0][1] in _WITHOUT_RTX:
             return f"{self} does not run on an {gpus[0][0]}"
         return None
 
     def take_errors(self) -> str:
+        """Returns the errors that were logged since the last call, and clears them."""
         errors, self.logger.errors = self.logger.errors, []
         return "; ".join(dict.fromkeys(errors))
 
 
 def severity_of(level: Any) -> int:
-    """Takes a severity of TensorRT's logger, or its name or number. None gives -1."""
+    """Converts a logger severity, or its name or number, to a number. None becomes -1."""
     name = getattr(level, "name", level)
     if name in _SEVERITIES:
         return _SEVERITIES.index(name)
@@ -80,25 +83,26 @@ def _make_logger(trt: Any) -> Any:
 
 
 @functools.cache
-def load_flavour(module: str) -> Flavour | None:
+def load_package(module: str) -> TensorRTPackage | None:
+    """Imports a TensorRT package. Returns None if it is missing or its version is unsupported."""
     if module not in _MODULES:
         return None
     try:
         trt = importlib.import_module(module)
-        # A mere folder of that name has no version.
+        # A plain folder of that name also imports, but has no version.
         version = Version(*map(int, trt.__version__.split(".")[:2]))
     except (AttributeError, ImportError, OSError):
         return None
     if module != "tensorrt_rtx" and not version.is_supported:
         return None
-    return Flavour(module, trt, _make_logger(trt), version, api_of(trt, version))
+    return TensorRTPackage(module, trt, _make_logger(trt), version, api_of(trt, version))
 
 
-def find_builder() -> Flavour | None:
-    return next(filter(None, map(load_flavour, BUILDERS)), None)
+def find_builder() -> TensorRTPackage | None:
+    return next(filter(None, map(load_package, BUILDERS)), None)
 
 
-def require_builder() -> Flavour:
-    if flavour := find_builder():
-        return flavour
+def require_builder() -> TensorRTPackage:
+    if package := find_builder():
+        return package
     raise Error(f"TensorRT {SUPPORTED} is not installed: pip install tensorrt")
