@@ -12,7 +12,7 @@ from opgraft.base.jit.toolchain import find_nvcc
 from opgraft.base.op import define, loaded_ops
 from opgraft.cli import main
 from opgraft.runtimes import ort
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 
 
 def pytest_configure(config):
@@ -32,7 +32,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("ort_cuda") and not (ort.has_cuda() and torch.cuda.is_available()):
         pytest.skip("needs a GPU and onnxruntime-gpu")
     if item.get_closest_marker("tensorrt"):
-        if not load_flavour("tensorrt"):
+        if not load_package("tensorrt"):
             pytest.skip("needs the full TensorRT")
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")

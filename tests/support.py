@@ -22,7 +22,7 @@ from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
 from opgraft.pytorch.oracle import deviation
 from opgraft.runtimes import ort
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -172,7 +172,7 @@ def engine_of(function, args, dynamic=None, **options):
 
 
 def tensorrt_version():
-    return load_flavour("tensorrt").version
+    return load_package("tensorrt").version
 
 
 def tensorrt_target():

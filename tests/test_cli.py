@@ -14,7 +14,7 @@ from support import EXAMPLES, node_model, op_types, run_python
 import opgraft
 from opgraft.bundled.silu import cases as silu_cases
 from opgraft.cli import main
-from opgraft.runtimes.trt.flavour import find_builder
+from opgraft.runtimes.trt.package import find_builder
 
 X = np.linspace(-2, 2, 6, dtype=np.float32).reshape(2, 3)
 SILU = X / (1 + np.exp(-X))
@@ -80,7 +80,7 @@ def test_run_takes_arrays_in_any_spelling(cli, model, tmp_path, spelling):
     [
         (X[:, :2], "invalid dimensions"),
         (X.astype(np.float64) * 1e300, "input 'x' must fit float32"),
-        (np.array([{}]), "is no .npy or .npz file of numbers"),
+        (np.array([{}]), "is not a numeric .npy or .npz file"),
         (None, "the model takes 'x', got nothing"),
     ],
 )

@@ -5,7 +5,7 @@ import torch
 from support import Lambda, op_types
 
 import opgraft
-from opgraft.runtimes.trt.flavour import find_builder
+from opgraft.runtimes.trt.package import find_builder
 
 transformers = pytest.importorskip("transformers")
 SIZE = (96, 128)  # No level is one pixel high, for which the legacy exporter writes NaN.

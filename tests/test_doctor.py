@@ -11,7 +11,7 @@ import opgraft
 from opgraft import ops
 from opgraft.graph.diagnosis import can_run, diagnose
 from opgraft.graph.files import load_model
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 from opgraft.tools.selftest import selftest
 
 FLOAT = TensorProto.FLOAT
@@ -29,7 +29,7 @@ def model(path, name="grid_sample", domain="opgraft", x=(FLOAT, [1, 1, 2, 2]), *
         ({"domain": "trt.plugins", "plugin_namespace": "opgraft"}, None, "libopgraft_ops.so"),
         ({"name": "GridSample_"}, "name", "did you mean grid_sample?"),
         ({"plugin_version": "3"}, "version", 'set plugin_version to "1"'),
-        ({"plugin_version": 1}, "version", "no string of digits"),
+        ({"plugin_version": 1}, "version", "a version that is not a number"),
         ({"domain": "mine"}, "namespace", "grid_sample lives in 'opgraft', not in 'mine'"),
         ({"plugin_namespace": ""}, "namespace", "set plugin_namespace to 'opgraft'"),
         ({"name": "warp", "domain": "acme"}, "no library", "--library"),
@@ -97,7 +97,7 @@ def test_selftest_runs_what_is_here_and_lists_the_rest(cli):
         assert statuses["PyTorch CPU"] == statuses["ONNX Runtime CPU"] == "passed"
         on_gpu = "passed" if torch.cuda.is_available() else "not run"
         assert statuses["PyTorch CUDA"] == statuses["plugin host"] == on_gpu
-        in_engine = on_gpu if load_flavour("tensorrt") else "not run"
+        in_engine = on_gpu if load_package("tensorrt") else "not run"
         assert {
             statuses[name]
             for name in ("TensorRT engine", "embedded library", "reload without PyTorch")

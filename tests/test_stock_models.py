@@ -8,7 +8,7 @@ from support import Lambda, op_types
 from torch.export import Dim
 
 import opgraft
-from opgraft.runtimes.trt.flavour import find_builder
+from opgraft.runtimes.trt.package import find_builder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*need different bodies")
 

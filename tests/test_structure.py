@@ -72,6 +72,12 @@ def test_every_name_of_the_release_can_be_imported():
     assert missing == []
 
 
+def test_every_module_of_the_release_can_be_imported_from_its_package():
+    """In a new process, where no earlier import has made it an attribute of that package."""
+    modules = [line.split()[0].rpartition(".") for line in RELEASED[1:]]
+    run_python("\n".join(f"from {package} import {child}" for package, _, child in modules))
+
+
 def test_an_old_path_gives_the_very_object_of_the_new_one():
     for old, new in _aliases.MOVED.items():
         module, _, name = old.partition(":")

@@ -115,7 +115,6 @@ MOVED = {
     "opgraft.selftest": "opgraft.tools.selftest",
     "opgraft.selftest.trial": "opgraft.tools.selftest.fixture",
     "opgraft.selftest.trial:Trial": "opgraft.tools.selftest.fixture:OpFixture",
-    "opgraft.selftest:trial": "opgraft.tools.selftest.fixture",
     "opgraft.serving": "opgraft.tools.serving",
     "opgraft.serving.shipping": "opgraft.base.library_pickling",
     "opgraft.serving.shipping:Shipment": "opgraft.base.library_pickling:PackedLibraries",
@@ -161,15 +160,18 @@ def _forward_names(module: ModuleType) -> None:
 def _moved_names() -> dict[str, dict[str, str]]:
     """For each module, by its present name: the names that have left it, and where they went."""
     names: dict[str, dict[str, str]] = {}
-    for old, new in MOVED.items():
+    for old in (*MOVED, *_DISSOLVED):
         module, _, name = old.partition(":")
+        package, _, child = old.rpartition(".")
         if name:
-            names.setdefault(new_path(module) or module, {})[name] = new
+            names.setdefault(new_path(module) or module, {})[name] = MOVED[old]
+        elif package in MOVED:  # `from package import child` looks in the package's new place.
+            names.setdefault(MOVED[package], {})[child] = MOVED.get(old, old)
     return names
 
 
-_NAMES = _moved_names()
 _DISSOLVED = {"opgraft.bench.cases"}  # Packages whose modules have gone separate ways.
+_NAMES = _moved_names()
 
 
 def install() -> None:

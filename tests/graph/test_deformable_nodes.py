@@ -92,7 +92,7 @@ class Attention(torch.nn.Module):
 
 def test_a_function_is_swapped_only_where_it_was_shown_to_be_attention():
     model, args = Attention(), attention_inputs()
-    assert "gives other numbers" in opgraft.graft(model, (*args, "shifted")).graft_report[0].why
+    assert "its results differ" in opgraft.graft(model, (*args, "shifted")).graft_report[0].why
     grafted = opgraft.graft(model, args)
     assert [(each.source, each.grafted) for each in grafted.graft_report] == [("attend", True)]
     for mode in ("plain", "shifted"):
@@ -121,5 +121,5 @@ def test_a_subgraph_with_another_meaning_stays(cli, tmp_path, monkeypatch):
     model = Lambda(lambda value, *rest: attention.per_level_form(value, LEVELS, *rest))
     torch.onnx.export(model, attention_inputs(), path := tmp_path / "m.onnx", dynamo=False)
     decision, *_ = cli("graft", path, "-o", path, "--ops", "ms_deform_attn")[1]["nodes"]
-    assert "gives other numbers" in decision["why"]
+    assert "its results differ" in decision["why"]
     assert op_types(path).count("GridSample") == 3

@@ -14,7 +14,7 @@ from torch.nn import functional
 import opgraft
 from opgraft.graph.files import load_model
 from opgraft.graph.graft import graft_model
-from opgraft.graph.inference import Fact, Inference
+from opgraft.graph.inference import Inference, ValueInfo
 from opgraft.graph.lower import lower
 from opgraft.runtimes.fold import fold
 
@@ -145,7 +145,7 @@ def test_inference_passes_nodes_that_onnx_has_no_rule_for(tmp_path, opset, node,
     model = ir.load(text_model(tmp_path / "m.onnx", graph, opset))
     inference = Inference(model)
     first, _ = inference.walk(model.graph)
-    assert inference[first.outputs[0]] == Fact(ir.DataType[dtype], dims)
+    assert inference[first.outputs[0]] == ValueInfo(ir.DataType[dtype], dims)
 
 
 def test_fold_runs_the_cpu_kernels(cli, tmp_path, samples):

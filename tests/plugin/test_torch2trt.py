@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import opgraft
 from opgraft.pytorch.engine_module import EngineModule
-from opgraft.runtimes.trt.flavour import load_flavour
+from opgraft.runtimes.trt.package import load_package
 from opgraft.torch2trt import TRTModule, tensorrt_converter, torch2trt
 
 IMAGE = torch.randn(1, 3, 11, 14)
@@ -238,7 +238,7 @@ def test_the_example_in_an_engine(resize, tmp_path, fp16_mode):
 
 @pytest.mark.tensorrt
 def test_add_to_network_on_a_real_network(resize):
-    flavour = load_flavour("tensorrt")
+    flavour = load_package("tensorrt")
     trt, builder = flavour.trt, flavour.trt.Builder(flavour.logger)
     network, config = flavour.api.create_network(builder), builder.create_builder_config()
     x, y = IMAGE.cuda(), functional.interpolate(IMAGE, (20, 9), mode="area").cuda()

@@ -47,7 +47,7 @@ numpy.testing.assert_array_equal(pickle.loads(pickle.dumps(it)).run(None, {"x": 
 """
     elsewhere(tmp_path, code, session, X.numpy(), run_session(session, X).numpy())
     path.unlink()
-    with pytest.raises(opgraft.Error, match="has changed or gone"):
+    with pytest.raises(opgraft.Error, match="was changed or deleted"):
         pickle.dumps(session)
 
 

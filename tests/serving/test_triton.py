@@ -82,7 +82,7 @@ def test_refusals_leave_nothing(cli, tmp_path, model):
     )
     for words, cause in [
         ([model[1], "--name", "../up"], "name must be"),
-        ([model[1], "--backend", "tensorrt"], "is no engine"),
+        ([model[1], "--backend", "tensorrt"], "is not an engine"),
         ([fixed, "--max-batch-size", 4], "dynamic first extent"),
         ([unknown], "opgraft::other"),
     ]:

@@ -96,7 +96,7 @@ def test_a_sound_plugin_passes_and_what_is_left_out_is_listed(cli, broken):
 def test_inputs_that_a_stranger_refuses_are_no_defect_when_guessed_or_misspelt(cli, broken):
     status, _, error = cli("check", broken, "--plugin", "sound", "--input", "float33:2")
     assert status == 2
-    assert "an input must read float32:2x8" in error
+    assert "an input must look like float32:2x8" in error
     assert "has no plugin 'sund'" in cli("check", broken, "--plugin", "sund")[2]
 
 

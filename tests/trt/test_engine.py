@@ -21,10 +21,10 @@ from opgraft.pytorch.engine_module import EngineModule
 from opgraft.pytorch.export import export_program
 from opgraft.pytorch.ranges import profile_of
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
-from opgraft.runtimes.trt.compare import compare_outputs, usual_inputs
+from opgraft.runtimes.trt.compare import compare_outputs, opt_shape_inputs
 from opgraft.runtimes.trt.engine import Engine
-from opgraft.runtimes.trt.flavour import find_builder
 from opgraft.runtimes.trt.label import Label, read_label
+from opgraft.runtimes.trt.package import find_builder
 from opgraft.runtimes.trt.profile import make_profile, parse_shapes
 
 SHAPES = [
@@ -119,7 +119,7 @@ def test_a_timing_cache_and_a_progress_bar(rtx, exported, tmp_path, capsys):
             "input 'x' must fit [-1, 3, -1, -1], got [1, 4, 8, 8]",
         ),
         (["--shapes=image:1x3x8x8"], "the model has the inputs x, grid, got a shape for 'image'"),
-        (["--shapes=x=1x3"], "a shape must read name:1x3x224x224"),
+        (["--shapes=x=1x3"], "a shape must look like name:1x3x224x224"),
         (SHAPES[:2], "input 'x' needs a min, an opt and a max shape"),
         ([*SHAPES[:2], "--maxShapes=x:1x3x8x8,grid:4x4x6x2"], "needs min <= opt <= max"),
     ],
@@ -188,7 +188,7 @@ def test_narrowing_spares_coordinates_reductions_inputs_and_outputs(exported, tm
 
 
 def test_the_comparison_fails_on_a_wrong_output(exported):
-    arrays = usual_inputs(
+    arrays = opt_shape_inputs(
         load_model(exported), make_profile({}, parse_shapes("x:2x3x8x8,grid:2x4x6x2"), {})
     )
     assert [array.shape for array in arrays.values()] == [(2, 3, 8, 8), (2, 4, 6, 2)]

@@ -72,8 +72,8 @@ def test_a_reference_that_never_runs_is_no_pass():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["gelu"], "gelu is no file, and not one of the ops"),
-        (["silu", "--case", "{}"], "this is no case that verify has printed"),
+        (["gelu"], "gelu is neither a file nor one of the ops"),
+        (["silu", "--case", "{}"], "this is not a case that verify has printed"),
         (["silu", "--shapes", "x:1"], "--shapes is not for an op"),
     ],
 )

@@ -18,7 +18,7 @@ from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.package import find_builder, load_package
 from opgraft.runtimes.trt.profile import make_profile
 from opgraft.runtimes.trt.rtx import unsupported_node
-from opgraft.tools.selftest.fixture import OpFixture, need, with_pytorch
+from opgraft.tools.selftest.fixture import NotRun, OpFixture, need, with_pytorch
 from opgraft.tools.selftest.frameworks import need_torch
 
 
@@ -93,9 +93,11 @@ def lowered_in_rtx(trial: OpFixture) -> None:
     package = find_builder()
     need(package and not package.takes_plugins, "TensorRT-RTX is not the builder here")
     model = load_model(trial.model)
-    need(
-        built_in_body(model.graph[0], standard_opset(model)), "only an export gives this op a body"
-    )
+    try:
+        body = built_in_body(model.graph[0], standard_opset(model))
+    except Error as reason:
+        raise NotRun(str(reason)) from None
+    need(body, "only an export gives this op a body")
     lower(model)
     need(not (lacking := unsupported_node(model)), f"TensorRT-RTX lacks {lacking}")
     _build(trial, embed=False)
