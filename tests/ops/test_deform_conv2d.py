@@ -1,4 +1,4 @@
-"""The deform_conv2d kernels against torchvision in float64."""
+"""deform_conv2d: its kernels against torchvision in float64, and the nodes that it replaces."""
 
 import math
 import random
@@ -12,6 +12,7 @@ from support import (
     assert_as_exact_as,
     assert_matches_oracle,
     channels_last,
+    graft_and_run,
     op_types,
     run_session,
     run_under_isa,
@@ -256,3 +257,43 @@ def test_each_image_through_the_plugin_interface_equals_its_solo_run(dtype, is_c
     for call, (x, offset, weight, bias, mask) in zip(calls, examples, strict=True):
         check(y := plugin(x, offset, weight, bias, mask), call)
         assert torch.equal(y[-1:], plugin(x[-1:], offset[-1:], weight, bias, mask[-1:]))
+
+
+def convolution_inputs(extents):
+    shapes = [(2, 4, 7, 9), (2, 18, *extents), (2, 9, *extents), (6, 4, 3, 3), (6,)]
+    return list(map(torch.randn, shapes))
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(
+    ("op_type", "domain"), [("MMCVModulatedDeformConv2d", "mmcv"), ("ModulatedDeformConv2d", "TRT")]
+)
+def test_modulated_convolutions(cli, tmp_path, op_type, domain, has_bias):
+    x, offset, mask, weight, *bias = tensors = convolution_inputs((4, 9))[: 4 + has_bias]
+    sizes = {"stride": [2, 1], "padding": [1, 1], "dilation": [1, 1]}
+    y, why = graft_and_run(cli, tmp_path / "m.onnx", op_type, domain, tensors, **sizes)
+    assert_as_exact_as(
+        torchvision.ops.deform_conv2d, y, x, offset, weight, *bias, mask=mask, **sizes
+    )
+    assert "its stride is read height first" in why
+
+
+def test_mmdeploys_plain_convolution(cli, tmp_path):
+    x, offset, _, weight, _ = convolution_inputs((9, 7))
+    node = (tmp_path / "m.onnx", "MMCVDeformConv2d", "mmdeploy", [x, offset, weight])
+    y, _ = graft_and_run(cli, *node, padding=[2, 2, 0, 0])
+    assert_as_exact_as(torchvision.ops.deform_conv2d, y, x, offset, weight, padding=(2, 0))
+
+
+def test_torchvisions_convolution_and_its_node_without_attributes(tmp_path):
+    layer = torchvision.ops.DeformConv2d(4, 6, 3).eval()
+    x, offset, mask, *_ = convolution_inputs((5, 7))
+    opgraft.export(layer, (x, offset, mask), path := tmp_path / "m.onnx", graft=True)
+    assert op_types(path) == ["deform_conv2d"]
+    for name in ("stride", "padding", "dilation", "allow_tf32"):
+        model = onnx.load(path)
+        attributes = model.graph.node[0].attribute
+        attributes.remove(next(each for each in attributes if each.name == name))
+        onnx.save(model, changed := tmp_path / f"{name}.onnx")
+        y = run_session(opgraft.session(changed), x, offset, mask)
+        torch.testing.assert_close(y, layer(x, offset, mask))

@@ -1,13 +1,30 @@
-"""The grid_sample kernels against the float64 oracle."""
+"""grid_sample: its kernels against the float64 oracle, and the nodes that it replaces."""
 
 import functools
 import itertools
 import math
 import random
+import struct
 
 import pytest
 import torch
-from support import assert_matches_oracle, channels_last, pytorchs_samples, run_under_isa, unaligned
+from node_checks import (
+    assert_foreign_node_equals,
+    assert_foreign_node_stays,
+    assert_node_stays,
+    fp32_and_fp16,
+)
+from support import (
+    assert_matches_oracle,
+    channels_last,
+    op_types,
+    plain_session,
+    pytorchs_samples,
+    run_session,
+    run_under_isa,
+    text_model,
+    unaligned,
+)
 from torch.nn import functional
 
 import opgraft
@@ -274,3 +291,80 @@ def test_more_than_2_to_the_31_elements(layout):
     attributes = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": False}
     y = ops.grid_sample(x.normal_(), grid, **attributes)
     check(y[-1:, -2:], x[-1:, -2:], grid[-1:], **attributes)
+
+
+@pytest.mark.parametrize(("opset", "mode"), [(16, "bilinear"), (20, "linear")])
+def test_grid_sample_in_both_spellings(cli, tmp_path, opset, mode):
+    graph = f"""g (float[1,1,1,2] x, float[1,1,1,2] grid) => (float[1,1,1,1] y) {{
+        y = GridSample<mode = "{mode}">(x, grid) }}"""
+    path = text_model(tmp_path / "m.onnx", graph, opset)
+    cli("graft", path, "-o", path, "--target", "onnxruntime")
+    assert op_types(path) == ["grid_sample"]
+    x, grid = torch.tensor([[[[0.0, 10]]]]), torch.zeros(1, 1, 1, 2)
+    assert run_session(plain_session(path, opgraft.library_path()), x, grid).item() == 5
+
+
+def grid_sample_graph(attributes="", x="float[1, 1, 2, 2]"):
+    return f"g ({x} x, {x} grid) => ({x} y) {{ y = GridSample{attributes}(x, grid) }}"
+
+
+@pytest.mark.parametrize(
+    ("graph", "why"),
+    [
+        (grid_sample_graph('<mode = "area">'), 'got "area"'),
+        (grid_sample_graph(x="double[1, 1, 2, 2]"), "got float64"),
+    ],
+)
+def test_a_form_that_is_not_reproduced_stays(cli, tmp_path, graph, why):
+    assert_node_stays(cli, tmp_path, graph, why)
+
+
+def sampler(mode, padding, aligned):
+    return lambda x, grid: functional.grid_sample(x, grid, mode, padding, aligned)
+
+
+def packed(mode, padding, aligned):
+    return struct.pack("<5qiiBi", 3, 5, 7, 4, 6, mode, padding, aligned, 0)
+
+
+# The domain and type, the opset, the attributes, and what the node means.
+FOREIGN_NODES = [
+    (
+        "::GridSampler",
+        10,
+        {"interpolationmode": 0, "paddingmode": 1, "aligncorners": 1},
+        sampler("bilinear", "border", True),
+    ),
+    (
+        "::GridSampler",
+        11,
+        {"interpolation_mode": 1, "padding_mode": 2, "align_corners": 0},
+        sampler("nearest", "reflection", False),
+    ),
+    (
+        "::TRT_PluginV2",
+        11,
+        {"name": "GridSampler", "version": "1", "namespace": "", "data": packed(0, 2, 1)},
+        sampler("bilinear", "reflection", True),
+    ),
+    ("mmdeploy::grid_sampler", 11, {"interpolation_mode": 2}, sampler("bicubic", "zeros", False)),
+    ("mmcv::grid_sampler", 12, {}, sampler("bilinear", "zeros", False)),
+]
+
+
+@fp32_and_fp16
+@pytest.mark.parametrize(("name", "opset", "attributes", "meaning"), FOREIGN_NODES)
+def test_other_projects_nodes(cli, tmp_path, name, opset, attributes, meaning, dtype):
+    assert_foreign_node_equals(meaning, cli, tmp_path, name, opset, attributes, dtype, inputs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "inputs", "why"),
+    [
+        ("::GridSampler", {"paddingmode": 3}, 2, "its padding mode must be 0 to 2, got 3"),
+        ("::GridSampler", {}, 1, "it must have 2 inputs and one output, got 1 and 1"),
+        ("::TRT_PluginV2", {"name": "GridSampler", "data": b"\xff"}, 2, "53 bytes, got 1"),
+    ],
+)
+def test_a_malformed_node_stays(cli, tmp_path, name, attributes, inputs, why):
+    assert_foreign_node_stays(cli, tmp_path, name, attributes, inputs, why)

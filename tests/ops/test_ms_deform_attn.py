@@ -1,5 +1,6 @@
-"""The ms_deform_attn kernels against the per-level form in float64."""
+"""ms_deform_attn: its kernels against the per-level form in float64, and what it replaces."""
 
+import functools
 import math
 import random
 
@@ -9,6 +10,8 @@ from support import (
     Lambda,
     assert_as_exact_as,
     assert_matches_oracle,
+    graft_and_run,
+    op_types,
     run_session,
     run_under_isa,
     unaligned,
@@ -190,3 +193,74 @@ def test_through_the_plugin_interface(dtype):
     plugin = HostedOp(ops.ms_deform_attn, calls)
     for inputs in calls:
         check(plugin(*inputs), *inputs)
+
+
+LEVELS = [(8, 8), (4, 4), (2, 2)]
+
+
+def attention_inputs(images=2, queries=5, levels=LEVELS):
+    value = torch.randn(images, sum(h * w for h, w in levels), 2, 8)
+    locations = torch.rand(images, queries, 2, len(levels), 4, 2)
+    return value, locations, torch.rand(locations.shape[:-1])
+
+
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+@pytest.mark.parametrize(
+    ("op_type", "domain", "axes"),
+    [
+        ("MMCVMultiScaleDeformableAttention", "mmdeploy", (16,)),
+        ("MultiscaleDeformableAttnPlugin_TRT", "", (2, 8)),
+        ("MultiscaleDeformableAttnPlugin_TRT", "trt.plugins", (2, 8)),
+    ],
+)
+def test_attention_nodes(cli, tmp_path, dtype, index_type, op_type, domain, axes):
+    value, *rest = (each.to(dtype) for each in attention_inputs())
+    tables = [each.to(index_type) for each in level_tables(LEVELS)]
+    y, _ = graft_and_run(cli, tmp_path / "m.onnx", op_type, domain, [value, *tables, *rest])
+    assert y.shape == (2, 5, *axes)
+    assert_as_exact_as(per_level_form, y.flatten(2), value, LEVELS, *rest)
+
+
+def attend(value, spatial_shapes, sampling_locations, attention_weights, mode="plain"):
+    shift = 0.01 * (mode != "plain")
+    return per_level_form(value, spatial_shapes, sampling_locations + shift, attention_weights)
+
+
+class Attention(torch.nn.Module):
+    def forward(self, value, locations, weights, mode="plain"):
+        return attend(value, LEVELS, locations, weights, mode)
+
+
+def test_a_function_is_swapped_only_where_it_was_shown_to_be_attention():
+    model, args = Attention(), attention_inputs()
+    assert "gives other numbers" in opgraft.graft(model, (*args, "shifted")).graft_report[0].why
+    grafted = opgraft.graft(model, args)
+    assert [(each.source, each.grafted) for each in grafted.graft_report] == [("attend", True)]
+    for mode in ("plain", "shifted"):
+        torch.testing.assert_close(grafted(*args, mode), model(*args, mode))
+
+
+@pytest.mark.parametrize("levels", [LEVELS, LEVELS[:1]], ids=len)
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_the_subgraph_with_an_open_batch(cli, tmp_path, levels, dynamo):
+    model = Lambda(lambda value, *rest: per_level_form(value, levels, *rest))
+    names, batch = ["value", "locations", "weights"], Dim("batch")
+    shapes = {"dynamic_shapes": (({0: batch},) * 3,)}
+    options = shapes if dynamo else {"dynamic_axes": {name: {0: "batch"} for name in names}}
+    path, args = tmp_path / "m.onnx", attention_inputs(levels=levels)
+    torch.onnx.export(model, args, path, input_names=names, dynamo=dynamo, **options)
+    decision, *_ = cli("graft", path, "-o", path)[1]["nodes"]
+    assert decision["grafted"], decision["why"]
+    assert set(op_types(path)) <= {"ms_deform_attn", "Constant", "Reshape"}
+    args = attention_inputs(3, levels=levels)
+    torch.testing.assert_close(run_session(opgraft.session(path), *args), model(*args))
+
+
+def test_a_subgraph_with_another_meaning_stays(cli, tmp_path, monkeypatch):
+    bordered = functools.partial(torch.nn.functional.grid_sample, padding_mode="border")
+    monkeypatch.setattr(torch.nn.functional, "grid_sample", bordered)
+    model = Lambda(lambda value, *rest: per_level_form(value, LEVELS, *rest))
+    torch.onnx.export(model, attention_inputs(), path := tmp_path / "m.onnx", dynamo=False)
+    decision, *_ = cli("graft", path, "-o", path, "--ops", "ms_deform_attn")[1]["nodes"]
+    assert "gives other numbers" in decision["why"]
+    assert op_types(path).count("GridSample") == 3

@@ -1,4 +1,4 @@
-"""The three kinds of RoIAlign against torchvision and their references."""
+"""The three kinds of RoIAlign against torchvision and their references, and the nodes replaced."""
 
 import math
 import random
@@ -11,6 +11,7 @@ from support import (
     assert_as_exact_as,
     assert_matches_oracle,
     channels_last,
+    graft_and_run,
     run_session,
     run_under_isa,
     unaligned,
@@ -220,3 +221,30 @@ def test_through_the_plugin_interface(dtype, op):
     plugin = HostedOp(op, calls, attributes)
     for call in calls:
         torch.testing.assert_close(plugin(*call), op(*call, **attributes))
+
+
+SIZES = {"output_height": 2, "output_width": 3}
+
+
+def test_roi_align_nodes(cli, tmp_path):
+    x, path = torch.randn(2, 3, 20, 20), tmp_path / "m.onnx"
+    rois = torch.tensor([[1, 2.2, 3.1, 17.7, 30.3], [0, 9.4, 1.2, 11.9, 8.1]])
+    expected = torchvision.ops.roi_align(x, rois, (2, 3), 0.5, aligned=True)
+    for op_type, domain, inputs in [
+        ("MMCVRoiAlign", "mmcv", [x, rois]),
+        ("ROIAlign_TRT", "", [x, rois[:, 1:], rois[:, 0].int()]),
+    ]:
+        y, _ = graft_and_run(cli, path, op_type, domain, inputs, spatial_scale=0.5, **SIZES)
+        torch.testing.assert_close(y, expected)
+
+    turned = torch.cat([rois, torch.tensor([[0.3], [-1]])], 1)
+    y, _ = graft_and_run(
+        cli, path, "MMCVRoIAlignRotated", "mmdeploy", [x, turned], clockwise=1, **SIZES
+    )
+    torch.testing.assert_close(y, ops.roi_align_rotated(x, turned, (2, 3), clockwise=True))
+
+    maps = [x, torch.randn(2, 3, 10, 10)]
+    options = {"featmap_strides": [2.0, 4.0], "finest_scale": 8, "pool_mode": 1, **SIZES}
+    y, _ = graft_and_run(cli, path, "MMCVMultiLevelRoiAlign", "mmdeploy", [rois, *maps], **options)
+    levels = [torchvision.ops.roi_align(maps[i], rois, (2, 3), 0.5 / 2**i, 2) for i in (0, 1)]
+    torch.testing.assert_close(y, torch.stack([levels[1][0], levels[0][1]]))

@@ -1,8 +1,24 @@
+"""silu: its kernels against the float64 oracle, and the nodes that it replaces."""
+
 import pytest
 import torch
-from support import EXAMPLES, assert_matches_oracle, pytorchs_samples, run_under_isa
+from node_checks import (
+    assert_foreign_node_equals,
+    assert_node_stays,
+    fp32_and_fp16,
+)
+from support import (
+    EXAMPLES,
+    Lambda,
+    assert_matches_oracle,
+    op_types,
+    pytorchs_samples,
+    run_session,
+    run_under_isa,
+)
 from torch.nn import functional
 
+import opgraft
 from opgraft import ops
 
 
@@ -57,3 +73,37 @@ def test_more_than_2_to_the_31_elements():
 
 def test_the_example_fits_twelve_lines():
     assert len((EXAMPLES / "silu.cu").read_text().splitlines()) <= 12
+
+
+@fp32_and_fp16
+def test_a_custom_silu_node(cli, tmp_path, dtype):
+    assert_foreign_node_equals(functional.silu, cli, tmp_path, "::SiLU", 12, {}, dtype, inputs=1)
+
+
+def test_a_swish_with_another_alpha_stays(cli, tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { y = Swish<alpha = 2.0>(x) }"
+    assert_node_stays(cli, tmp_path, graph, "its alpha is not 1")
+
+
+def test_a_node_from_an_autograd_functions_symbolic(cli, tmp_path, dtype):
+    class Custom(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: functional.silu(x))
+        symbolic = staticmethod(lambda graph, x: graph.op("SiLU", x))
+
+    model, path = Lambda(lambda x, y: torch.cat([Custom.apply(x), y])), tmp_path / "m.onnx"
+    torch.onnx.export(
+        model,
+        (torch.ones(1, 3, dtype=dtype),) * 2,
+        path,
+        input_names=["x", "y"],
+        dynamic_axes={"x": [0]},
+        opset_version=13 if dtype == torch.bfloat16 else 12,
+        operator_export_type=torch.onnx.OperatorExportTypes.ONNX_ATEN_FALLBACK,
+        dynamo=False,
+    )
+    cli("graft", path, "-o", original := tmp_path / "grafted.onnx")
+    cli("fold", original, "-o", folded := tmp_path / "folded.onnx")
+    assert op_types(folded) == ["silu", "Concat"]
+    x, y = torch.randn(5, 3).to(dtype), torch.randn(1, 3).to(dtype)
+    torch.testing.assert_close(run_session(opgraft.session(folded), x, y), model(x, y))
+    assert cli("verify", folded, "--original", path)[0] == 0
