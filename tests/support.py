@@ -192,10 +192,28 @@ def run_python(code, *args, check=True, **environment):
     return result
 
 
+# In the order of opgraft::Isa, each with the flags of /proc/cpuinfo that it needs.
+ISA_FLAGS = {
+    "baseline": set(),
+    "avx2": {"avx2", "fma"},
+    "avx512": {"avx2", "fma", "avx512bw", "avx512dq", "avx512vl"},
+}
+
+
+def isa_in_use():
+    """Asks a kernel, whose library links the same dispatch code as the bundled one."""
+    probe = opgraft.load(ROOT / "tests/isa_probe.cpp", cuda=False)
+    return list(ISA_FLAGS)[probe.instruction_set(torch.zeros(1))]
+
+
 def run_under_isa(isa, check, *args):
-    """Calls a function of a test module in a process whose vector code is capped."""
+    """Calls a function of a test module in a process whose kernels use that instruction set."""
+    if not ISA_FLAGS[isa] <= set(Path("/proc/cpuinfo").read_text().split()):
+        pytest.skip(f"needs a CPU with {isa}")
     code = f"""
-        import runpy, sys, torch
+        import runpy, sys, support, torch
+        used = support.isa_in_use()
+        assert used == {isa!r}, "the kernels use " + used
         torch.manual_seed(0)
         runpy.run_path(sys.argv[1])["{check.__name__}"](*{args!r})
     """

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from filelock import FileLock
-from support import ROOT
+from support import ROOT, run_python
 
 import opgraft
 
@@ -75,3 +75,10 @@ def test_library_stands_alone(samples, which):
         "opgraft_register_plugins",
         f"opgraft_keep_{path.stem.removeprefix('lib')}",
     }
+
+
+def test_the_bundled_library_reads_the_cap_on_the_instruction_set():
+    """`run_under_isa` asks a library of its own, so this shows that the cap reaches this one."""
+    code = "import opgraft, torch; opgraft.ops.silu(torch.ones(64))"
+    result = run_python(code, check=False, OPGRAFT_CPU_ISA="mmx")
+    assert 'OPGRAFT_CPU_ISA must be baseline, avx2 or avx512, got "mmx"' in result.stderr
