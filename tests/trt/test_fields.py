@@ -94,6 +94,20 @@ def test_format_version_1_still_loads(samples, name):
         assert saved(creator, *map(make_field, fields, fields.values())) == stored
 
 
+def test_the_saved_bytes_of_a_v2_plugin_still_load(samples):
+    """The fixture never changes. It is of a plugin with one int64 input, as TensorRT 8 saves it."""
+    creator = _core.find_creator(str(samples.path), "test::lookup", "", _core.Interface.v2)
+    stored = (FIXTURES / "saved_v2_plugin_v1_lookup.bin").read_bytes()
+    assert stored[:16] == b"opgraft2" + (1).to_bytes(8, "little")
+    # After the checksum: one input, and then two types, int64 and float32.
+    assert np.frombuffer(stored[24:56], np.int64).tolist() == [1, 2, 7, 1]
+    assert stored.endswith(np.float32([1.5, 2.5, -4]).tobytes())
+    assert reloaded(creator, stored) == stored
+    for damaged in (stored[:-1], stored[:24] + b"\2" + stored[25:]):
+        with pytest.raises(opgraft.Error, match="are truncated or altered"):
+            reloaded(creator, damaged)
+
+
 def test_fields_of_a_newer_format_or_another_op(grid_sample, samples):
     data = saved(grid_sample)
     with pytest.raises(
