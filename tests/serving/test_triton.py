@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 import torch
 from google.protobuf import text_format
+from onnx import TensorProto
 from support import EXAMPLES, Lambda, node_model, plain_session, run_session
 
 import opgraft
 from opgraft import ops
-from opgraft.runtimes.trt.label import Label
+from opgraft.runtimes.trt.label import Label, PortLabel
 
 grpc = pytest.importorskip("tritonclient.grpc")
 AWKWARD = 'a "name"\n} ünd'
@@ -73,6 +74,43 @@ def test_for_tensorrt(cli, tmp_path, embedded):
     setting = "version-compatible=true" if embedded else f"plugins=/models/{library}"
     assert words[1:] == ["--model-repository=/models", f"--backend-config=tensorrt,{setting}"]
     assert (tmp_path / "r" / library).exists() != embedded
+
+
+def config_for_engine(cli, folder, label, *options):
+    (plan := folder / "toy.plan").write_text(label.encode())
+    status, _, error = cli("bundle", plan, "-o", folder / "r", *options)
+    assert status == 0, error
+    return config_of(folder / "r/toy")
+
+
+@pytest.mark.parametrize("batch", [0, 4])
+def test_only_an_unbatched_engine_lists_its_inputs(cli, tmp_path, batch):
+    """Or Triton would take the dynamic first axis for a batch."""
+    inputs = [
+        PortLabel("boxes", TensorProto.FLOAT16, TensorProto.FLOAT16, [-1, 4]),
+        PortLabel("size", TensorProto.INT64, TensorProto.INT32, [2], is_shape_tensor=True),
+    ]
+    config = config_for_engine(cli, tmp_path, Label(inputs=inputs), "--max-batch-size", batch)
+    ports = [(x.name, x.data_type, list(x.dims), x.is_shape_tensor) for x in config.input]
+    types = grpc.model_config_pb2
+    expected = [("boxes", types.TYPE_FP16, [-1, 4], False), ("size", types.TYPE_INT32, [2], True)]
+    assert (config.max_batch_size, ports) == (batch, [] if batch else expected)
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_an_engine_with_an_embedded_library_gets_one_instance(cli, tmp_path, embedded):
+    config = config_for_engine(cli, tmp_path, Label(ops={"opgraft::silu": "x"}, embedded=embedded))
+    one = (1, grpc.model_config_pb2.ModelInstanceGroup.KIND_GPU)
+    assert [(each.count, each.kind) for each in config.instance_group] == [one] * embedded
+
+
+def test_a_scalar_is_not_reshaped_without_batching(cli, tmp_path):
+    scalar = (TensorProto.FLOAT, [])
+    path = node_model(tmp_path / "toy.onnx", "Relu", "", {"x": scalar}, {"y": scalar})
+    assert cli("bundle", path, "-o", tmp_path / "r")[0] == 0
+    config = config_of(tmp_path / "r/toy")
+    ports = [(list(x.dims), x.HasField("reshape")) for x in (*config.input, *config.output)]
+    assert ports == [([1], False)] * 2
 
 
 def test_refusals_leave_nothing(cli, tmp_path, model):

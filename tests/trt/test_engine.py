@@ -9,7 +9,7 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto
-from support import Lambda, node_model, run_session
+from support import Lambda, node_model, run_session, text_model
 from torch.export import Dim
 
 import opgraft
@@ -185,6 +185,29 @@ def test_narrowing_spares_coordinates_reductions_inputs_and_outputs(exported, tm
     assert [each.name for each in onnx.load(narrow).graph.output] == [
         each.name for each in onnx.load(exported).graph.output
     ]
+
+
+HARD_SWISH = """g (float[4, 4] x) => (float[4, 4] y) {
+    product = MatMul(x, x)
+    positive = Relu(product)
+    y = HardSwish(positive) }"""
+
+
+@pytest.mark.parametrize(
+    ("precision", "relu", "hard_swish"),
+    [("fp16", "FLOAT16", "FLOAT16"), ("bf16", "BFLOAT16", "FLOAT")],
+)
+def test_hard_swish_is_narrowed_to_fp16_only(tmp_path, precision, relu, hard_swish):
+    model = load_model(text_model(tmp_path / "m.onnx", HARD_SWISH))
+    reduce_precision(model, precision)
+    types = {node.op_type: node.inputs[0].dtype.name for node in model.graph}
+    assert (types["Relu"], types["HardSwish"]) == (relu, hard_swish)
+
+
+def test_hard_swish_builds_with_bf16(rtx, cli, tmp_path):
+    path = text_model(tmp_path / "m.onnx", HARD_SWISH)
+    status, _, error = cli("engine", path, "-o", tmp_path / "m.engine", "--bf16")
+    assert status == 0, error
 
 
 def test_the_comparison_fails_on_a_wrong_output(exported):
