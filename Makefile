@@ -13,14 +13,22 @@ BUILD_TOOLS := scikit-build-core nanobind cmake ninja setuptools wheel
 NATIVE_FILES := CMakeLists.txt $(shell find cmake include src ops examples/cpp -type f)
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 
-.PHONY: demo test test-oldest lint format dist clean
+.PHONY: demo test test-all test-oldest lint format dist clean
 
 # WEIGHTS=folder takes the model's weights from there.
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/demo.py $(if $(WEIGHTS),--weights "$(WEIGHTS)")
 
-test: $(VENV)/.installed-test $(if $(OFFLINE),,$(TRITON_VENV)/.installed $(TENSORRT8)/.installed)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
+TEST_NEEDS := $(VENV)/.installed-test \
+  $(if $(OFFLINE),,$(TRITON_VENV)/.installed $(TENSORRT8)/.installed)
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+
+# Leaves out the tests marked slow. TESTS="..." picks tests with pytest's arguments, slow ones too.
+test: $(TEST_NEEDS)
+	$(PYTEST) $(or $(TESTS),-m "not slow")
+
+test-all: $(TEST_NEEDS)
+	$(PYTEST) $(TESTS)
 
 test-oldest:
 	PIP_CONSTRAINT=$(abspath .ci/oldest.txt) $(MAKE) test PYTHON=$(PYTHON) VENV=$(VENV)-oldest
@@ -64,7 +72,7 @@ $(TRITON_VENV)/.installed:
 	  'nvidia-pytriton; platform_machine == "x86_64" and python_version < "3.14"'
 	touch $@
 
-# The real plugin registry of TensorRT 8.6. The tests use its library, and not its Python bindings.
+# The real plugin registry of TensorRT 8.6. The tests load its library, and only read its bindings.
 $(TENSORRT8)/.installed: | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --target $(TENSORRT8) --no-deps --python-version 3.10 \
 	  --only-binary :all: 'tensorrt==8.6.0; platform_machine == "x86_64"'
