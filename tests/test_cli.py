@@ -162,6 +162,7 @@ def test_a_bad_library(cli, tmp_path, command, fault):
     assert str(path) in error
 
 
+@pytest.mark.slow
 def test_a_model_past_2_gb(cli, tmp_path):
     count = 2**29 + 1024
     with open(tmp_path / "weights.bin", "wb") as file:

@@ -126,6 +126,7 @@ def test_from_pytorch(device, make):
         torch.testing.assert_close(grafted(image), model(image), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @models
 @pytest.mark.filterwarnings("ignore:.*need different bodies")
 def test_exported_after_grafting(cli, tmp_path, make):
@@ -137,6 +138,7 @@ def test_exported_after_grafting(cli, tmp_path, make):
         assert status == 0, error
 
 
+@pytest.mark.slow
 @models
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_from_the_stock_export(cli, tmp_path, make, dynamo):

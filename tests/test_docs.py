@@ -90,8 +90,16 @@ def given(page):
     return {"x": x, "model": model, "lib": lib, "my_gamma": my_gamma, "Warp": Warp}
 
 
+SLOW_PAGES = {"aten-plugins.md", "installing.md", "tutorial.md", "your-model.md"}
+
+
 @pytest.mark.parametrize(
-    "page", list(filter(runnable, PAGES)), ids=lambda x: str(x.relative_to(ROOT))
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in filter(runnable, PAGES)
+    ],
+    ids=lambda x: str(x.relative_to(ROOT)),
 )
 def test_snippets(cli, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)

@@ -68,6 +68,7 @@ def test_a_strangers_plugin_is_found_in_the_live_registry(tmp_path, cli):
     assert result["machine"]["torch"] == torch.__version__.partition("+")[0]
 
 
+@pytest.mark.slow
 def test_the_install_moved_to_another_folder(tmp_path):
     tensorrt_file("libnvinfer_lean.so.10")
     for folder in opgraft.__path__:
@@ -104,6 +105,7 @@ def test_selftest_runs_what_is_here_and_lists_the_rest(cli):
         } == {in_engine}
 
 
+@pytest.mark.slow
 def test_selftest_fails_where_kernel_and_reference_differ(monkeypatch):
     monkeypatch.setattr(ops.silu, "reference", torch.relu)
     failed = {each.check: each.detail for each in selftest([ops.silu]) if each.status == "failed"}

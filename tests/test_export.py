@@ -68,6 +68,7 @@ def test_each_feature_is_one_node_that_runs_at_another_size(samples, tmp_path, d
     assert_matches_oracle(op, result, *args, **attributes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", ["weights", "middle omitted", "variadic", "size input", "data-dependent"]
 )

@@ -77,6 +77,7 @@ def test_a_hit_runs_no_tool_and_an_edited_header_misses(tmp_path, monkeypatch):
     assert factor_of(source) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.nvcc
 def test_nvcc_takes_odd_paths_as_text_and_sees_headers(tmp_path):
     folder = tmp_path / "a b'c\"d$(touch x)`touch y`,#"

@@ -23,6 +23,7 @@ def test_a_cmake_project_links_its_library_with_as_needed(tmp_path, major, slot)
         assert subprocess.run([tmp_path / program]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_library_of_chosen_ops(cli, tmp_path):
     words = ["build", EXAMPLES / "gamma.cu", "-o", tmp_path / "libfew.so", "--cpu-only", "--ops"]
     assert set(cli(*words, "silu,bev_pool")[1]["ops"]) == {

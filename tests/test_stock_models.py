@@ -37,6 +37,7 @@ def deeplab():
     return model, 1, {}, {"interpolate"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [dinov2, raft, deeplab])
 def test_graft_verify_lower_and_build(cli, tmp_path, make):
     inner, count, options, used = make()

@@ -63,6 +63,7 @@ def test_backward_without_a_reference_says_so(samples):
         y.sum().backward()
 
 
+@pytest.mark.slow
 def test_one_compiled_graph_serves_every_size(samples, masked_pool, device):
     def model(x, grid, mask):
         y, count = masked_pool(ops.silu(x), mask, 2, reduce="max")

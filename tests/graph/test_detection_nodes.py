@@ -1,6 +1,7 @@
 """nms and roi_align together, grafted into detection models."""
 
 import onnx_ir as ir
+import pytest
 import torch
 import torchvision
 from support import (
@@ -27,6 +28,7 @@ def test_torchvisions_calls():
     torch.testing.assert_close(grafted(*args), pipeline(*args))
 
 
+@pytest.mark.slow
 def test_mask_r_cnn(cli, tmp_path):
     from torchvision.models.detection import MaskRCNN, backbone_utils
 

@@ -224,6 +224,7 @@ def test_external_weights_are_never_all_in_memory(tmp_path, command):
     assert peak < count * size / 2
 
 
+@pytest.mark.slow
 def test_bench_times_a_model_before_and_after(cli, tmp_path):
     graph = """g (float[n, 8, h, w] x) => (float[] y) <float[4] scales = {1, 1, 2, 2}> {
         y = Resize<mode = "cubic">(x,, scales) }"""

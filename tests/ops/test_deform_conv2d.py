@@ -79,6 +79,7 @@ def test_random_problems(device):
     check_random_problems(device, 300 if device == "cuda" else 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
     run_under_isa(isa, check_random_problems, "cpu", 25)
@@ -208,6 +209,7 @@ def test_the_workspace_is_at_most_twice_the_input_plus_the_weights(shape):
     assert plan.workspace_size <= 2 * tensors[0].nbytes + tensors[2].nbytes
 
 
+@pytest.mark.slow
 def test_opcheck_and_gradients(device):
     call = problem((2, 4, 5, 6), 6, groups=2, offset_groups=2, to=[device])
     wanted = [call[name].requires_grad_() for name in TENSORS]

@@ -139,6 +139,7 @@ def check_random_calls():
         check(call, dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
     run_under_isa(isa, check_random_calls)
@@ -403,6 +404,7 @@ def export_dynamic(function, args, path, dynamo=True):
 exporters = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_random_calls_with_the_library_and_lowered(tmp_path, axes):
     calls = [each.arguments for each in random_calls(150, 2, 3000) if len(each.shape) == axes + 2]
@@ -624,6 +626,7 @@ class Dinov2(torch.nn.Module):
         return self.model.layernorm(self.model.encoder(tokens).last_hidden_state)
 
 
+@pytest.mark.slow
 def test_pretrained_dinov2_exports_once_for_all_image_sizes(tmp_path):
     transformers = pytest.importorskip("transformers")
     try:
@@ -668,6 +671,7 @@ def test_a_form_that_is_not_reproduced_stays(cli, tmp_path, graph, why):
     assert_node_stays(cli, tmp_path, graph, why)
 
 
+@pytest.mark.slow
 def test_resizes_along_any_axes_equal_onnxs_reference(cli, tmp_path):
     draw = random.Random(0)
     for _ in range(40):

@@ -63,6 +63,7 @@ def test_random_problems(device):
     check_random_problems(device, 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
     run_under_isa(isa, check_random_problems, "cpu", 100)

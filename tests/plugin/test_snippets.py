@@ -14,6 +14,9 @@ from opgraft.plugin import Plugin
 from opgraft.pytorch.hosted import HostedOp
 from opgraft.torch2trt import tensorrt_converter, torch2trt
 
+# Each snippet is compiled against ATen's headers, which takes most of a minute.
+pytestmark = pytest.mark.slow
+
 PROBE_PROTO = """
     int32 small = 1 [default = -7];
     uint64 huge = 2;

@@ -165,6 +165,7 @@ def test_wrong_converters(resize):
         torch2trt(model, [IMAGE])
 
 
+@pytest.mark.slow
 def test_a_saved_module_in_a_new_process(resize, tmp_path):
     model = resizer("bicubic")
     torch.save((torch2trt(model, [IMAGE]).state_dict(), IMAGE, model(IMAGE)), tmp_path / "m.pt")

@@ -61,6 +61,7 @@ def test_a_session_keeps_the_library_that_it_started_with(tmp_path, model, path)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*no function body")
 def test_a_compiled_module(tmp_path, model):
     compiled = opgraft.compile(model, X, "onnxruntime")

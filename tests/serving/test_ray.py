@@ -37,6 +37,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.slow
 def test_it_equals_one_process_although_a_worker_is_killed(tmp_path):
     # Without cluster mode, Ray listens on loopback only.
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}

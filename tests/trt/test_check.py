@@ -100,6 +100,7 @@ def test_inputs_that_a_stranger_refuses_are_no_defect_when_guessed_or_misspelt(c
     assert "has no plugin 'sund'" in cli("check", broken, "--plugin", "sund")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.nvcc
 def test_the_bundled_ops_pass(cli):
     status, result, _ = cli("check", opgraft.library_path())
@@ -136,6 +137,7 @@ def test_every_feature_passes_as_a_v2_plugin(cli, samples, name):
     assert (status, list(with_status(result, "passed"))) == (0, RUNNABLE), result
 
 
+@pytest.mark.slow
 def test_plugins_that_register_themselves_in_tensorrt_8(cli, tmp_path):
     runtime, library = tensorrt_file("libnvinfer.so.8"), tmp_path / "libv2.so"
     flags = ["-std=c++17", "-shared", "-fPIC", f"-I{ROOT / 'src'}", f"-Wl,-rpath,{runtime.parent}"]

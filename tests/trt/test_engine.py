@@ -82,6 +82,7 @@ def test_the_command_builds_with_a_dynamic_profile(rtx, cli, exported, tmp_path,
     assert read_label(output.read_bytes()) == Label("tensorrt_rtx")
 
 
+@pytest.mark.slow
 def test_compile_builds_in_the_models_own_type(rtx, tmp_path, dtype, caplog):
     model, args, shapes = example(dtype)
     compiled = opgraft.compile(model, args, "tensorrt", dynamic_shapes=shapes)

@@ -121,6 +121,7 @@ def test_a_wrong_attribute_reaches_the_applications_logger(parse, tmp_path):
     assert re.search(r'\[E\].*opgraft::grid_sample: mode must be .*"bicubic", got "linear"', log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{}, {"name": "grid_sampler"}, {"plugin_version": "2"}, {"domain": "other"}], ids=str
 )

@@ -16,6 +16,7 @@ from opgraft.base.accuracy import relative_error
 FAULTY = Path(__file__).with_name("faulty_ops.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [ops.silu, ops.grid_sample, ops.interpolate], ids=repr)
 def test_the_bundled_ops_pass(op):
     report = opgraft.verify(op, rounds=2)
@@ -38,6 +39,7 @@ def test_ops_with_every_feature_pass(samples, masked_pool):
         assert report.passed, str(report)
 
 
+@pytest.mark.slow
 def test_a_failure_shrinks_to_a_case_that_one_command_replays(cli):
     status, report, _ = cli("verify", "tail", "--library", FAULTY, "--rounds", "4")
     assert (status, report["passed"]) == (1, False)
