@@ -49,6 +49,18 @@ REWRITTEN = {
     "IsInf": (20, "{ f = Floor(x) r = Div(x, f) i = IsInf <detect_negative = 0> (r) y = Cast <to = 1> (i) }"),
     "LayerNormalization": (17, "<float[7] s = {1, 2, 3, 4, 5, 6, 7}> { y = LayerNormalization(x, s, s) }"),
     "GroupNormalization": (21, "<float[4] s = {1, 2, 3, 4}> { y = GroupNormalization <num_groups = 2> (x, s, s) }"),
+    "Trilu of infinities": (14, "<float low = {-1e30}, int64 k = {1}> { a = Mul(x, low) b = Mul(a, low) m = Trilu(b, k) y = Sigmoid(m) }"),
+    "Trilu, lower": (14, "<int64 k = {-1}> { y = Trilu <upper = 0> (x, k) }"),
+    "Trilu of bool": (14, "{ r = Round(x) b = Cast <to = 9> (r) t = Trilu(b) y = Cast <to = 1> (t) }"),
+    "CumSum from infinity": (14, "<int64 axis = {-2}> { r = Relu(x) l = Log(r) c = CumSum(l, axis) y = Exp(c) }"),
+    "CumSum, backwards": (14, "<int64 axis = {1}> { y = CumSum <exclusive = 1, reverse = 1> (x, axis) }"),
+    "LogSoftmax": (13, "<float big = {200}> { l = Mul(x, big) y = LogSoftmax <axis = 1> (l) }"),
+    "LogSoftmax of opset 11": (11, "{ y = LogSoftmax <axis = 2> (x) }"),
+    "ReduceLogSumExp of large numbers": (13, "<float big = {200}> { l = Mul(x, big) y = ReduceLogSumExp <axes = [-1]> (l) }"),
+    "InstanceNormalization": (17, "<float[4] s = {1, 2, 3, 4}> { y = InstanceNormalization(x, s, s) }"),
+    "NonMaxSuppression of negative scores": (13, "<int64[3] a = {1, 9, 4}, int64[3] b = {1, 4, 9}, int64[1] n = {9}, float[1] t = {0.5}> "
+                       "{ p = Reshape(grid, a) s = Reshape(grid, b) i = NonMaxSuppression(p, s, n, t) f = Cast <to = 1> (i) y = ReduceSum(f) }"),
+    "a counted Loop": (13, "<int64 n = {3}, bool go = {1}> { y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[2, 3, 3, 2] e) { d = Identity(c) e = Abs(grid) }> }"),
     "a function": (18, '{ y = local.mean(x) } <domain: "local", opset_import: ["": 18]> mean (a) => (b) '
                        "{ c = Constant <value_ints = [1]> () b = ReduceMean(a, c) }"),
 }  # fmt: skip
@@ -61,6 +73,7 @@ REFUSED = {
     "the input axes": "<int64[2] p = {1, 1}, int64[1] a = {3}> { y = Pad(x, p, , a) }",
     "2-D images only": "<int64[1] a = {2}> { v = Unsqueeze(x, a) y = GridSample(v, v) }",
     "axes must be constant": "<int64[1] s = {1}> { m = ReduceMax(x) r = Reshape(m, s) a = Cast <to = 7> (r) y = ReduceMin(x, a) }",
+    "must not end before it": "<int64 n = {3}, bool go = {1}> { y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[] e) { d = Less(i, i) e = Identity(x) }> }",
     "lacks this node": "{ y = Hardmax(x) }",
     "does not fit int32": "<int64 big = {5000000000}> { i = Cast <to = 7> (x) j = Add(i, big) y = Cast <to = 1> (j) }",
     "bfloat16": "{ b = Cast <to = 16> (x) y = Cast <to = 1> (b) }",

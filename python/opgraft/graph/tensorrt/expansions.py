@@ -10,28 +10,16 @@ from opgraft._core import Error
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import FLOAT, Builder
 from opgraft.graph.inference import Inference
-from opgraft.graph.tensorrt.rewriting import Rule
-
-
-def _dtype(value: ir.Value | None, inference: Inference) -> ir.DataType:
-    if (dtype := inference[value].dtype) is None:
-        raise Error("the types of its inputs must be known")
-    return dtype
-
-
-def _rank(value: ir.Value | None, inference: Inference) -> int:
-    if (rank := inference[value].rank) is None:
-        raise Error("the rank of its input must be known")
-    return rank
+from opgraft.graph.tensorrt.rewriting import Rule, known_dtype, known_rank
 
 
 def _number_like(value: ir.Value | None, inference: Inference) -> Callable[[float], np.ndarray]:
-    dtype = _dtype(value, inference).numpy()
+    dtype = known_dtype(value, inference).numpy()
     return lambda number: np.array(number, dtype)
 
 
 def _cast_like(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Value]:
-    return [graph.Cast(node.inputs[0], to=int(_dtype(node.inputs[1], inference)))]
+    return [graph.Cast(node.inputs[0], to=int(known_dtype(node.inputs[1], inference)))]
 
 
 def _gelu(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Value]:
@@ -78,8 +66,8 @@ def _layer_normalization(node: ir.Node, graph: Builder, inference: Inference) ->
         raise Error("its parser lacks the outputs Mean and InvStdDev")
     node.resize_outputs(1)
     axis = node.attributes.get_int("axis", -1)
-    axes = list(range(axis, 0 if axis < 0 else _rank(x, inference)))
-    y = graph.Mul(_standardized(node, graph, x, axes, _dtype(x, inference)), scale)
+    axes = list(range(axis, 0 if axis < 0 else known_rank(x, inference)))
+    y = graph.Mul(_standardized(node, graph, x, axes, known_dtype(x, inference)), scale)
     return [graph.Add(y, *bias) if bias else y]
 
 
@@ -87,7 +75,7 @@ def _group_normalization(node: ir.Node, graph: Builder, inference: Inference) ->
     """Scale and bias are per group in opset 18, and per channel from opset 21."""
     x, scale, bias = node.inputs
     grouped = graph.Reshape(x, [0, node.attributes.get_int("num_groups"), -1])
-    y = _standardized(node, graph, grouped, [2], _dtype(x, inference))
+    y = _standardized(node, graph, grouped, [2], known_dtype(x, inference))
 
     def affine(value: ir.Value, rank: int) -> ir.Value:
         shape = [1, -1] + [1] * (rank - 2)
@@ -95,13 +83,22 @@ def _group_normalization(node: ir.Node, graph: Builder, inference: Inference) ->
 
     if standard_opset(inference.model) < 21:
         return [graph.Reshape(affine(y, 3), graph.Shape(x))]
-    return [affine(graph.Reshape(y, graph.Shape(x)), _rank(x, inference))]
+    return [affine(graph.Reshape(y, graph.Shape(x)), known_rank(x, inference))]
+
+
+def _instance_normalization(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Value]:
+    """The parser's plugin for it needs cuDNN, and reads fp16 weights as if they were fp32."""
+    x, rank = node.inputs[0], known_rank(node.inputs[0], inference)
+    scale, bias = (graph.Reshape(each, [1, -1] + [1] * (rank - 2)) for each in node.inputs[1:])
+    y = _standardized(node, graph, x, list(range(2, rank)), known_dtype(x, inference))
+    return [graph.Add(graph.Mul(y, scale), bias)]
 
 
 EXPANSIONS: dict[str, Rule] = {
     "CastLike": _cast_like,
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
+    "InstanceNormalization": _instance_normalization,
     "Mish": _mish,
     "Swish": _swish,
 }

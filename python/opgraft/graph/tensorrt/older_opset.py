@@ -6,7 +6,6 @@ ONNX's own version converter cannot downgrade most of these nodes.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -18,8 +17,9 @@ from opgraft.graph.data_propagation import is_known
 from opgraft.graph.inference import Inference, constant_of
 from opgraft.graph.nodes import is_custom
 from opgraft.graph.tensorrt.expansions import EXPANSIONS, EXPANSIONS_FOR_8_5
-from opgraft.graph.tensorrt.rewriting import Rule, rewrite
+from opgraft.graph.tensorrt.rewriting import Rule, copy_node, input_at, rewrite
 from opgraft.graph.tensorrt.version import Version
+from opgraft.graph.tensorrt.workarounds8 import WORKAROUNDS, reduce_log_sum_exp
 
 Outputs = Sequence[ir.Value] | None
 _IR_VERSION = 8  # The IR version that goes with opset 17.
@@ -50,7 +50,7 @@ _SELECTING_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "
 def convert_standard_nodes(model: ir.Model, version: Version) -> None:
     is_8_5 = version == (8, 5)
     opset = min(standard_opset(model), 16 if is_8_5 else 17)
-    rules = {**_RULES, **EXPANSIONS, **(EXPANSIONS_FOR_8_5 if is_8_5 else {})}
+    rules = {**_RULES, **WORKAROUNDS, **EXPANSIONS, **(EXPANSIONS_FOR_8_5 if is_8_5 else {})}
     rewrite(model, version, opset, functools.partial(_convert, rules=rules))
     model.opset_imports.pop("ai.onnx", None)
     model.opset_imports[""] = opset
@@ -98,17 +98,6 @@ def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
     return bool(default.name) and ir.serde.deserialize_attribute(default).value == attribute.value
 
 
-def _copy(node: ir.Node, graph: Builder, inputs: Sequence[Any], **attributes: Any) -> Outputs:
-    """Adds a node of the same type and name, with only these inputs and attributes."""
-    outputs = graph.node(node.op_type, inputs, attributes, len(node.outputs))
-    graph.nodes[-1].name, node.name = node.name, None
-    return outputs
-
-
-def _input(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
 def _known_list(value: ir.Value, inference: Inference, what: str) -> list[int]:
     tensor = constant_of(value)
     items = inference[value].contents if tensor is None else tensor.numpy().ravel().tolist()
@@ -119,18 +108,21 @@ def _known_list(value: ir.Value, inference: Inference, what: str) -> list[int]:
 
 def _reduction(node: ir.Node, graph: Builder, inference: Inference) -> Outputs:
     """From opset 18 the axes are an input, which the parser ignores, except for ReduceSum."""
-    if "axes" in node.attributes:
-        return None
-    x, given = node.inputs[0], _input(node, 1)
-    axes = [] if given is None else _known_list(given, inference, "axes")
+    x, given = node.inputs[0], input_at(node, 1)
+    stated = list(node.attributes.get_ints("axes") or ())
+    axes = stated if given is None else _known_list(given, inference, "axes")
     keepdims = node.attributes.get_int("keepdims", 1)
     if not axes and node.attributes.get_int("noop_with_empty_axes"):
         if node.op_type not in _SELECTING_REDUCTIONS:
             raise Error("its parser lacks noop_with_empty_axes=1")
         return [graph.Identity(x)]
+    if node.op_type == "ReduceLogSumExp":
+        return reduce_log_sum_exp(node, graph, inference, axes)
+    if stated:
+        return None
     if axes and node.op_type == "ReduceSum":
-        return _copy(node, graph, [x, axes], keepdims=keepdims)
-    return _copy(node, graph, [x], keepdims=keepdims, **({"axes": axes} if axes else {}))
+        return copy_node(node, graph, [x, axes], keepdims=keepdims)
+    return copy_node(node, graph, [x], keepdims=keepdims, **({"axes": axes} if axes else {}))
 
 
 def _constant(node: ir.Node, graph: Builder, _: Inference) -> Outputs:
@@ -153,13 +145,13 @@ def _shape(node: ir.Node, graph: Builder, _: Inference) -> Outputs:
 
 def _slice(node: ir.Node, graph: Builder, inference: Inference) -> Outputs:
     """The parser needs the axes, unless all are sliced."""
-    if graph.opset < 10 or _input(node, 3) is not None:
+    if graph.opset < 10 or input_at(node, 3) is not None:
         return None
     [count] = inference[node.inputs[1]].dims or [None]
     if not isinstance(count, int):
         raise Error("the number of its axes must be known")
-    steps = [] if _input(node, 4) is None else [node.inputs[4]]
-    return _copy(node, graph, [*node.inputs[:3], list(range(count)), *steps])
+    steps = [] if input_at(node, 4) is None else [node.inputs[4]]
+    return copy_node(node, graph, [*node.inputs[:3], list(range(count)), *steps])
 
 
 def _split(node: ir.Node, graph: Builder, inference: Inference) -> Outputs:
@@ -171,11 +163,11 @@ def _split(node: ir.Node, graph: Builder, inference: Inference) -> Outputs:
     if dims and isinstance(length := dims[axis], int):
         each = -(-length // parts)
         sizes = [each] * (parts - 1) + [length - each * (parts - 1)]
-        return _copy(node, graph, [x, sizes], axis=axis)
+        return copy_node(node, graph, [x, sizes], axis=axis)
     extent = graph.Gather(graph.Shape(x), [axis if dims is None else axis % len(dims)])
     size = graph.Div(graph.Add(extent, [parts - 1]), [parts])
     last = graph.Sub(extent, graph.Mul(size, [parts - 1]))
-    return _copy(node, graph, [x, graph.Concat(*[size] * (parts - 1), last, axis=0)], axis=axis)
+    return copy_node(node, graph, [x, graph.Concat(*[size] * (parts - 1), last, axis=0)], axis=axis)
 
 
 def _grid_sample(node: ir.Node, _: Builder, inference: Inference) -> None:

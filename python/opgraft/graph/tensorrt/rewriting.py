@@ -1,6 +1,7 @@
 """The node-by-node rewrite loop that the passes for TensorRT 8 share."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -43,3 +44,28 @@ def refuse(version: Version, problems: Sequence[str]) -> None:
         more = len(problems) - _MAX_LISTED
         listed = [*problems[:_MAX_LISTED], *([f"and {more} more"] if more > 0 else [])]
         raise Error(f"{version} cannot take {'; '.join(listed)}")
+
+
+def known_dtype(value: ir.Value | None, inference: Inference) -> ir.DataType:
+    if (dtype := inference[value].dtype) is None:
+        raise Error("the types of its inputs must be known")
+    return dtype
+
+
+def known_rank(value: ir.Value | None, inference: Inference) -> int:
+    if (rank := inference[value].rank) is None:
+        raise Error("the rank of its input must be known")
+    return rank
+
+
+def copy_node(
+    node: ir.Node, graph: Builder, inputs: Sequence[Any], **attributes: Any
+) -> Sequence[ir.Value]:
+    """Adds a node of the same type and name, with only these inputs and attributes."""
+    outputs = graph.node(node.op_type, inputs, attributes, len(node.outputs))
+    graph.nodes[-1].name, node.name = node.name, None
+    return outputs
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
