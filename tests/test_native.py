@@ -13,7 +13,7 @@ import opgraft
 
 def run(*command, **environment):
     result = subprocess.run(
-        command, env={**os.environ, **environment}, capture_output=True, text=True
+        command, env={**os.environ, **environment}, capture_output=True, errors="replace"
     )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     return result.stdout

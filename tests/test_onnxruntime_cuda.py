@@ -70,6 +70,16 @@ def test_tensors_stay_on_the_gpu(dtype):
     torch.testing.assert_close(module(x.cpu()), function(x.cpu()))
 
 
+def test_a_failed_run_is_an_error_and_the_next_one_works():
+    x, free = torch.randn(4, 3).cuda(), {0: torch.export.Dim("n")}
+    module = opgraft.compile(
+        Lambda(torch.add), (x, x + 1), "onnxruntime", dynamic_shapes=((free, free),)
+    )
+    with pytest.raises(opgraft.Error):
+        module(x, x[:3])
+    torch.testing.assert_close(module(x, x), 2 * x)
+
+
 def test_a_call_does_not_wait_for_the_gpu():
     module = compiled(ops.silu, x := torch.randn(1 << 20).cuda())
     module(x), module(x)

@@ -99,8 +99,9 @@ bool gives_fp16(ILayer& layer, const std::set<const ITensor*>& halves) {
     case LayerType::kCONSTANT:
       return static_cast<IConstantLayer&>(layer).getWeights().type == DataType::kHALF;
     case LayerType::kPLUGIN_V2: {
-      // opgraft's plugins, like NVIDIA's for ONNX, derive from IPluginV2Ext.
-      auto& plugin = static_cast<IPluginV2Ext&>(static_cast<IPluginV2Layer&>(layer).getPlugin());
+      // opgraft's plugins, like NVIDIA's for ONNX, derive from IPluginV2DynamicExt.
+      auto& plugin =
+          static_cast<IPluginV2DynamicExt&>(static_cast<IPluginV2Layer&>(layer).getPlugin());
       return plugin.getOutputDataType(0, inputs.data(), int(inputs.size())) == DataType::kHALF;
     }
     default:

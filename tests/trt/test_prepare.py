@@ -61,6 +61,10 @@ REWRITTEN = {
     "NonMaxSuppression of negative scores": (13, "<int64[3] a = {1, 9, 4}, int64[3] b = {1, 4, 9}, int64[1] n = {9}, float[1] t = {0.5}> "
                        "{ p = Reshape(grid, a) s = Reshape(grid, b) i = NonMaxSuppression(p, s, n, t) f = Cast <to = 1> (i) y = ReduceSum(f) }"),
     "a counted Loop": (13, "<int64 n = {3}, bool go = {1}> { y = Loop(n, go) <body = b (int64 i, bool c) => (bool d, float[2, 3, 3, 2] e) { d = Identity(c) e = Abs(grid) }> }"),
+    "AveragePool with ceil_mode": (19, "{ y = AveragePool <kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 0, 0], ceil_mode = 1, count_include_pad = 1> (x) }"),
+    "AveragePool whose last window starts in the padding": (19, "{ y = AveragePool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1> (x) }"),
+    "MaxPool whose last window starts in the padding": (19, "{ y = MaxPool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (x) }"),
+    "Mod": (13, "<float s = {1073741824}, int32[7] b = {7, -7, 3, -3, 2, -2, 11}> { l = Mul(x, s) a = Cast <to = 6> (l) m = Mod(a, b) y = Cast <to = 1> (m) }"),
     "a function": (18, '{ y = local.mean(x) } <domain: "local", opset_import: ["": 18]> mean (a) => (b) '
                        "{ c = Constant <value_ints = [1]> () b = ReduceMean(a, c) }"),
 }  # fmt: skip
@@ -129,6 +133,13 @@ def test_what_tensorrt_8_would_get_wrong_is_refused_by_name(cli, tmp_path, cause
         error
     )
     assert not (tmp_path / "out.onnx").exists()
+
+
+def test_a_tensor_that_is_too_large_for_tensorrt_8_is_refused(cli, tmp_path):
+    graph = "g (float[n, 65536, 32768] x) => (float[] y) { y = ReduceMax(x) }"
+    path = text_model(tmp_path / "m.onnx", graph)
+    error = cli("prepare", path, "-o", tmp_path / "out.onnx", "--target", "tensorrt:8.6")[2]
+    assert "'x', which has 2^31 elements or more" in error
 
 
 def test_wrong_arguments(cli, tmp_path):

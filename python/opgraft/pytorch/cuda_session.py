@@ -64,9 +64,15 @@ class CudaSession:
             outputs = self._allocate(known)
             for name, tensor in zip(self._outputs, outputs, strict=True):
                 self._bind(binding.bind_output, name, tensor)
+            self._enqueue(binding)
+        return outputs
+
+    def _enqueue(self, binding: Any) -> None:
+        try:
             with self._stream:
                 self.session.run_with_iobinding(binding, self._options)
-        return outputs
+        except RuntimeError as error:  # Unlike `run`, it raises none of ONNX Runtime's own types.
+            raise _core.Error(" ".join(str(error).split())) from error
 
     def _bind(self, bind: Any, name: str, tensor: torch.Tensor) -> None:
         dtype = FROM_TORCH.get(tensor.dtype, UNKNOWN)
@@ -80,8 +86,7 @@ class CudaSession:
     def _run_and_copy(self, binding: Any, shapes: tuple[torch.Size, ...]) -> list[torch.Tensor]:
         for name in self._outputs:
             binding.bind_output(name, "cuda", self._device.index)
-        with self._stream:
-            self.session.run_with_iobinding(binding, self._options)
+        self._enqueue(binding)
         values = binding.get_outputs()
         found = [(int(ir.DataType(value.element_type())), value.shape()) for value in values]
         outputs = self._allocate(found)

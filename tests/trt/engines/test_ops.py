@@ -14,6 +14,7 @@ import opgraft
 from opgraft import ops
 from opgraft.base.accuracy import relative_error
 from opgraft.pytorch.arguments import tensors_in
+from opgraft.runtimes.trt.package import load_package
 from opgraft.tools.selftest import selftest
 
 pytestmark = pytest.mark.tensorrt
@@ -140,12 +141,20 @@ def test_an_fp16_graph_is_not_widened_around_a_plugin():
     assert len(json.loads(report)["Layers"]) == 1, report
 
 
-def test_the_layers_behind_a_plugin_stay_in_fp16():
-    model = Warp(64).eval().cuda()
+def test_only_what_the_model_has_in_fp32_is_pinned_to_it(monkeypatch):
+    if tensorrt_version().major > 8:
+        pytest.skip("later versions keep the model's types by themselves")
+    api, pinned = load_package("tensorrt").api, set()
+
+    def configure(config, network, ops):
+        type(api).configure(api, config, network, ops)
+        pinned.update(layer.type.name for layer in network if layer.precision_is_set)
+
+    monkeypatch.setattr(api, "configure", configure)
     args = (torch.randn(1, 8, 2, 64).cuda(), torch.zeros(1, 2, 64, 2).cuda())
-    found = engine_of(model, args, precision="fp16")(*args)
-    # A convolution in fp32 would give values that fp16 cannot hold.
-    assert torch.equal(found, found.half().float())
+    engine_of(Warp(64).eval().cuda(), args, precision="fp16")
+    # The grid's arithmetic is pinned, but neither the convolution before the plugin nor behind it.
+    assert ("ELEMENTWISE" in pinned, "CONVOLUTION" in pinned) == (True, False)
 
 
 def test_bf16_runs_or_is_refused_by_name():

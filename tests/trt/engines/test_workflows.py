@@ -31,7 +31,7 @@ FLOAT16 = 10
 
 
 def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    result = subprocess.run(command, capture_output=True, errors="replace", timeout=600, **options)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
 
 

@@ -50,7 +50,7 @@ _SELECTING_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "
 def convert_standard_nodes(model: ir.Model, version: Version) -> None:
     is_8_5 = version == (8, 5)
     opset = min(standard_opset(model), 16 if is_8_5 else 17)
-    rules = {**_RULES, **WORKAROUNDS, **EXPANSIONS, **(EXPANSIONS_FOR_8_5 if is_8_5 else {})}
+    rules = {**_RULES, **EXPANSIONS, **(EXPANSIONS_FOR_8_5 if is_8_5 else {})}
     rewrite(model, version, opset, functools.partial(_convert, rules=rules))
     model.opset_imports.pop("ai.onnx", None)
     model.opset_imports[""] = opset
@@ -66,7 +66,8 @@ def _convert(
     if rule and (outputs := rule(node, graph, inference)) is not None:
         return outputs
     _keep(node, graph.opset, standard_opset(inference.model))
-    return None
+    workaround = WORKAROUNDS.get(node.op_type)
+    return workaround(node, graph, inference) if workaround else None
 
 
 def _keep(node: ir.Node, opset: int, own_opset: int) -> None:

@@ -1,5 +1,7 @@
 """The element types of TensorRT 8: it has no bf16, and computes 64-bit types in 32 bits."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -45,9 +47,12 @@ def check_types(model: ir.Model, version: Version) -> list[str]:
     for node in all_nodes(model):
         if node.op_type != "Slice" and any(map(_overflows_int32, node.inputs)):
             problems.append(f"{label(node)} ({node.op_type}): a constant does not fit int32")
+    ports = (*model.graph.inputs, *model.graph.outputs)
+    for x in ports:
+        if math.prod(n for n in x.shape or () if isinstance(n, int)) >= 2**31:
+            problems.append(f"{x.name!r}, which has 2^31 elements or more")
     refuse(version, problems)
 
-    ports = (*model.graph.inputs, *model.graph.outputs)
     wide = [repr(x.name) for x in ports if x.dtype in NARROWED and not x.is_initializer()]
     return [f"{version} has no 64-bit types, so it holds {', '.join(wide)} in 32 bits"] * bool(wide)
 

@@ -1,5 +1,7 @@
 """Rewrites nodes that TensorRT 8's parser accepts, but translates into the wrong layers."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,6 +11,10 @@ from opgraft.graph.inference import Inference, constant_of
 from opgraft.graph.tensorrt.rewriting import Rule, copy_node, input_at, known_dtype, known_rank
 
 _LARGEST = float(np.finfo(np.float32).max)
+
+
+def _attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
 
 
 def _trilu(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Value]:
@@ -35,8 +41,7 @@ def _cumulative_sum(node: ir.Node, graph: Builder, inference: Inference) -> list
     rank = known_rank(x, inference)
     axis = given.numpy().item() % rank
     padded = graph.Pad(x, [int(index == axis) for index in range(2 * rank)])
-    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-    [sums] = copy_node(node, graph, [padded, axis], **attributes)
+    [sums] = copy_node(node, graph, [padded, axis], **_attributes(node))
     return [graph.Slice(sums, [1], [2**31 - 1], [axis])]
 
 
@@ -97,10 +102,53 @@ def _loop(node: ir.Node, _: Builder, __: Inference) -> None:
         raise Error("a loop with scan outputs needs a trip count, and must not end before it")
 
 
+def _modulo(node: ir.Node, graph: Builder, inference: Inference) -> list[ir.Value] | None:
+    """The parser computes the remainder of integers in fp32."""
+    a, b = node.inputs
+    if (dtype := known_dtype(a, inference)).is_floating_point():
+        return None
+    rest, zero = graph.Sub(a, graph.Mul(graph.Div(a, b), b)), np.zeros((), dtype.numpy())
+    if node.attributes.get_int("fmod"):
+        return [rest]
+    has_other_sign = graph.Xor(graph.Less(rest, zero), graph.Less(b, zero))
+    is_wrong = graph.And(has_other_sign, graph.Not(graph.Equal(rest, zero)))
+    return [graph.Where(is_wrong, graph.Add(rest, b), rest)]
+
+
+def _pool(node: ir.Node, graph: Builder, _: Inference) -> list[ir.Value] | None:
+    """With ceil_mode, TensorRT keeps a last window that starts in the padding, and its average
+    also counts the part of a window that lies beyond the padding."""
+    attributes, x = _attributes(node), node.inputs[0]
+    if not attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    count = len(kernel := attributes["kernel_shape"])
+    strides, pads = attributes.get("strides", [1] * count), attributes.get("pads", [0] * 2 * count)
+    before, after = list(pads[:count]), list(pads[count:])
+    may_start_outside = any(p + s > k for p, s, k in zip(after, strides, kernel, strict=True))
+    if not may_start_outside and not attributes.get("count_include_pad"):
+        return None
+    source = x
+    if attributes.pop("count_include_pad", 0) and any(pads):
+        graph.require_opset(11)
+        source = graph.Pad(x, [0, 0, *before, 0, 0, *after])
+        del attributes["pads"]
+    outputs = copy_node(node, graph, [source], **attributes)
+    if not may_start_outside:
+        return list(outputs)
+    # These many windows start inside the input or the padding before it.
+    axes = list(range(2, 2 + count))
+    rounding_up = [p + s - 1 for p, s in zip(before, strides, strict=True)]
+    ends = graph.Div(graph.Add(graph.Gather(graph.Shape(x), axes), rounding_up), list(strides))
+    return [graph.Slice(each, [0] * count, ends, axes) for each in outputs]
+
+
 WORKAROUNDS: dict[str, Rule] = {
+    "AveragePool": _pool,
     "CumSum": _cumulative_sum,
     "LogSoftmax": _log_softmax,
     "Loop": _loop,
+    "MaxPool": _pool,
+    "Mod": _modulo,
     "NonMaxSuppression": _non_max_suppression,
     "Trilu": _trilu,
 }

@@ -171,8 +171,11 @@ def _parse(
         problems.append(node + " ".join(problem.desc().split()))
     logged = package.take_errors()
     # The error messages of a plugin or of the network go only to the logger.
-    lines = [part for part in logged.split("; ") if "\n" not in part]
-    causes = [line for line in lines if "must " in line or "API Usage Error" in line] or lines[:1]
+    causes = [
+        " ".join(part.split())
+        for part in logged.split("; ")
+        if "API Usage Error" in part or ("must " in part and "\n" not in part)
+    ]
     raise Error(f"{package} cannot parse {path}: {'; '.join([*problems, *causes]) or logged}")
 
 
