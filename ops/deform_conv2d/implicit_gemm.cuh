@@ -1,5 +1,6 @@
 // The convolution as an implicit GEMM: the columns of the im2col matrix exist only in shared
-// memory.
+// memory. The warps are specialised: samplers produce those columns, and multipliers consume them
+// on the tensor cores. tile.cuh describes one step of that pipeline.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,8 @@ extern __shared__ __align__(warpgroup::kSwizzleBytes) uint4 swizzled_memory[];
 // An upper bound on the kernel's static shared memory, with the padding that aligns the above.
 inline constexpr size_t kStaticSharedBytes = size_t{2} * warpgroup::kSwizzleBytes;
 
-// Padded, so that a warp's stores are free of bank conflicts.
+// The distance between the rows of the results in shared memory, one row per output channel.
+// It is padded, so that a warp's stores are free of bank conflicts.
 template <class Tile>
 inline constexpr int kResultPitch = Tile::kPixels + 8;
 

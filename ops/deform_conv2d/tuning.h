@@ -25,9 +25,10 @@ struct CommonTuning {
 struct Sm90Tuning {
   // ---- The tiles. Each call takes the one with the lowest estimated time ----
 
-  // Larger tiles sample each pixel for more outputs and reuse each weight for more pixels. Smaller
-  // ones give a small layer enough blocks to fill the GPU. 3xTF32 needs registers for the split
-  // operands, which leaves room for only half as many accumulators.
+  // The numbers are output channels, output pixels, multiplier warps, sampler warps, and blocks per
+  // SM. Larger tiles sample each pixel for more outputs and reuse each weight for more pixels.
+  // Smaller ones give a small layer enough blocks to fill the GPU. 3xTF32 needs registers for the
+  // split operands, which leaves room for only half as many accumulators.
   using SmallTile = Tile<64, 16, 2, 4, 3>;
   using NarrowTile = Tile<64, 64, 4, 4, 2>;
   using MediumTile = Tile<128, 64, 4, 4, 2>;

@@ -1,7 +1,7 @@
 // The kernel for dense sampling of contiguous tensors. When reading global memory, each tap of each
 // channel costs a warp one L1 lookup per row that it touches, and those lookups are the bottleneck,
 // not bandwidth. So a block takes a tile of points and copies their bounding box to shared memory,
-// four channels at a time.
+// four channels at a time. Those four channels of one pixel are called a texel.
 #pragma once
 
 #include "bounding_box.cuh"
@@ -60,6 +60,8 @@ __global__ void __launch_bounds__(kThreads,
   };
   auto* shared = dynamic_shared<Texel<T>>();
   bool has_nan = false;
+  // Sample from shared memory if the box fits. Otherwise use the channel-interleaved copy of x, if
+  // the pre-pass has made one, or else x itself.
   if (box.volume() <= capacity) {
     has_nan = sample_from(BoxSource<D, T>(p, mine.image, mine.begin, box, load_width, shared));
   } else if (interleaved.wait()) {

@@ -2,6 +2,9 @@
 // of two passes. In the vertical pass, threads stream down the input's columns and store a few
 // reduced rows in shared memory. In the horizontal pass, each thread takes an output column, and
 // applies each weight that it computes to all of those rows.
+//
+// `kOpenRows` is the number of output rows whose sums a thread accumulates at once: more than one
+// where their windows overlap (see cuda_schedule.cuh). With `kPacked`, it loads 16 bytes at a time.
 #pragma once
 
 #include "cuda_column_sums.cuh"
@@ -21,6 +24,7 @@ __device__ inline Values<kReducedRows> reduce_rows(const Axis& width, int pixel,
 #pragma unroll CudaTuning::kReduceUnroll
   for (int input = window.begin; input < window.end; ++input) {
     const float weight = width.weight(window, input);
+    // In the layout of reduced_index, the rows of a column are 32 words apart.
     const float* column = reduced + reduced_index(0, start + width.clamp(input) * stride);
 #pragma unroll
     for (int row = 0; row < kReducedRows; ++row) sums[row] += weight * column[row * 32];
@@ -51,6 +55,7 @@ __global__ void __launch_bounds__(kMaxReduceThreads, reduce_blocks_per_sm(kPacke
   const int first_plane = block * tile.planes;
   const int end_row = ::min(first_row + tile.rows, g.height.out);
   const int planes = ::min(tile.planes, g.planes - first_plane);
+  // Rounded down to a multiple of pixel_unit, which is a power of two.
   const int first_input = g.width.clamp(g.width.window(first_pixel).begin) & -tile.pixel_unit;
 
   ColumnSums<T, kPacked, kOpenRows> columns;

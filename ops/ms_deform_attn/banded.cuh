@@ -1,5 +1,9 @@
 // The kernel for many queries. It is bound by the L1 cache, so a block takes queries that are
 // neighbours in the image and sample the same pixels.
+//
+// An item is one head of one query, and gives one row of the output. A task is one query of a group
+// of adjacent heads (see ItemOrder). First each thread finds the query of one task. Then groups of
+// `Lanes` threads go through the block's tasks, and each group accumulates one item at a time.
 #pragma once
 
 #include "accumulator.cuh"

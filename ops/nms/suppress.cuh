@@ -89,6 +89,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   BlockNms<AxisAligned> block_nms(shared, {sorted.boxes[rank], 0}, first + threadIdx.x < size,
                                   threshold);
 
+  // The previous block publishes the total only when all earlier boxes are decided. Until then,
+  // compare with each batch of kept boxes as it appears.
   int seen = 0;
   for (bool is_complete = blockIdx.x == 0; !is_complete;) {
     const int total = threadIdx.x == kThreads - 1 ? sorted.totals[blockIdx.x - 1] - 1 : -1;

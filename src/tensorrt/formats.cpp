@@ -1,3 +1,4 @@
+// Decides which types and layouts a plugin accepts for its tensors.
 #include "tensorrt/formats.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Creates V2 plugins, from fields or from saved bytes, through the V3 creator.
 #include "tensorrt/v2/creator.h"
 
 #include "tensorrt/fields.h"

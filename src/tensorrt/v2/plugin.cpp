@@ -1,3 +1,4 @@
+// Translates each call of TensorRT 8 into the calls of the V3 plugin.
 #include "tensorrt/v2/plugin.h"
 
 namespace opgraft::tensorrt::v2 {
