@@ -43,4 +43,6 @@ foreach(path IN LISTS build_settings)
 endforeach()
 
 opgraft_add_library(opgraft_ops ${sources})
+# The check for host code compiles each file twice, and `opgraft build --ops` makes it for these too.
+target_compile_definitions(opgraft_ops PRIVATE OPGRAFT_NO_KERNEL_CHECK)
 install(TARGETS opgraft_ops LIBRARY DESTINATION opgraft/lib)

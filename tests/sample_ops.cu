@@ -84,6 +84,33 @@ struct Lookup {
 };
 OPGRAFT_REGISTER(Lookup);
 
+// List attributes that a kernel reads.
+struct Normalize {
+  SmallList<float, 4> mean = {0.5F};
+  SmallList<int64_t> negated;
+
+  static constexpr auto schema = op("test::normalize")
+                                     .inputs("x")
+                                     .outputs("y")
+                                     .attr("mean", &Normalize::mean)
+                                     .attr("negated", &Normalize::negated);
+
+  Shape shape(Rule& r, Shape x) const {
+    r.require(!mean.empty(), "mean must not be empty");
+    return x;
+  }
+
+  template <class T, class Ctx>
+  static void run(Ctx ctx, const Normalize& op, In<T, 2> x, Out<T, 2> y) {
+    ctx.for_each(y, [=] OPGRAFT_HD(int64_t row, int64_t column) {
+      float value = x(row, column) - op.mean[column % op.mean.size()];
+      for (const int64_t each : op.negated) value = each == row ? -value : value;
+      y(row, column) = value;
+    });
+  }
+};
+OPGRAFT_REGISTER(Normalize);
+
 // Per-context state. It logs each setup and release of that state to the file named by `journal`.
 struct Ramp {
   int64_t period = 3;

@@ -25,6 +25,14 @@ def affine(x, scale, shift):
     return x * (1 if scale is None else scale) + (0 if shift is None else shift)
 
 
+def normalize(x, *, mean, negated):
+    rows, columns = (torch.arange(extent, device=x.device) for extent in x.shape)
+    y = x - x.new_tensor(mean)[columns % len(mean)]
+    for row in negated:
+        y = torch.where(rows[:, None] == row, -y, y)
+    return y
+
+
 def tile(x, size):
     def wrapped(extent, period):
         index = torch.arange(extent, device=x.device)
@@ -37,6 +45,7 @@ def tile(x, size):
 REFERENCES = {
     "echo": echo,
     "lookup": lambda index, table: table[index],
+    "normalize": normalize,
     "ramp": lambda x, period, journal: (
         x + (torch.arange(x.numel(), device=x.device) % period).view_as(x)
     ),
@@ -69,6 +78,7 @@ def make_call(case, n=5, device="cpu", dtype=torch.float32):
             [torch.randint(3, (n, 2), device=device)],
             {"table": [0.5, -2.0, 1e-3]},
         ),
+        "lists": ("normalize", [values(n, 4)], {"mean": [0.5, -2.0, 4.0], "negated": [0, 2]}),
         "state": ("ramp", [values(n, 3)], {"period": 4}),
         "workspace": ("reverse", [values(100 * n)], {}),
         "all optionals": ("affine", [values(2, n), values(n), values(n)], {}),
@@ -85,7 +95,7 @@ def make_call(case, n=5, device="cpu", dtype=torch.float32):
 
 CASES = [
     "weights", "state", "workspace", "all optionals", "middle omitted", "last omitted",
-    "one of many", "variadic", "size input", "data-dependent", "version 1", "version 2",
+    "one of many", "variadic", "size input", "data-dependent", "version 1", "version 2", "lists",
 ]  # fmt: skip
 
 # What TensorRT's parser, ONNX's float attributes or careless quoting would each spoil.

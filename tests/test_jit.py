@@ -1,6 +1,7 @@
 """Building from source, and the cache."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -145,6 +146,148 @@ def test_a_cuda_body_cannot_capture_this(tmp_path):
     )
     with pytest.raises(opgraft.BuildError, match=r"fill\.cu\(8\).*capture of 'this'"):
         opgraft.load(source)
+
+
+KERNELS = """#include <opgraft/opgraft.h>
+#include <algorithm>
+using namespace opgraft;
+inline float on_host(float v) { return 2 * v; }
+PRELUDE
+struct Op {
+  std::vector<float> list = {1};
+  std::string text;
+  float gain = 2;
+  using dtypes = Types<float>;
+  static constexpr auto schema = op("jit::op").inputs("x").outputs("y").attr("list", &Op::list);
+  Shape shape(Rule&, Shape x) const { return x; }
+  template <class T, class Ctx> static void run(Ctx ctx, const Op& op, In<T, 1> x, Out<T, 1> y) {
+    BODY
+  }
+};
+OPGRAFT_REGISTER(Op);
+"""
+
+
+def write_kernels(path, prelude, values, extra=""):
+    """An op with a kernel for each expression in `values`, each on a line of its own."""
+    kernels = [f"ctx.for_each(y, [=] OPGRAFT_HD(int64_t i) {{ y[i] = {x}; }});" for x in values]
+    body = "\n".join([*kernels, extra])
+    path.write_text(KERNELS.replace("PRELUDE", prelude).replace("BODY", body))
+    return path
+
+
+def marked_lines(source):
+    return {n for n, line in enumerate(source.read_text().splitlines(), 1) if "/*!*/" in line}
+
+
+def blamed_lines(source, message):
+    pattern = re.escape(str(source)) + r"\((\d+)\): error: a CUDA kernel"
+    return set(map(int, re.findall(pattern, message)))
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_host_code_in_a_kernel_is_an_error_at_each_line(tmp_path):
+    prelude = """float variable = 3;
+        constexpr float kTable[] = {1, 2, 3};
+        template <class T> OPGRAFT_HD T in_template(T v) { return on_host(v); } /*!*/
+        constexpr float in_constexpr(float v) { return v > 0 ? on_host(v) : v; } /*!*/
+        template <class T> constexpr T reads_variable(T v) { return v * variable; } /*!*/
+        constexpr float reads_table(int64_t i) { return kTable[i % 3]; } /*!*/
+        constexpr float throws(float v) { return v < 0 ? throw 1 : v; } /*!*/
+        struct Less { bool operator()(float a, float b) const { return a < b; } };"""
+    helpers = ["in_template", "in_constexpr", "reads_variable", "reads_table", "throws"]
+    values = [f"{name}(x[i])" for name in helpers]
+    values += [
+        "on_host(x[i]) /*!*/",
+        "op.list[0] /*!*/",
+        "op.text[0] /*!*/",
+        "std::max(x[i], x[0], Less{}) /*!*/",
+        "pointer(x[i]) /*!*/",
+    ]
+    source = write_kernels(tmp_path / "op.cu", prelude, values)
+    source.write_text(source.read_text().replace("y) {", "y) { auto* pointer = &on_host;"))
+    # In C++20 the containers' accessors are constexpr, and nvcc says nothing about them.
+    with pytest.raises(opgraft.BuildError, match="OPGRAFT_HD") as caught:
+        opgraft.load(source, standard=20)
+    assert blamed_lines(source, str(caught.value)) == marked_lines(source)
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_host_code_that_no_cuda_kernel_reaches_is_accepted(tmp_path):
+    prelude = """OPGRAFT_HD inline float for_the_cpu(float v) { return on_host(v); }
+        constexpr float half_of(float v) { return v / 2; }
+        OPGRAFT_HD inline float first_or_one(const float* p) { return p ? p[0] : 1; }
+        OPGRAFT_HD inline float negative(float v) { return -v; }
+        OPGRAFT_HD inline float call(float (*function)(float), float v) { return function(v); }"""
+    values = [
+        "x[i] * op.gain",  # This copies the op's vector and string, and reads neither.
+        "std::clamp(half_of(x[i]), 0.0F, std::sqrt(x[0]))",
+        "(std::array<float, 2>{1, 2}.at(i % 2) + std::optional(x[i]).value())",
+        "first_or_one(nullptr) + call(negative, x[i])",
+    ]
+    extra = """if constexpr (std::is_same_v<Ctx, Cpu>) {
+        ctx.for_each(y, [=] OPGRAFT_HD(int64_t i) { y[i] = for_the_cpu(x[i]) + op.list[0]; }); }"""
+    op = opgraft.load(write_kernels(tmp_path / "op.cu", prelude, values, extra)).op
+    assert op.schema.devices == ["cpu", "cuda"]
+    assert op(torch.ones(1), list=[5.0]).item() == 7
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_a_functor_for_the_host_is_an_error_where_it_is_passed(tmp_path):
+    prelude = """struct Clear { float* y; void operator()(int64_t i) const { y[i] = 0; } };
+        struct Twice {
+          static constexpr auto schema = op("jit::twice").inputs("x").outputs("y");
+          using dtypes = Types<float>;
+          float operator()(float x) const { return 2 * x; } };
+        OPGRAFT_REGISTER(Twice); /*!*/"""
+    source = write_kernels(tmp_path / "op.cu", prelude, [], "ctx.for_each(y, Clear{&y[0]}); /*!*/")
+    with pytest.raises(opgraft.BuildError, match=r"Clear::operator") as caught:
+        opgraft.load(source)
+    assert "Twice::operator" in str(caught.value)
+    places = re.findall(r"op\.cu\((\d+)\)|at line (\d+) of \S*op\.cu", str(caught.value))
+    assert {int(a or b) for a, b in places} >= marked_lines(source)
+
+
+@pytest.mark.slow
+@pytest.mark.nvcc
+def test_cmake_refuses_host_code_in_a_kernel(tmp_path):
+    source = write_kernels(tmp_path / "op.cu", "", ["op.list[0] /*!*/"])
+    (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.24)
+        project(user CXX CUDA)
+        find_package(opgraft REQUIRED)
+        opgraft_add_library(user op.cu)""")
+    settings = [f"-Dopgraft_DIR={opgraft.cmake_dir()}", "-DCMAKE_CUDA_ARCHITECTURES=80"]
+    settings += [f"-DCMAKE_CUDA_COMPILER={toolchain.find_nvcc()}"]
+    subprocess.run(["cmake", "-S", tmp_path, "-B", tmp_path / "out", *settings], check=True)
+    built = subprocess.run(["cmake", "--build", tmp_path / "out"], capture_output=True, text=True)
+    assert built.returncode != 0
+    assert blamed_lines(source, built.stdout + built.stderr) == marked_lines(source)
+    assert not list(tmp_path.rglob("op.cu.o"))  # Or the next build would link it.
+
+
+def test_warnings_are_shown_also_on_a_cache_hit(tmp_path, caplog, monkeypatch):
+    source = write(tmp_path / "scale.cu", prelude="int forgets_to_return() {}")
+    for _ in range(2):
+        caplog.clear()
+        assert factor_of(source) == 2
+        assert re.search(f"{source}:2:.*warning: no return statement", caplog.text)
+        monkeypatch.setenv("OPGRAFT_NO_COMPILE", "1")
+
+
+def test_a_kernel_reads_list_attributes(samples, launch):
+    x = torch.arange(6.0).reshape(2, 3)
+    y = launch(lambda x: samples.normalize(x, mean=[1.0, 10.0], negated=[1]), x)
+    assert y.tolist() == [[-1, -9, 1], [-2, 6, -4]]
+    assert launch(samples.normalize, x).tolist() == (x - 0.5).tolist()
+
+
+def test_a_list_beyond_its_capacity_is_refused(samples):
+    assert samples.normalize(torch.ones(1, 4), mean=[1.0, 2, 3, 4]).tolist() == [[0, -1, -2, -3]]
+    with pytest.raises(opgraft.Error, match="'mean' must have at most 4 items, got 5"):
+        samples.normalize(torch.ones(1, 4), mean=[1.0] * 5)
 
 
 def test_a_definition_that_contradicts_itself(tmp_path):

@@ -75,6 +75,10 @@ struct PerAxis {
     call_body(index, std::make_index_sequence<Rank>{});
   }
 
+  // A CPU kernel may pass a body that is for the host only, so nvcc must not warn about this call.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
   template <size_t... Axis>
   OPGRAFT_HD void call_body(const int64_t* index, std::index_sequence<Axis...>) const {
     body(index[Axis]...);

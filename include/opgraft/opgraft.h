@@ -9,4 +9,5 @@
 #include <opgraft/register.h>
 #include <opgraft/schema.h>
 #include <opgraft/shape.h>
+#include <opgraft/small_list.h>
 #include <opgraft/view.h>

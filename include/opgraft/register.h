@@ -67,7 +67,8 @@ struct Binding<Op, Types<Entry...>> {
                 "an op needs `operator()`, `run`, `cpu` or `cuda`, with a template parameter for "
                 "each type variable in `dtypes`");
   static_assert(!kIsElementwise<Op> || std::is_trivially_copyable_v<Op>,
-                "an elementwise op is copied to the GPU, so it cannot hold strings or vectors");
+                "an elementwise op is copied to the GPU, so it cannot hold strings or vectors: "
+                "make a list attribute a SmallList<T>");
 
   static const char* create(const OpgraftValue* values, const OpgraftSetup* services,
                             void** instance) noexcept {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <opgraft/schema.h>
+#include <opgraft/small_list.h>
 #include <opgraft/view.h>
 
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -37,7 +39,7 @@ template <class T>
 struct Member {
   static_assert(kind_of<T>() != 0,
                 "an attribute is an int64_t, float, double, bool, std::string or enum, "
-                "a std::vector of those, or Weights<T>");
+                "a std::vector or SmallList of those, or Weights<T>");
 
   static void describe(AttributeSpec& spec, const T& initial) {
     spec.kind = kind_of<T>();
@@ -77,6 +79,24 @@ struct Member<std::vector<T>> {
   }
 };
 
+template <class T, int Capacity>
+struct Member<SmallList<T, Capacity>> {
+  static void describe(AttributeSpec& spec, const SmallList<T, Capacity>& initial) {
+    Member<std::vector<T>>::describe(spec, std::vector<T>(initial.begin(), initial.end()));
+  }
+
+  static SmallList<T, Capacity> read(const OpgraftValue& value) {
+    SmallList<T, Capacity> items;
+    for (int64_t i = 0; i < value.count; ++i) items.push_back(Member<T>::read(value, i));
+    return items;
+  }
+};
+
+template <class T>
+inline constexpr int64_t kMaxItems = INT64_MAX;
+template <class T, int Capacity>
+inline constexpr int64_t kMaxItems<SmallList<T, Capacity>> = Capacity;
+
 template <class T>
 struct Member<Weights<T>> {
   static_assert(std::is_same_v<T, float> || std::is_same_v<T, half> ||
@@ -109,6 +129,11 @@ AttributeSpec describe_attribute(const Attribute<Owner, T>& attribute, const Op&
 
 template <class Op, class Owner, class T>
 void assign_attribute(const Attribute<Owner, T>& attribute, const OpgraftValue& value, Op& op) {
+  if (value.count > kMaxItems<T>) {
+    throw std::invalid_argument(std::string("attribute '") + attribute.name +
+                                "' must have at most " + std::to_string(kMaxItems<T>) +
+                                " items, got " + std::to_string(value.count));
+  }
   op.*attribute.member = Member<T>::read(value);
 }
 

@@ -14,8 +14,23 @@ inline dim3 to_dim3(const Extent3& extent) {
   return {unsigned(extent.x), unsigned(extent.y), unsigned(extent.z)};
 }
 
+// These do nothing at run time. nvcc accepts a host-only body inside PerAxis, which is for both
+// devices. Here it refuses one, and names the line that passed it.
+template <class Body, size_t... Axis>
+__device__ void require_device_call(const Body& body, std::index_sequence<Axis...>) {
+  const int64_t index = 0;
+  if (false) body((static_cast<void>(Axis), index)...);
+}
+template <class Body, int Rank>
+__device__ void require_device_body(const PerAxis<Body, Rank>& adapter) {
+  require_device_call(adapter.body, std::make_index_sequence<Rank>{});
+}
+template <class Body>
+__device__ void require_device_body(const Body&) {}
+
 template <class Body>
 __global__ void for_each_kernel(int64_t count, Body body) {
+  require_device_body(body);
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i < count) body(i);
 }

@@ -1,9 +1,10 @@
 """The cache of built libraries.
 
-    <cache>/<name>-<key of the sources>/<entry>/{lib<name>.so, manifest.json}
+    <cache>/<name>-<key of the sources>/<entry>/{lib<name>.so, manifest.json, warnings.log}
 
 A manifest lists the commands and the headers that its library was built from. An entry is published
-by an atomic rename and never changes, so a cache hit needs no lock.
+by an atomic rename and never changes, so a cache hit needs no lock. It has a warnings.log only if the
+compiler printed something.
 """
 
 import functools
@@ -21,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from opgraft import _core
-from opgraft.base.jit.compiler import BuildError, run_recipe
+from opgraft.base.jit.compiler import WARNINGS_LOG, BuildError, run_recipe, warning_summary
 from opgraft.base.jit.recipe import Options, Recipe
 from opgraft.base.jit.toolchain import fingerprint
 from opgraft.base.paths import INCLUDE_DIR, LIB_DIR, cache_dir, cmake_dir
@@ -36,14 +37,25 @@ logger = logging.getLogger("opgraft")
 
 
 def build(sources: Sequence[Path], *, force: bool = False, **options: Any) -> Path:
-    """Returns the library built from these sources. `force` rebuilds it even if it is cached."""
+    """Returns the library built from these sources. `force` rebuilds it even if it is cached.
+
+    The compiler's warnings are logged, also if the library comes from the cache.
+    """
     recipe = Recipe(sources, Options(**options))
+    library = _find_or_build(recipe, force)
+    if (log := library.with_name(WARNINGS_LOG)).is_file():
+        logger.warning("opgraft: %s", warning_summary(recipe, log))
+    return library
+
+
+def _find_or_build(recipe: Recipe, force: bool) -> Path:
     folder = cache_dir() / f"{recipe.name}-{_source_key(recipe)}"
     may_compile = os.environ.get("OPGRAFT_NO_COMPILE", "0") in ("", "0")
     if not force and (found := _find(recipe, folder, any_compiler=not may_compile)):
         return found
     if not may_compile:
-        raise BuildError(f"{sources[0]} is not in the cache, and OPGRAFT_NO_COMPILE is set")
+        source = next(iter(recipe.sources))
+        raise BuildError(f"{source} is not in the cache, and OPGRAFT_NO_COMPILE is set")
 
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / "lock"):
@@ -61,7 +73,7 @@ def _own_files_key() -> str:
     files = [
         *sorted(INCLUDE_DIR.rglob("*.*")),
         LIB_DIR / "libopgraft_adapters.a",
-        cmake_dir() / "exports.map",
+        *(cmake_dir() / name for name in ("exports.map", "checked_nvcc.sh", "find_host_code.awk")),
     ]
     return _digest(str(_core.ABI_VERSION).encode(), *(file.read_bytes() for file in files))
 
@@ -123,6 +135,8 @@ def _publish(recipe: Recipe, folder: Path) -> Path:
         "headers": hashes,
     }
     (staged / "manifest.json").write_text(json.dumps(manifest, indent=1))
+    if (draft / WARNINGS_LOG).exists():
+        (draft / WARNINGS_LOG).rename(staged / WARNINGS_LOG)
     entry = staged.rename(folder / f"entry-{started}")
     shutil.rmtree(draft, ignore_errors=True)
     return entry / recipe.output

@@ -1,4 +1,4 @@
-"""Runs the compile and link commands of a `Recipe`, and summarises compiler errors."""
+"""Runs the compile and link commands of a `Recipe`, and summarises errors and warnings."""
 
 import os
 import re
@@ -11,6 +11,10 @@ from opgraft._core import Error
 from opgraft.base.jit.recipe import Recipe
 from opgraft.base.paths import INCLUDE_DIR
 
+WARNINGS_LOG = "warnings.log"
+_MAX_LINES = 12
+_WARNING = re.compile(r"\bwarning( #\d+(-D)?)? *:")
+
 
 class BuildError(Error):
     """A source did not compile. `log` is the file with all of the compiler's output."""
@@ -21,14 +25,14 @@ class BuildError(Error):
 
 
 def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
-    """Leaves the library in `folder`, and returns the user's headers that went into it."""
+    """Leaves the library and any warnings in `folder`, and returns the user's headers it read."""
     if recipe.cxx is None:
         raise BuildError("there is no C++ compiler: install g++, or name one in CXX")
     if recipe.options.cuda and recipe.nvcc is None:
         raise BuildError("there is no nvcc: set CUDA_HOME or OPGRAFT_NVCC")
     recipe.lay_out(folder)
 
-    def run(command: list[str]) -> None:
+    def run(command: list[str]) -> str:
         result = subprocess.run(
             command,
             cwd=folder,
@@ -39,37 +43,53 @@ def run_recipe(recipe: Recipe, folder: Path, log: Path) -> set[Path]:
             text=True,
             errors="replace",
         )
+        output = re.sub(
+            r"opgraft_dir\d+", lambda link: str(recipe.links.get(link[0], link[0])), result.stdout
+        )
         if result.returncode != 0:
-            output = re.sub(
-                r"opgraft_dir\d+",
-                lambda link: str(recipe.links.get(link[0], link[0])),
-                result.stdout,
-            )
             log.write_text(f"{shlex.join(command)}\n{output}", errors="replace")
             raise BuildError(_summary(recipe, output, log), log)
+        return output
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(run, recipe.compile_commands()))
-    run(recipe.link_command())
+        outputs = list(pool.map(run, recipe.compile_commands()))
+    outputs.append(run(recipe.link_command()))
+    if warnings := "".join(outputs).strip():
+        (folder / WARNINGS_LOG).write_text(warnings, errors="replace")
     return _headers(recipe, folder)
+
+
+def warning_summary(recipe: Recipe, log: Path) -> str:
+    """Lists the distinct warnings in `log`, with those in the user's sources first."""
+    lines = log.read_text(errors="replace").splitlines()
+    kept = list(dict.fromkeys(line.strip()[:400] for line in lines if _WARNING.search(line)))
+    folders = tuple(str(path.parent) for path in recipe.sources)
+    kept.sort(key=lambda line: line.startswith("/") and not line.startswith(folders))
+    return _listing("the compiler warns about", recipe, (kept or lines)[:_MAX_LINES], log)
+
+
+def _listing(heading: str, recipe: Recipe, lines: list[str], log: Path) -> str:
+    names = ", ".join(path.name for path in recipe.sources)
+    return "\n".join([f"{heading} {names}:", *lines, f"The whole log: {log}"])
 
 
 def _summary(recipe: Recipe, output: str, log: Path) -> str:
     """Extracts the errors and their places in the user's files, without the template backtraces."""
     lines = output.splitlines()
-    relevant = re.compile(r"error\b|undefined reference|cannot find|required from here|at line \d+")
+    relevant = re.compile(r"error\b|undefined reference|cannot find|(from|:) here|at line \d+")
     own = str(INCLUDE_DIR)
     kept = [
         line.strip()[:400]
         for line in lines
         if relevant.search(line) and (own not in line or re.search(r"error\b", line))
     ]
+    if host_code := [line for line in kept if ": error: a CUDA kernel " in line]:
+        # nvcc's own warnings name the host function, where it has noticed the call.
+        calls = (line[:400] for line in lines if "warning #20011" in line and own not in line)
+        kept = [*host_code, *dict.fromkeys(calls)]
     if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
         kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")
-    names = ", ".join(path.name for path in recipe.sources)
-    return "\n".join(
-        [f"cannot build {names}:", *(kept[:12] or lines[-12:]), f"The whole log: {log}"]
-    )
+    return _listing("cannot build", recipe, kept[:_MAX_LINES] or lines[-_MAX_LINES:], log)
 
 
 def _headers(recipe: Recipe, folder: Path) -> set[Path]:

@@ -128,7 +128,8 @@ class Recipe:
             flag if flag.startswith(("-D", "-U", "-I")) else f"-Xcompiler={flag}" for flag in host
         ]
         cuda = [*self._flags["cuda"], *self.options.nvcc_flags, *targets]
-        return [str(self.nvcc), f"-ccbin={self.cxx}", *common, *forwarded, *cuda]
+        checked_nvcc = ["/bin/sh", str(cmake_dir() / "checked_nvcc.sh"), str(self.nvcc)]
+        return [*checked_nvcc, f"-ccbin={self.cxx}", *common, *forwarded, *cuda]
 
     def link_command(self) -> list[str]:
         command = [str(self.cxx), "-shared", "-o", self.output]
