@@ -236,19 +236,28 @@ def test_host_code_that_no_cuda_kernel_reaches_is_accepted(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.nvcc
-def test_a_functor_for_the_host_is_an_error_where_it_is_passed(tmp_path):
-    prelude = """struct Clear { float* y; void operator()(int64_t i) const { y[i] = 0; } };
-        struct Twice {
-          static constexpr auto schema = op("jit::twice").inputs("x").outputs("y");
-          using dtypes = Types<float>;
-          float operator()(float x) const { return 2 * x; } };
-        OPGRAFT_REGISTER(Twice); /*!*/"""
-    source = write_kernels(tmp_path / "op.cu", prelude, [], "ctx.for_each(y, Clear{&y[0]}); /*!*/")
-    with pytest.raises(opgraft.BuildError, match=r"Clear::operator") as caught:
+@pytest.mark.parametrize(
+    ("prelude", "call"),
+    [
+        (
+            "struct Clear { float* y; void operator()(int64_t i) const { y[i] = 0; } };",
+            "ctx.for_each(y, Clear{y.data()}); /*!*/",
+        ),
+        (
+            """struct Twice { float operator()(float x) const { return 2 * x; }
+            static constexpr auto schema = op("jit::twice").inputs("x").outputs("y"); };
+            OPGRAFT_REGISTER(Twice); /*!*/""",
+            "",
+        ),
+    ],
+    ids=["for_each", "elementwise"],
+)
+def test_a_functor_for_the_host_is_an_error_where_it_is_passed(tmp_path, prelude, call):
+    source = write_kernels(tmp_path / "op.cu", prelude, [], call)
+    with pytest.raises(opgraft.BuildError, match="must be marked OPGRAFT_HD") as caught:
         opgraft.load(source)
-    assert "Twice::operator" in str(caught.value)
-    places = re.findall(r"op\.cu\((\d+)\)|at line (\d+) of \S*op\.cu", str(caught.value))
-    assert {int(a or b) for a, b in places} >= marked_lines(source)
+    places = re.findall(r"op\.cu\((\d+)\): required from here", str(caught.value))
+    assert set(map(int, places)) >= marked_lines(source)
 
 
 @pytest.mark.slow

@@ -136,3 +136,161 @@ def test_an_original_whose_resize_has_computed_sizes(cli, tmp_path):
     cli("graft", original, "-o", grafted, "--ops", "all")
     status, _, error = cli("verify", grafted, "--original", original, "--shapes", "x:1x2x3x4")
     assert status == 0, error
+
+
+def statuses(report, kind):
+    return [(row.name, row.status) for row in report.checks if row.kind == kind]
+
+
+def test_a_file_that_does_not_load_fails_although_each_node_runs(tmp_path):
+    graph = "g (float[2] x) => (float[2] y) %s { r = Relu(x) y = Neg(r) }"
+    original = text_model(tmp_path / "a.onnx", graph % "")
+    broken = text_model(tmp_path / "b.onnx", graph % "<int64[2] r>")
+    report = opgraft.verify(broken, original=original)
+    assert not report.passed
+    assert statuses(report, "run") == [("the whole model", "failed")]
+
+
+def test_a_model_is_no_baseline_for_itself(cli, tmp_path):
+    path = text_model(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    for words in ([], ["--original", path]):
+        status, report, _ = cli("verify", path, *words)
+        assert (status, report["passed"]) == (0, False)
+    text = str(opgraft.verify(path))
+    assert "nothing was compared" in text
+    assert "Passed" not in text
+    assert opgraft.verify(path, [np.float32([-1, 2])], expected=[np.float32([0, 2])]).passed
+
+
+def test_a_kernel_without_a_body_confirms_nothing(cli, tmp_path):
+    graph = "g (float[4] x) => (float[4] y%s) { [lone] s = faulty.slight(x) y = Neg(s) %s}"
+    path = text_model(tmp_path / "m.onnx", graph % ("", ""), domains=["faulty"])
+    status, report, _ = cli("verify", path, "--library", FAULTY)
+    assert (status, [row["status"] for row in report["checks"]]) == (1, ["not run"] * 2)
+
+    graph %= (", float[4] z", "z = opgraft.silu(x)")
+    report = opgraft.verify(text_model(path, graph, domains=["faulty", "opgraft"]))
+    assert statuses(report, "output") == [("y", "not run"), ("z", "passed")]
+    assert report.conclusion() == ["Not compared: y (output), faulty::slight (kernel)", "Passed"]
+
+
+def test_outputs_that_are_all_nan_confirm_nothing(tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { y = Log(x) }"
+    path, original = (text_model(tmp_path / name, graph) for name in ("a.onnx", "b.onnx"))
+    assert not opgraft.verify(path, [np.float32([-1, -2])], original=original).passed
+    assert opgraft.verify(path, [np.float32([-1, 2])], original=original).passed
+
+
+# faulty.slight errs only above 0.5. In the loops, only the last iteration gets such values.
+CALL = "[inner] s = faulty.slight(v)"
+SUBGRAPHS = {
+    "If": f"""c = Constant<value = bool {{1}}>() y = If(c) <
+        then_branch = t () => (float[] s) {{ v = Add(x, x) {CALL} }},
+        else_branch = e () => (float[] n) {{ n = Neg(x) }}>""",
+    "Loop": f"""n = Constant<value = int64 {{2}}>() last, y = Loop(n, , x) <
+        body = b (int64 i, bool go, float[2, 1] v) => (bool on, float[2, 1] w, float[] s) {{
+            on = Identity(go) w = Add(v, x) {CALL} }}>""",
+    "Scan": f"""zero = Sub(x, x) last, y = Scan(zero, x) <num_scan_inputs = 1,
+        body = b (float[2, 1] sum, float[1] item) => (float[2, 1] v, float[2, 1] s) {{
+            v = Add(sum, item) {CALL} }}>""",
+    "SequenceMap": f"""d = Add(x, x) items = SequenceConstruct(x, d) all = SequenceMap(items) <
+        body = b (float[2, 1] v) => (float[2, 1] s) {{ {CALL} }}>
+        y = ConcatFromSequence<axis = 0>(all)""",
+    "function": "v = Add(x, x) y = own.outer(v)",
+}
+SUBGRAPHS["If in Loop"] = f"""k = Constant<value = int64 {{1}}>() z = Loop(k, "") <
+    body = b (int64 i, bool go) => (bool on, float[] y) {{ on = Identity(go) {SUBGRAPHS["If"]} }}>
+    y = Identity(z)"""
+FUNCTIONS = f"""
+    <domain: "faulty", opset_import: ["": 20]> slight (v) => (s) {{ s = Mul(v, v) }}
+    <domain: "own", opset_import: ["faulty": 1]> outer (v) => (s) {{ {CALL} }}"""
+
+
+def with_subgraph(path, nodes):
+    graph = f"g (float[2, 1] x) => (float[] out) {{ {nodes} out = Sign(y) }}"
+    return text_model(path, graph + FUNCTIONS, domains=["faulty", "own"])
+
+
+@pytest.mark.parametrize("kind", SUBGRAPHS)
+def test_a_wrong_kernel_in_a_subgraph_is_named_although_no_output_shows_it(tmp_path, kind):
+    runpy.run_path(FAULTY)
+    path = with_subgraph(tmp_path / "m.onnx", SUBGRAPHS[kind])
+    report = opgraft.verify(path, [np.full((2, 1), 0.4)])
+    assert statuses(report, "output") == [("out", "passed")]
+    assert statuses(report, "kernel") == [("faulty::slight", "failed")]
+    assert report.first_divergence.name.endswith("inner")
+    assert "faulty::slight: the kernel of libfaulty_ops.so ran" in str(report)
+    assert opgraft.verify(path, [np.full((2, 1), 0.2)]).passed
+
+
+def test_a_kernel_in_a_branch_that_is_not_taken_is_reported(tmp_path):
+    runpy.run_path(FAULTY)
+    path = with_subgraph(tmp_path / "m.onnx", SUBGRAPHS["If"].replace("{1}", "{0}"))
+    report = opgraft.verify(path)
+    assert not report.passed
+    assert "inner: these inputs do not reach its branch or loop" in str(report)
+
+
+# A graph in which %s stands for a number, and its inputs.
+X = {"x": np.float32([1, 2])}
+UNUSUAL = {
+    "strings": (
+        '(string[1] s) => (string[2] t) <string[1] w = {"é%s"}> { t = Concat<axis = 0>(w, s) }',
+        {"s": np.array(["é"])},
+    ),
+    "outputs without a node": ("(float[2] x) => (float[2] x, float w) <float w = {%s}> {}", X),
+    "unsorted": ("(float[2] x) => (float[2] y) <float w = {%s}> { y = Neg(a) a = Mul(x, w) }", X),
+    "sequences": (
+        "(seq(float[n]) s) => (seq(float[n]) t) <float[1] w = {%s}> { t = SequenceInsert(s, w) }",
+        {"s": [np.float32([1]), np.float32([1, 2])]},
+    ),
+    "optionals": (
+        """(float[2] x) => (optional(float[2]) none, optional(float[2]) some) <float w = {%s}> {
+        none = Optional<type = float[2]>() a = Mul(x, w) some = Optional(a) }""",
+        X,
+    ),
+    "maps": (
+        """(float[2] x) => (seq(map(int64, float)) y) <float w = {%s}> { a = Mul(x, w)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 4]>(a) }""",
+        X,
+    ),
+    "a map as input": (
+        """(map(int64, float) m) => (float[1, 2] y) <float w = {%s}> {
+        a = ai.onnx.ml.DictVectorizer<int64_vocabulary = [3, 4]>(m) y = Mul(a, w) }""",
+        {"m": {3: 1.0, 4: 2.0}},
+    ),
+    "random": (
+        """(float[2] x) => (float[2] y, float[2] z) <float w = {%s}> {
+        r = RandomNormalLike(x) y = Add(r, x) z = Mul(x, w) }""",
+        X,
+    ),
+    "fp16 inside a branch": (
+        """(float[2] x) => (float[2] y) <float w = {%s}, float big = {1000.3}, bool c = {1}> {
+        y = If(c) <else_branch = e () => (float[2] n) { n = Neg(x) },
+            then_branch = t () => (float[2] r) { a = Div(w, big) tiny = Div(a, big)
+                big2 = Mul(tiny, x) h = Cast<to = 10>(big2) r = Cast<to = 1>(h) }> }""",
+        {"x": np.float32([3, 5])},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_an_unusual_model_passes_against_its_copy_and_fails_against_another(tmp_path, kind):
+    graph, inputs = UNUSUAL[kind]
+    path, copy, other = (
+        text_model(tmp_path / f"{index}.onnx", "g " + graph % number, domains=["ai.onnx.ml"])
+        for index, number in enumerate([2, 2, 3])
+    )
+    report = opgraft.verify(path, inputs, original=copy)
+    assert report.passed, str(report)
+    assert not opgraft.verify(path, inputs, original=other).passed
+    assert "failed" not in {row.status for row in opgraft.verify(path, inputs).checks}
+
+
+def test_an_output_that_was_folded_into_an_initializer_is_compared(tmp_path):
+    computed = "g () => (float y) <float w = {2}> { y = Neg(w) }"
+    original = text_model(tmp_path / "original.onnx", computed)
+    for number, is_right in ((-2, True), (2, False)):
+        folded = text_model(tmp_path / "m.onnx", f"g () => (float y) <float y = {{{number}}}> {{}}")
+        assert opgraft.verify(folded, original=original).passed == is_right
+        assert opgraft.verify(original, original=folded).passed == is_right

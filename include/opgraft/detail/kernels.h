@@ -105,10 +105,12 @@ auto find_kernel(Ctx*, Types<T...>, Preference<3>) -> decltype(&Op::template run
                 "a lambda would otherwise capture the host's `this`");
   return &Op::template run<T..., Ctx>;
 }
-template <class Op, class Ctx, class T, std::enable_if_t<kIsElementwise<Op>, int> = 0>
-auto find_kernel(Ctx*, Types<T>, Preference<2>) {
-  using Indices = std::make_index_sequence<Op::schema.names.inputs.count>;
-  return &Elementwise<Op, T, Indices>::template run<Ctx>;
+// With a deduced return type, an error in the kernel would have no backtrace to the op's file.
+template <
+    class Op, class Ctx, class T, std::enable_if_t<kIsElementwise<Op>, int> = 0,
+    class Kernels = Elementwise<Op, T, std::make_index_sequence<Op::schema.names.inputs.count>>>
+auto find_kernel(Ctx*, Types<T>, Preference<2>) -> decltype(&Kernels::template run<Ctx>) {
+  return &Kernels::template run<Ctx>;
 }
 // Kernels for fixed types need not be templates.
 template <class Op, class Row>

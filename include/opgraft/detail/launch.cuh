@@ -14,19 +14,31 @@ inline dim3 to_dim3(const Extent3& extent) {
   return {unsigned(extent.x), unsigned(extent.y), unsigned(extent.z)};
 }
 
-// These do nothing at run time. nvcc accepts a host-only body inside PerAxis, which is for both
-// devices. Here it refuses one, and names the line that passed it.
+// These do nothing at run time. They turn a functor that lacks OPGRAFT_HD into an error that names
+// the line that passed it, which nvcc does only for a call from a __host__ __device__ template.
+#pragma nv_diagnostic push
+#pragma nv_diag_error 20014
+template <class Function, class... Arguments>
+OPGRAFT_HD void require_device_call([[maybe_unused]] const Function& function,
+                                    [[maybe_unused]] const Arguments*... arguments) {
+#ifdef __CUDA_ARCH__
+  if (false) function(*arguments...);  // Mark this functor's operator() OPGRAFT_HD.
+#endif
+}
+#pragma nv_diagnostic pop
+
 template <class Body, size_t... Axis>
-__device__ void require_device_call(const Body& body, std::index_sequence<Axis...>) {
-  const int64_t index = 0;
-  if (false) body((static_cast<void>(Axis), index)...);
+__device__ void require_device_body(const Body& body, std::index_sequence<Axis...>) {
+  require_device_call(body, (static_cast<void>(Axis), static_cast<const int64_t*>(nullptr))...);
 }
 template <class Body, int Rank>
 __device__ void require_device_body(const PerAxis<Body, Rank>& adapter) {
-  require_device_call(adapter.body, std::make_index_sequence<Rank>{});
+  require_device_body(adapter.body, std::make_index_sequence<Rank>{});
 }
 template <class Body>
-__device__ void require_device_body(const Body&) {}
+__device__ void require_device_body(const Body& body) {
+  require_device_body(body, std::index_sequence<0>{});
+}
 
 template <class Body>
 __global__ void for_each_kernel(int64_t count, Body body) {
@@ -45,6 +57,7 @@ __device__ Pack<T, N> map_pack(const Function& function, Packs... x) {
 
 template <int N, class T, class Function, class... Inputs>
 __global__ void map_kernel(int64_t count, Function function, T* y, const Inputs*... x) {
+  require_device_call(function, x...);
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
   if (first + N <= count) {
     *reinterpret_cast<Pack<T, N>*>(y + first) =

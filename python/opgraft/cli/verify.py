@@ -9,6 +9,7 @@ from opgraft.cli.inputs import add_input_options, model_inputs
 from opgraft.graph.files import load_model
 from opgraft.tools.verifier.isolated import verify_op_in_child
 from opgraft.tools.verifier.model import verify_model
+from opgraft.tools.verifier.model_report import ModelReport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,4 +54,5 @@ def run(args: argparse.Namespace) -> Result:
         )
     if args.html:
         report.save_html(args.html)
-    return Result(report.to_dict(), str(report), not report.passed)
+    has_only_run = isinstance(report, ModelReport) and report.has_nothing_to_compare
+    return Result(report.to_dict(), str(report), not (report.passed or has_only_run))

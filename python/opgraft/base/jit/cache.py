@@ -3,8 +3,8 @@
     <cache>/<name>-<key of the sources>/<entry>/{lib<name>.so, manifest.json, warnings.log}
 
 A manifest lists the commands and the headers that its library was built from. An entry is published
-by an atomic rename and never changes, so a cache hit needs no lock. It has a warnings.log only if the
-compiler printed something.
+by an atomic rename and never changes, so a cache hit needs no lock. It has a warnings.log only if
+the compiler printed something.
 """
 
 import functools

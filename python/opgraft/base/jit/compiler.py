@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -75,14 +76,16 @@ def _listing(heading: str, recipe: Recipe, lines: list[str], log: Path) -> str:
 
 def _summary(recipe: Recipe, output: str, log: Path) -> str:
     """Extracts the errors and their places in the user's files, without the template backtraces."""
-    lines = output.splitlines()
-    relevant = re.compile(r"error\b|undefined reference|cannot find|(from|:) here|at line \d+")
+    lines = list(_with_places_first(output.splitlines()))
+    relevant = re.compile(r"error\b|undefined reference|cannot find|required from here")
     own = str(INCLUDE_DIR)
     kept = [
         line.strip()[:400]
         for line in lines
         if relevant.search(line) and (own not in line or re.search(r"error\b", line))
     ]
+    if any("calling a __host__ function" in line for line in kept):
+        kept.insert(0, "a function or functor that a CUDA kernel calls must be marked OPGRAFT_HD")
     if host_code := [line for line in kept if ": error: a CUDA kernel " in line]:
         # nvcc's own warnings name the host function, where it has noticed the call.
         calls = (line[:400] for line in lines if "warning #20011" in line and own not in line)
@@ -90,6 +93,20 @@ def _summary(recipe: Recipe, output: str, log: Path) -> str:
     if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
         kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")
     return _listing("cannot build", recipe, kept[:_MAX_LINES] or lines[-_MAX_LINES:], log)
+
+
+def _with_places_first(lines: list[str]) -> Iterator[str]:
+    """Rewrites each frame of nvcc's backtrace for an error as `file(line): required from here`."""
+    file = None  # A frame leaves out its file if that is the error's.
+    for line in lines:
+        if diagnostic := re.match(r"(.+?)\(\d+\): (error|warning)", line):
+            file = diagnostic[1] if diagnostic[2] == "error" else None
+        frame = re.search(r'" at line (?P<line>\d+)(?: of (?P<file>.+))?$', line)
+        frame = frame or re.fullmatch(r"(?P<file>.*)\((?P<line>\d+)\): here", line)  # CUDA 11
+        if frame and file:
+            yield f"{frame['file'] or file}({frame['line']}): required from here"
+        else:
+            yield line
 
 
 def _headers(recipe: Recipe, folder: Path) -> set[Path]:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
@@ -19,15 +20,22 @@ class Step(NamedTuple):
 
 def steps(model: ir.Model, feeds: Mapping[str, Any], *runners: NodeRunner) -> Iterator[Step]:
     """Runs the nodes in order, each on the first of `runners` that can run it, and yields each."""
-    graph = model.graph
-    live = {value: feeds[value.name or ""] for value in graph.inputs if value.name in feeds}
+    given = {value: feeds[value.name or ""] for value in model.graph.inputs if value.name in feeds}
+    return graph_steps(model.graph, given, *runners)
+
+
+def graph_steps(
+    graph: ir.Graph, given: Mapping[ir.Value, Any], *runners: NodeRunner
+) -> Iterator[Step]:
+    """Like `steps`, also for a subgraph. `given` holds its inputs and the values it captures."""
+    live = dict(given)
     uses = collections.Counter(value for node in graph for value in inputs_and_captures(node))
     for node in graph:
         inputs = {}
         for value in inputs_and_captures(node):
             if value not in live and value.const_value is None:
                 raise Error(f"{label(node)} reads {value.name!r} before any node has made it")
-            inputs[value] = live[value] if value in live else _weights(value)
+            inputs[value] = live[value] if value in live else stored_value(value)
             uses[value] -= 1
             if not uses[value]:
                 live.pop(value, None)
@@ -37,8 +45,23 @@ def steps(model: ir.Model, feeds: Mapping[str, Any], *runners: NodeRunner) -> It
         yield Step(node, inputs, {value.name or "": array for value, array in outputs.items()})
 
 
-def _weights(value: ir.Value) -> Any:
-    assert value.const_value is not None
+def outputs_without_node(model: ir.Model, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the outputs that are inputs or initializers."""
+    values = {value.name or "": value for value in model.graph.outputs if not value.producer()}
+    return {name: feeds[name] if name in feeds else stored_value(x) for name, x in values.items()}
+
+
+def as_text(array: np.ndarray) -> np.ndarray:
+    """Converts strings to ONNX Runtime's form, an array of `str` objects."""
+    items = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in array.flat]
+    return np.array(items, object).reshape(array.shape)
+
+
+def stored_value(value: ir.Value) -> Any:
+    if value.const_value is None:
+        raise Error(f"no node makes {value.name!r}")
+    if value.const_value.dtype == ir.DataType.STRING:
+        return as_text(value.const_value.numpy())
     array = value.const_value.numpy()
     if isinstance(value.const_value, ir.ExternalTensor):
         array = array.copy()
@@ -49,7 +72,8 @@ def _weights(value: ir.Value) -> Any:
 def _run(node: ir.Node, inputs: Mapping[ir.Value, Any], runners: tuple[NodeRunner, ...]) -> Any:
     try:
         return runners[0].run(node, inputs)
-    except Error as error:
+    # The others come from values that Python cannot pass between nodes, such as maps.
+    except (Error, AttributeError, RuntimeError, TypeError, ValueError) as error:
         if runners[1:]:
             return _run(node, inputs, runners[1:])
         raise Error(f"{label(node)} ({node.op_type}) does not run: {error}") from error
@@ -60,14 +84,18 @@ class Baseline:
 
     def __init__(self, model: ir.Model, feeds: Mapping[str, Any], wanted: Collection[str]) -> None:
         """A custom node that has no standard form runs its kernel in the baseline too."""
-        wide = {name: widened(array) for name, array in feeds.items()}
+        wide = {name: x if isinstance(x, dict) else widened(x) for name, x in feeds.items()}
         self._steps = steps(model, wide, NodeRunner(model, as_reference=True), NodeRunner(model))
         self._made = {value.name for node in model.graph for value in node.outputs}
         self._wanted = wanted
-        self._ready: dict[str, Any] = {}
+        self._ready = {name: widened(x) for name, x in outputs_without_node(model, feeds).items()}
+        self._made |= self._ready.keys()
+
+    def has(self, name: str) -> bool:
+        return bool(name) and name in self._made
 
     def take(self, name: str) -> Any:
-        """Returns a wanted value, only once. Returns None if no node of the model produces it."""
+        """Returns a wanted value, only once. Returns None if the model does not have it."""
         if name not in self._made:
             return None
         self._made.remove(name)

@@ -10,8 +10,9 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft.base.op import find
-from opgraft.graph.nodes import all_nodes, is_custom, name_of
+from opgraft.graph.nodes import is_custom, name_of
 from opgraft.runtimes import ort
+from opgraft.tools.verifier.kernel_checks import nested_nodes
 
 
 def run_whole(
@@ -35,7 +36,9 @@ def run_whole(
     calls = collections.Counter(filter(None, map(_kernel_call, events)))
 
     lines = []
-    for name in dict.fromkeys(name_of(node) for node in all_nodes(model) if is_custom(node)):
+    for name in dict.fromkeys(
+        name_of(node) for node in nested_nodes(model.graph) if is_custom(node)
+    ):
         op = find(name)
         runs = [f"{n} x on {where}" for (kind, where), n in calls.items() if kind == name.name]
         if runs:

@@ -1,0 +1,46 @@
+"""Measures and describes how a model's value differs from the expected one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opgraft.base.accuracy import relative_error
+
+
+def error_of(found: Any, wanted: Any) -> float:
+    """Returns the relative error of a tensor, a sequence, a map or an empty optional."""
+    if found is None or wanted is None:
+        return 0.0 if found is wanted else math.inf
+    if isinstance(found, dict) and isinstance(wanted, dict) and found.keys() == wanted.keys():
+        return error_of(np.array([found[key] for key in wanted]), np.array([*wanted.values()]))
+    if isinstance(found, list) and isinstance(wanted, list) and len(found) == len(wanted):
+        return max(map(error_of, found, wanted), default=0.0)
+    if isinstance(found, list | dict) or isinstance(wanted, list | dict):
+        return math.inf
+    found, wanted = np.asarray(found), np.asarray(wanted)
+    if found.dtype.kind in "OSU" or wanted.dtype.kind in "OSU":
+        return 0.0 if found.tolist() == wanted.tolist() else math.inf
+    return relative_error(found, wanted)
+
+
+def is_all_nan(value: Any) -> bool:
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fV"
+    return is_float and value.size > 0 and bool(np.isnan(value).all())
+
+
+def describe_difference(found: Any, wanted: Any) -> str:
+    if not (isinstance(found, np.ndarray) and isinstance(wanted, np.ndarray)):
+        return ""
+    if found.shape != wanted.shape:
+        return f"its shape is {list(found.shape)}, not {list(wanted.shape)}"
+    if not found.size:
+        return "it is empty, so only its shape was compared"
+    if found.dtype.kind not in "fV" or wanted.dtype.kind not in "fV":
+        return ""
+    if not (lost := np.isfinite(wanted) & ~np.isfinite(found)).any():
+        return ""
+    largest = float(np.abs(wanted[lost]).max())
+    is_overflow = found.dtype == np.float16 and largest > float(np.finfo(np.float16).max)
+    cause = "overflow float16" if is_overflow else "are not finite"
+    return f"{lost.sum()} of its {found.size} values {cause}; in fp32 they reach {largest:.3g}"

@@ -1,0 +1,126 @@
+"""Steps through a model and its baseline side by side, matching their values by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opgraft.base.accuracy import MODEL_BOUNDS
+from opgraft.graph.nodes import label, name_of, node_name
+from opgraft.runtimes.node_runner import NodeRunner
+from opgraft.tools.verifier.differences import describe_difference, error_of, is_all_nan
+from opgraft.tools.verifier.kernel_checks import KernelChecks, kernel_nodes, nested_nodes, severity
+from opgraft.tools.verifier.row import Row, measured
+from opgraft.tools.verifier.stepper import Baseline, Step, outputs_without_node, steps
+
+_RANDOM = {
+    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+}  # fmt: skip
+# A value near a tie may round to either neighbour, so quantised values get the bound of fp16.
+_QUANTISING = {"QuantizeLinear", "DynamicQuantizeLinear"}
+
+
+class NodeByNodeComparison:
+    """`source` is the original, or `model` itself to compare it with its standard form."""
+
+    def __init__(self, model: ir.Model, source: ir.Model, tolerance: float | None) -> None:
+        self.rows: list[Row] = []
+        self.outputs: dict[str, Any] = {}
+        self.expected: dict[str, Any] = {}
+        self._model, self._source, self._tolerance = model, source, tolerance
+        self._runner = NodeRunner(model)
+        self.kernels = KernelChecks(model, self._runner, tolerance)
+        self._bound = MODEL_BOUNDS["float32"]
+        # For the names of values that cannot be compared, the reason.
+        self._random: dict[str, str] = {}
+        self._shared: dict[str, str] = {}
+
+    def run(self, feeds: Mapping[str, Any]) -> None:
+        graph = self._model.graph
+        final = {value.name or "" for value in graph.outputs}
+        names = {value.name or "" for node in graph for value in node.outputs}
+        baseline = Baseline(self._source, feeds, names | final)
+        self.outputs |= outputs_without_node(self._model, feeds)
+        for step in steps(self._model, feeds, self._runner):
+            wanted = {name: baseline.take(name) for name in step.outputs if baseline.has(name)}
+            self._note(step, wanted)
+            for name in final.intersection(step.outputs):
+                self.outputs[name], self.expected[name] = step.outputs[name], wanted[name]
+        self.expected |= {name: baseline.take(name) for name in final - self.expected.keys()}
+
+    def skip_remaining_nodes(self, reason: str) -> None:
+        """After `run` has failed: reads the bound and the random nodes from the graph alone."""
+        self.kernels.skip(kernel_nodes(self._model.graph), reason)
+        for node in self._model.graph:
+            self._follow(node, {})
+
+    def compared(self, name: str, kind: str, found: Any, wanted: Any, value: str) -> Row:
+        """Compares two results for the model's value that is named `value`."""
+        if value in self._random:
+            return Row(name, kind, "not run", detail=self._random[value])
+        bound = self._bound if self._tolerance is None else self._tolerance
+        row = measured(
+            name, kind, error_of(found, wanted), bound, describe_difference(found, wanted)
+        )
+        if row.status == "passed" and is_all_nan(wanted):
+            return Row(name, kind, "not run", detail="all its values are NaN, on both sides")
+        return row
+
+    def shared_with_baseline(self, value: str) -> str | None:
+        """Says why the baseline cannot confirm a value, if it computes it in the same way."""
+        return self._shared.get(value) if self._source is self._model else None
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether any value has had less precision than fp32."""
+        return self._bound > MODEL_BOUNDS["float32"]
+
+    def _note(self, step: Step, wanted: Mapping[str, Any]) -> None:
+        failure = self.kernels.check(step)
+        self._follow(step.node, step.inputs)
+        for array in (*step.inputs.values(), *step.outputs.values()):
+            if isinstance(array, np.ndarray):
+                self._loosen(array.dtype.name)
+        name, kind = node_name(step.node), name_of(step.node).qualified
+        rows = [self.compared(name, kind, step.outputs[x], wanted[x], x) for x in wanted]
+        if (rows or failure) and step.node.op_type != "Constant":
+            self.rows.append(failure or max(rows, key=severity))
+
+    def _loosen(self, dtype: str) -> None:
+        """Errors propagate, so the least precise type so far sets the bound."""
+        self._bound = max(self._bound, MODEL_BOUNDS.get(dtype, 0))
+
+    def _follow(self, node: ir.Node, inputs: Mapping[ir.Value, Any]) -> None:
+        """Notes how the node, with its subgraphs, limits the comparison of all that follows it."""
+        read = []
+        for each in nested_nodes([node]):
+            read += [value.name or "" for value in each.inputs if value is not None]
+            for value in each.inputs:
+                if value is not None and value.dtype and value.dtype.is_floating_point():
+                    self._loosen(value.dtype.numpy().name)
+            if each.op_type == "Cast":
+                self._loosen(ir.DataType(each.attributes["to"].as_int()).numpy().name)
+            if each.op_type in _QUANTISING:
+                self._loosen("float16")
+            if _is_random(each, inputs):
+                _mark(self._random, node, f"it depends on the random {label(each)}")
+            if each in self.kernels.without_baseline:
+                _mark(self._shared, node, f"it depends on {label(each)}, which has no baseline")
+        for reasons in (self._random, self._shared):
+            if reason := next(filter(None, map(reasons.get, read)), None):
+                _mark(reasons, node, reason)
+
+
+def _mark(reasons: dict[str, str], node: ir.Node, reason: str) -> None:
+    reasons |= {value.name: reason for value in node.outputs if value.name}
+
+
+def _is_random(node: ir.Node, inputs: Mapping[ir.Value, Any]) -> bool:
+    if node.op_type != "Dropout" or len(node.inputs) < 3 or (is_training := node.inputs[2]) is None:
+        return node.op_type in _RANDOM
+    if is_training in inputs:
+        return bool(inputs[is_training])
+    stored = ir.convenience.get_const_tensor(is_training)
+    return stored is None or bool(stored.numpy())
