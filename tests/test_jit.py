@@ -227,7 +227,10 @@ def test_host_code_that_no_cuda_kernel_reaches_is_accepted(tmp_path):
         "(std::array<float, 2>{1, 2}.at(i % 2) + std::optional(x[i]).value())",
         "first_or_one(nullptr) + call(negative, x[i])",
     ]
-    extra = """if constexpr (std::is_same_v<Ctx, Cpu>) {
+    extra = """if constexpr (std::is_same_v<Ctx, Cuda>) {
+        ctx.for_each(y, [=] __device__(int64_t i) { y[i] = __expf(x[i]); });
+        ctx.map(y, [] __device__(auto v) { return __expf(v); }, x);
+      } else {
         ctx.for_each(y, [=] OPGRAFT_HD(int64_t i) { y[i] = for_the_cpu(x[i]) + op.list[0]; }); }"""
     op = opgraft.load(write_kernels(tmp_path / "op.cu", prelude, values, extra)).op
     assert op.schema.devices == ["cpu", "cuda"]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opgraft/context.h>
+#include <opgraft/detail/device_call.h>
 
 #ifdef __CUDACC__
 #include <cuda_runtime.h>
@@ -46,6 +47,7 @@ class Cuda : public Context {
   void for_each(int64_t count, const Body& body) const;
   template <class T, int Rank, class Body>
   void for_each(const View<T, Rank>& view, const Body& body) const {
+    detail::require_device_body(body, std::make_index_sequence<(Rank > 0 ? Rank : 0)>{});
     for_each(view.numel(), detail::per_axis(view, body));
   }
   template <class T, int Rank, class Function, class... Inputs>

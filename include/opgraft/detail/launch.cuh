@@ -14,35 +14,8 @@ inline dim3 to_dim3(const Extent3& extent) {
   return {unsigned(extent.x), unsigned(extent.y), unsigned(extent.z)};
 }
 
-// These do nothing at run time. They turn a functor that lacks OPGRAFT_HD into an error that names
-// the line that passed it, which nvcc does only for a call from a __host__ __device__ template.
-#pragma nv_diagnostic push
-#pragma nv_diag_error 20014
-template <class Function, class... Arguments>
-OPGRAFT_HD void require_device_call([[maybe_unused]] const Function& function,
-                                    [[maybe_unused]] const Arguments*... arguments) {
-#ifdef __CUDA_ARCH__
-  if (false) function(*arguments...);  // Mark this functor's operator() OPGRAFT_HD.
-#endif
-}
-#pragma nv_diagnostic pop
-
-template <class Body, size_t... Axis>
-__device__ void require_device_body(const Body& body, std::index_sequence<Axis...>) {
-  require_device_call(body, (static_cast<void>(Axis), static_cast<const int64_t*>(nullptr))...);
-}
-template <class Body, int Rank>
-__device__ void require_device_body(const PerAxis<Body, Rank>& adapter) {
-  require_device_body(adapter.body, std::make_index_sequence<Rank>{});
-}
-template <class Body>
-__device__ void require_device_body(const Body& body) {
-  require_device_body(body, std::index_sequence<0>{});
-}
-
 template <class Body>
 __global__ void for_each_kernel(int64_t count, Body body) {
-  require_device_body(body);
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i < count) body(i);
 }
@@ -57,7 +30,6 @@ __device__ Pack<T, N> map_pack(const Function& function, Packs... x) {
 
 template <int N, class T, class Function, class... Inputs>
 __global__ void map_kernel(int64_t count, Function function, T* y, const Inputs*... x) {
-  require_device_call(function, x...);
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
   if (first + N <= count) {
     *reinterpret_cast<Pack<T, N>*>(y + first) =
@@ -111,11 +83,13 @@ void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
 template <class Body>
 void Cuda::for_each(int64_t count, const Body& body) const {
   using detail::kThreads;
+  detail::require_device_call(body, &count);
   launch({(count + kThreads - 1) / kThreads, kThreads}, detail::for_each_kernel<Body>, count, body);
 }
 
 template <class T, int Rank, class Function, class... Inputs>
 void Cuda::map(const View<T, Rank>& y, const Function& function, const Inputs&... x) const {
+  detail::require_device_call(function, x.data()...);
   constexpr int kPack = 16 / sizeof(T);
   if ((detail::is_aligned_for<kPack>(y.data()) && ... && detail::is_aligned_for<kPack>(x.data()))) {
     detail::launch_map<kPack>(*this, y.numel(), function, y.data(), x.data()...);

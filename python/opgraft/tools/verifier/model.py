@@ -23,6 +23,7 @@ from opgraft.graph.nodes import is_custom
 from opgraft.tools.verifier.kernel_checks import nested_nodes, severity
 from opgraft.tools.verifier.model_report import OWN_BASELINE, ModelReport
 from opgraft.tools.verifier.node_by_node import NodeByNodeComparison
+from opgraft.tools.verifier.report import Report
 from opgraft.tools.verifier.row import Row
 from opgraft.tools.verifier.stepper import as_text
 from opgraft.tools.verifier.whole_run import run_whole
@@ -37,7 +38,7 @@ def verify_model(
     tolerance: float | None = None,
     libraries: Sequence[StrPath] = (),
     expected: Sequence[np.ndarray] | None = None,
-) -> ModelReport:
+) -> Report:
     """Compares a model with a baseline that runs in fp32 and standard ONNX.
 
     The baseline is `original` if that is given, else the model with each kernel replaced by its
@@ -67,11 +68,12 @@ def verify_model(
         raise Error(f"{path} has {len(model.graph.outputs)} outputs, got {len(expected)} expected")
 
     feeds = _feeds(model, inputs, shapes or {})
-    checks, outputs, kernels, whole_error = [], {}, [], None
+    checks: list[Row] = []
+    whole_error = None
     try:
         outputs, kernels = run_whole(Path(path), model, feeds)
     except Error as error:
-        whole_error = error
+        outputs, kernels, whole_error = {}, [], error
         checks.append(Row("the whole model", "run", "failed", detail=str(error)))
     walk = NodeByNodeComparison(model, source, tolerance)
     try:
