@@ -88,7 +88,8 @@ def _summary(recipe: Recipe, output: str, log: Path) -> str:
         kept.insert(0, "a function or functor that a CUDA kernel calls must be marked OPGRAFT_HD")
     if host_code := [line for line in kept if ": error: a CUDA kernel " in line]:
         # nvcc's own warnings name the host function, where it has noticed the call.
-        calls = (line[:400] for line in lines if "warning #20011" in line and own not in line)
+        places = tuple(line.partition(": error: ")[0] for line in host_code)
+        calls = (line[:400] for line in lines if "#20011" in line and line.startswith(places))
         kept = [*host_code, *dict.fromkeys(calls)]
     if not recipe.nvcc and any(b"<<<" in text for text in recipe.sources.values()):
         kept.insert(0, "without nvcc, <<<...>>> does not parse: launch kernels with ctx.launch")

@@ -140,7 +140,11 @@ def _feeds(model: ir.Model, inputs: Any, shapes: Mapping[str, Sequence[int]]) ->
     if isinstance(inputs, Mapping):
         declared = (x for x in model.graph.inputs if not isinstance(x.type, ir.TensorType))
         others = {x.name or "": inputs[x.name] for x in declared if x.name in inputs}
-        inputs = {**inputs, **dict.fromkeys(others, np.zeros(0, bool))}
+    if others:
+        inputs = {name: each for name, each in inputs.items() if name not in others}
+        tensors = (x for x in model.graph.inputs if x.name in names and x.name not in others)
+        copies = [ir.Value(name=x.name, type=x.type) for x in tensors]
+        model = ir.Model(ir.Graph(copies, [], nodes=[]), ir_version=model.ir_version)
     arrays = arrays_for(model, inputs, shapes)
     return {k: as_text(x) if x.dtype.kind in "OSU" else x for k, x in arrays.items()} | others
 
