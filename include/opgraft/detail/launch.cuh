@@ -83,11 +83,13 @@ void Cuda::launch(const Launch& shape, void (*kernel)(Parameters...),
 template <class Body>
 void Cuda::for_each(int64_t count, const Body& body) const {
   using detail::kThreads;
+  detail::require_device_call(body, &count);
   launch({(count + kThreads - 1) / kThreads, kThreads}, detail::for_each_kernel<Body>, count, body);
 }
 
 template <class T, int Rank, class Function, class... Inputs>
 void Cuda::map(const View<T, Rank>& y, const Function& function, const Inputs&... x) const {
+  detail::require_device_call(function, x.data()...);
   constexpr int kPack = 16 / sizeof(T);
   if ((detail::is_aligned_for<kPack>(y.data()) && ... && detail::is_aligned_for<kPack>(x.data()))) {
     detail::launch_map<kPack>(*this, y.numel(), function, y.data(), x.data()...);
