@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from opgraft._core import Error
 from opgraft.base.op import find
 from opgraft.graph import data_propagation
 from opgraft.graph.bodies import remove_unused_bodies
-from opgraft.graph.edits import Editor
-from opgraft.graph.inference import Inference, constant_of, is_overridable
+from opgraft.graph.edits import Editor, remove_unused_opsets
+from opgraft.graph.inference import Inference, ValueInfo, constant_of, fixed_tensor
 from opgraft.graph.needs import record_needs
-from opgraft.graph.nodes import is_custom, name_of, subgraphs
+from opgraft.graph.nodes import all_nodes, is_custom, name_of, subgraphs
 
 # Runs one node on the arrays of its inputs. It raises an Error for a node that it cannot run.
 Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
@@ -26,6 +25,7 @@ Evaluator = Callable[[ir.Node, Mapping[ir.Value, Any]], list[Any]]
 # runtime does not fold custom nodes, so those get the larger limit.
 SMALL = 1 << 16
 LARGEST_FOR_CUSTOM_NODES = 1 << 26
+_OPSET_FOR_CONSTANTS = 13
 
 _NEVER_FOLDED = {
     "Bernoulli", "Constant", "DequantizeLinear", "Dropout", "Multinomial", "QuantizeLinear",
@@ -37,6 +37,7 @@ def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each type became constants."""
     inference, editor = Inference(model), Editor(model)
     for_custom_nodes = _leading_to_custom_nodes(model)
+    has_standard_nodes = any(not node.domain for node in all_nodes(model))
     folded: collections.Counter[str] = collections.Counter()
     for node in inference.walk(model.graph):
         _annotate(node, inference)
@@ -48,8 +49,10 @@ def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
             folded[str(name_of(node))] += 1
             _replace(model, editor, node, arrays)
     if folded:
+        if not has_standard_nodes:
+            model.opset_imports.setdefault("", _OPSET_FOR_CONSTANTS)
         remove_unused_bodies(model)
-        RemoveUnusedOpsetsPass()(model)
+        remove_unused_opsets(model)
         record_needs(model)
     return dict(folded)
 
@@ -57,7 +60,8 @@ def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
 def _annotate(node: ir.Node, inference: Inference) -> None:
     for value in node.outputs:
         fact = inference[value]
-        if fact.dtype is None or node.op_type == "Constant":
+        is_tensor = isinstance(value.type, ir.TensorType | None)
+        if fact.dtype is None or not is_tensor or node.op_type == "Constant":
             continue
         shape, declared = fact.shape(), value.shape
         if shape is not None and declared is not None and len(shape) == len(declared):
@@ -66,11 +70,13 @@ def _annotate(node: ir.Node, inference: Inference) -> None:
                 is_named = not isinstance(dim, int) and dim.value is not None
                 if is_named and (value.is_graph_output() or not isinstance(shape[axis], int)):
                     shape[axis] = dim
-        value.type, value.shape = ir.TensorType(fact.dtype), shape
+        if value.dtype != fact.dtype:
+            value.type = ir.TensorType(fact.dtype)
+        value.shape = shape
 
 
 def _is_constant(model: ir.Model, value: ir.Value) -> bool:
-    return constant_of(value) is not None and not is_overridable(model, value)
+    return fixed_tensor(model, value) is not None
 
 
 def _leading_to_custom_nodes(model: ir.Model) -> set[ir.Node]:
@@ -106,7 +112,8 @@ def _computed(
     is_runnable = find(name_of(node)) if is_custom(node) else node.op_type not in _NEVER_FOLDED
     if not is_runnable or subgraphs(node) or not all(_is_constant(model, x) for x in inputs):
         return []
-    facts = [inference[value] for value in (*inputs, *node.outputs)]
+    outputs = [value for value in node.outputs if value.name != ""]
+    facts = [inference[value] for value in (*inputs, *outputs)]
     if any(fact.dtype in (None, ir.DataType.STRING) for fact in facts):
         return []
     if any(math.prod(n for n in fact.dims or () if isinstance(n, int)) > limit for fact in facts):
@@ -114,17 +121,24 @@ def _computed(
     with contextlib.suppress(Error):  # A node that cannot run here is left for the runtime.
         tensors = {value: constant_of(value) for value in inputs}
         arrays = evaluate(node, {x: each.numpy() for x, each in tensors.items() if each})
-        if all(isinstance(each, np.ndarray) and each.size <= limit for each in arrays):
+        if all(_is_storable(x, inference[y], limit) for x, y in zip(arrays, outputs, strict=True)):
             return arrays
     return []
+
+
+def _is_storable(result: Any, fact: ValueInfo, limit: int) -> bool:
+    if not isinstance(result, np.ndarray) or result.size > limit:
+        return False
+    return ir.DataType.from_numpy(result.dtype) == fact.dtype
 
 
 def _replace(model: ir.Model, editor: Editor, node: ir.Node, arrays: list[np.ndarray]) -> None:
     graph = node.graph
     assert graph is not None
-    tensors = [ir.tensor(x, name=old.name) for x, old in zip(arrays, node.outputs, strict=True)]
+    outputs = [value for value in node.outputs if value.name != ""]
+    tensors = [ir.tensor(x, name=old.name) for x, old in zip(arrays, outputs, strict=True)]
     # Initializers can be stored as external data, but are not allowed in these cases.
-    if model.ir_version < 4 or any(x.is_graph_output() or not x.name for x in node.outputs):
+    if model.ir_version < 4 or any(x.is_graph_output() or not x.name for x in outputs):
         nodes = [ir.node("Constant", [], {"value": tensor}) for tensor in tensors]
         editor.replace(node, nodes, [each.outputs[0] for each in nodes])
         return

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from opgraft.graph.nodes import all_nodes, inputs_and_captures
+from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_overridable
 
 
 @contextlib.contextmanager
@@ -36,18 +36,22 @@ class Editor:
         return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self._taken)
 
     def replace(self, node: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
-        """Replaces `node` with `nodes`, and removes the nodes and weights that become unused."""
+        """Replaces `node` with `nodes`, and removes the nodes and weights that become unused.
+
+        `outputs` has a value for each of the node's outputs, or for each that is not omitted.
+        """
         graph, inputs = node.graph, inputs_and_captures(node)
         assert graph is not None
-        stem = node.name or node.outputs[0].name
+        stem = node.name or next(filter(None, (value.name for value in node.outputs)), node.op_type)
         for new in nodes:
             new.name = new.name or self.fresh_name(stem)
             for value in new.outputs:
                 value.name = self.fresh_name(stem)
-        for old, value in zip(node.outputs, outputs, strict=True):
+        replaced = [x for x in node.outputs if x.name != "" or len(outputs) == len(node.outputs)]
+        for old, value in zip(replaced, outputs, strict=True):
             value.metadata_props.update(old.metadata_props)
             value.doc_string = old.doc_string
-        ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, node.outputs, outputs)
+        ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, replaced, outputs)
         self._remove_unused(inputs)
 
     def _remove_unused(self, values: Iterable[ir.Value]) -> None:
@@ -55,7 +59,7 @@ class Editor:
         while pending:
             value = pending.pop()
             graph, producer = value.graph, value.producer()
-            if graph is None or _is_needed(value):
+            if graph is None or _is_needed(value) or is_overridable(self._model, value):
                 continue
             if value.is_initializer():
                 graph.initializers.pop(value.name or "")
@@ -68,6 +72,14 @@ class Editor:
 
 def _is_needed(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def remove_unused_opsets(model: ir.Model) -> None:
+    """Unlike onnx-ir's pass, this keeps the imports that only the model's functions use."""
+    used = {"", *(node.domain for node in all_nodes(model)), *(key[0] for key in model.functions)}
+    if used & model.opset_imports.keys():  # A model without any import does not load.
+        for domain in model.opset_imports.keys() - used:
+            del model.opset_imports[domain]
 
 
 def discard(nodes: Iterable[ir.Node]) -> None:

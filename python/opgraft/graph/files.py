@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from opgraft._core import Error
 from opgraft.base.paths import StrPath, atomic_write, existing_file
+from opgraft.graph import round_trip
 from opgraft.graph.nodes import all_nodes
 
 _MAX_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
@@ -15,7 +17,8 @@ _MAX_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
 def load_model(path: StrPath) -> ir.Model:
     path = existing_file(path)
     try:
-        model = ir.load(path, format="protobuf")
+        model = round_trip.from_proto(onnx.load(path, format="protobuf", load_external_data=False))
+        ir.external_data.set_base_dir(model.graph, path.parent)
     except (DecodeError, UnicodeDecodeError, ir.serde.SerdeError) as error:
         raise Error(f"{path} is truncated or is no ONNX file") from error
     if not model.ir_version or not model.opset_imports or not model.graph.outputs:
@@ -65,6 +68,6 @@ def is_too_large(model: ir.Model) -> bool:
 def save_model(model: ir.Model, path: StrPath) -> None:
     """Large weights, and those that were external, go to <path>.data."""
     is_large = is_too_large(model)
-    with atomic_write(path) as draft:
+    with atomic_write(path) as draft, round_trip.written_whole(model, draft):
         external = f"{draft.name}.data" if is_large or _external_tensors(model) else None
         ir.save(model, draft, format="protobuf", external_data=external)

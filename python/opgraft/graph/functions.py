@@ -39,6 +39,6 @@ def inline(model: ir.Model, is_chosen: Callable[[ir.Function], bool] = lambda _:
 
     try:
         passes.InlinePass(prepare)(model)
-    except (ir.passes.PassError, ValueError) as error:
+    except (ir.passes.PassError, RuntimeError, ValueError) as error:
         cause = error.__cause__ or error
         raise Error(f"the model's functions cannot be inlined: {cause}") from error

@@ -4,7 +4,6 @@ import collections
 
 import onnx.defs
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from opgraft._core import Error
 from opgraft.base.graft_policy import Decision, Policy
@@ -12,7 +11,7 @@ from opgraft.base.mappings import NodeMapping, leave
 from opgraft.base.op import Op, loaded_ops
 from opgraft.graph.bodies import renew_bodies, standard_opset
 from opgraft.graph.builder import Builder
-from opgraft.graph.edits import Editor, discard, gc_paused
+from opgraft.graph.edits import Editor, discard, gc_paused, remove_unused_opsets
 from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
@@ -47,7 +46,7 @@ def graft_model(
     if not any(each.grafted for each in decisions):
         return model, decisions
     renew_bodies(result, {each.op for each in decisions if each.grafted})
-    RemoveUnusedOpsetsPass()(result)
+    remove_unused_opsets(result)
     record_needs(result)
     return result, decisions
 

@@ -18,7 +18,15 @@ from opgraft.base.op import Op, find
 from opgraft.graph import data_propagation
 from opgraft.graph.data_propagation import KnownValues
 from opgraft.graph.dim_products import DimProducts
-from opgraft.graph.nodes import domain_of, given_inputs, is_custom, name_of, read_node, subgraphs
+from opgraft.graph.nodes import (
+    domain_of,
+    given_inputs,
+    is_custom,
+    is_overridable,
+    name_of,
+    read_node,
+    subgraphs,
+)
 
 _UNNAMED = "opgraft.unnamed."
 _EXTENT, _SIZE_VALUE, _COUNTED = 17, 18, 22  # Step codes of the shape tape, from abi.h.
@@ -29,6 +37,7 @@ _INFERENCE_ERRORS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,
+    ValueError,  # A type that ONNX's rules do not know.
 )
 # ONNX defines these by a function body, and some of its releases have no inference rule for them.
 _SAME_RULE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
@@ -73,9 +82,9 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
         return None
 
 
-def is_overridable(model: ir.Model, value: ir.Value) -> bool:
-    """Whether the caller can feed this value. Before IR 4, every initializer was an input."""
-    return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
+def fixed_tensor(model: ir.Model, value: ir.Value) -> ir.TensorProtocol | None:
+    """Returns the tensor of a constant, or of an initializer that the caller cannot override."""
+    return None if is_overridable(model, value) else constant_of(value)
 
 
 class Inference:
@@ -133,7 +142,9 @@ class Inference:
         if dims is not None:
             dims = [self._new_name() if dim is None else dim for dim in dims]
         dtype = fact.dtype or (value.dtype if is_tensor else None)
-        items = fact.contents if dims is not None and len(dims) <= 1 else None
+        # Python's numbers would not wrap or round as the other types do.
+        is_propagated = dtype in (*_PROPAGATED_TYPES, ir.DataType.BOOL)
+        items = fact.contents if is_propagated and dims is not None and len(dims) <= 1 else None
         if items is None and dtype in _PROPAGATED_TYPES and dims is not None and len(dims) <= 1:
             length = dims[0] if dims else 1
             items = [None] * length if length in range(data_propagation.MAX_LENGTH + 1) else None
@@ -147,7 +158,7 @@ class Inference:
             return ValueInfo()
         fact = ValueInfo(tensor.dtype, list(tensor.shape.numpy()))
         if is_overridable(self.model, value):
-            return ValueInfo(tensor.dtype) if value.shape is not None else fact
+            return ValueInfo(tensor.dtype)
         if tensor.dtype in _PROPAGATED_TYPES and tensor.size <= data_propagation.MAX_LENGTH:
             fact.contents = tensor.numpy().ravel().tolist()
         return fact
@@ -156,11 +167,14 @@ class Inference:
         inputs = [self[value] for value in node.inputs]
         if node.op_type == "Constant":
             return [self._of_constant(node.outputs[0])]
-        if node.op_type == "If":
+        if node.op_type == "If" and len(subgraphs(node)) == 2:
             return list(map(_common, *([self[x] for x in g.outputs] for g in subgraphs(node))))
         if bodies := subgraphs(node):
-            return [ValueInfo(self[x].dtype) for x in bodies[0].outputs[-len(node.outputs) :]]
-        if node.op_type == "Shape" and inputs[0].dims is not None:
+            # A Loop's body gives its condition first. Other such nodes need not give tensors.
+            first = {"Loop": 1, "Scan": 0}.get(node.op_type)
+            results = [] if first is None else bodies[0].outputs[first:]
+            return [ValueInfo(self[x].dtype) for x in results]
+        if node.op_type == "Shape" and inputs and inputs[0].dims is not None:
             dims = inputs[0].dims[node.attributes.get_int("start") : node.attributes.get_int("end")]
             return [ValueInfo(ir.DataType.INT64, [len(dims)], dims)]
         if node.op_type in _LIKE_INPUT:
@@ -168,7 +182,8 @@ class Inference:
         found = self._by_onnx(node, inputs)
         if found:
             found[0].contents = data_propagation.propagate(node, [fact.contents for fact in inputs])
-        if found and node.op_type == "Reshape" and (target := inputs[-1].contents) is not None:
+        is_reshape = node.op_type == "Reshape" and len(inputs) == 2  # It had one before opset 5.
+        if found and is_reshape and (target := inputs[1].contents) is not None:
             old = inputs[0].dims
             copies = {} if node.attributes.get_int("allowzero") else dict(enumerate(old or ()))
             stated = [
@@ -196,7 +211,8 @@ class Inference:
         domain, op_type = domain_of(node), _SAME_RULE.get(node.op_type, node.op_type)
         proto = onnx.helper.make_node(op_type, names, outputs, domain=domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-        opset = self.model.opset_imports.get(node.domain, 1)
+        if (opset := self.model.opset_imports.get(node.domain)) is None:
+            return []
         try:
             schema = onnx.defs.get_schema(op_type, opset, domain)
             if not schema.has_type_and_shape_inference_function:

@@ -16,10 +16,10 @@ from opgraft.graph.bodies import (
     stored_body,
     unused_name,
 )
-from opgraft.graph.edits import gc_paused
+from opgraft.graph.edits import gc_paused, remove_unused_opsets
 from opgraft.graph.functions import inline
 from opgraft.graph.needs import NEEDS_KEY
-from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
+from opgraft.graph.nodes import all_nodes, is_custom, is_onnx_runtimes_own, label, name_of
 
 
 @gc_paused()
@@ -27,7 +27,7 @@ def lower(model: ir.Model) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each op it replaced.
 
     A body stored in the model is preferred to the op's lowering. Raises one error for all nodes
-    that have neither.
+    that have neither, except ONNX Runtime's own, which need no library and stay.
     """
     lowered: collections.Counter[str] = collections.Counter()
     problems = []
@@ -35,6 +35,8 @@ def lower(model: ir.Model) -> dict[str, int]:
     for node in [node for node in all_nodes(model) if is_custom(node)]:
         try:
             if (function := stored_body(model, node)) is None:
+                if is_onnx_runtimes_own(node):
+                    continue
                 key = body_cache_key(node)
                 function = made[key] = made.get(key) or _new_function(model, node)
         except Error as error:
@@ -51,7 +53,7 @@ def lower(model: ir.Model) -> dict[str, int]:
     inline(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.RemoveUnusedFunctionsPass()(model)
-    passes.RemoveUnusedOpsetsPass()(model)
+    remove_unused_opsets(model)
     model.metadata_props.pop(NEEDS_KEY, None)
     return dict(lowered)
 

@@ -19,6 +19,13 @@ PLUGIN_DOMAIN = "trt.plugins"
 TENSORRT_DOMAINS = (PLUGIN_DOMAIN, "trt", "TRT")
 STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
 
+_ORT_DOMAINS = ("com.microsoft", "com.ms.internal")
+# ONNX Runtime registers these in the default domain, although they are not part of ONNX.
+_ORT_NODES = {
+    "Affine", "Crop", "DynamicSlice", "ImageScaler", "MemcpyFromHost", "MemcpyToHost",
+    "ParametricSoftplus", "Scale", "ScaledTanh", "SimplifiedLayerNormalization",
+}  # fmt: skip
+
 
 @dataclasses.dataclass
 class NodeForm:
@@ -88,6 +95,11 @@ def is_custom(node: ir.Node) -> bool:
     return "plugin_version" in node.attributes or not is_standard
 
 
+def is_onnx_runtimes_own(node: ir.Node) -> bool:
+    """Whether the node is one of the non-standard ones that ONNX Runtime has built in."""
+    return node.domain.startswith(_ORT_DOMAINS) if domain_of(node) else node.op_type in _ORT_NODES
+
+
 def name_of(node: ir.Node) -> OpName:
     """Returns the name of the node's op. The version is 0 if plugin_version is malformed."""
     stated = node.attributes.get("plugin_version")
@@ -124,7 +136,18 @@ def given_inputs(node: ir.Node, read: _core.Node) -> list[ir.Value | None]:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     attributes = (each for each in node.attributes.values() if not each.is_ref())
-    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+    graphs: list[ir.Graph] = []
+    for each in attributes:
+        if each.type == ir.AttributeType.GRAPH:
+            graphs.append(each.as_graph())
+        elif each.type == ir.AttributeType.GRAPHS:
+            graphs += each.as_graphs()
+    return graphs
+
+
+def is_overridable(model: ir.Model, value: ir.Value) -> bool:
+    """Whether the caller can feed this value. Before IR 4, every initializer was an input."""
+    return value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer())
 
 
 def inputs_and_captures(node: ir.Node) -> list[ir.Value]:

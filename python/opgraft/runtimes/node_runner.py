@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 import onnxruntime
 from opgraft._core import Error
+from opgraft.graph import round_trip, stand_ins
 from opgraft.graph.bodies import standard_opset, stored_body
 from opgraft.graph.lower import lower
 from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, subgraphs
@@ -53,7 +54,7 @@ class NodeRunner:
         if is_wide:
             widen(model)
             given = list(map(widened, given))
-        key = ir.to_proto(model).SerializeToString(deterministic=True)
+        key = round_trip.to_proto(model).SerializeToString(deterministic=True)
         if (session := self._sessions.get(key)) is None:
             if len(self._sessions) >= _MAX_SESSIONS:
                 self._sessions.clear()
@@ -75,7 +76,8 @@ class NodeRunner:
         ]
         sources = [None if value is None else inputs[value] for value in node.inputs]
         copy = ir.Node(node.domain, node.op_type, sources, attributes, outputs=outputs, name="node")
-        imports = {node.domain: 1, **self._model.opset_imports}
+        # Without an import, ONNX Runtime takes the newest version of a domain that it knows.
+        imports = ({node.domain: 1} if is_custom(node) else {}) | self._model.opset_imports
         graph = ir.Graph(
             list(inputs.values()),
             [value for value in outputs if value.name],
@@ -113,7 +115,8 @@ def _copied(attribute: ir.Attr, inputs: Mapping[ir.Value, ir.Value]) -> ir.Attr:
 
 def _dtype_of(given: Any) -> ir.DataType | None:
     first = next(iter(given), None) if isinstance(given, list) else given
-    return None if first is None else ir.DataType.from_numpy(first.dtype)
+    is_array = isinstance(first, np.ndarray | np.generic)
+    return ir.DataType.from_numpy(np.asarray(first).dtype) if is_array else None
 
 
 def _is_fp32(result: Any) -> bool:
@@ -121,11 +124,18 @@ def _is_fp32(result: Any) -> bool:
 
 
 def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
+    if stand_ins.is_stand_in(getattr(value.type, "denotation", None)):
+        return ir.Value(name=name, type=value.type)
     element = ir.TensorType(_dtype_of(given) or value.dtype or ir.DataType.FLOAT)
+    held = ir.SequenceType(element) if isinstance(given, list) else element
+    producer = value.producer()
+    is_optional = producer is not None and producer.op_type == "Optional"
+    if given is None or is_optional or isinstance(value.type, ir.OptionalType):
+        return ir.Value(name=name, type=ir.OptionalType(held))
     if isinstance(given, list):
-        return ir.Value(name=name, type=ir.SequenceType(element))
-    if given is None:
-        return ir.Value(name=name, type=ir.OptionalType(element))
+        return ir.Value(name=name, type=held)
+    if isinstance(given, dict):
+        raise Error(f"{value.name!r} is a map whose type the model does not declare")
     # Short vectors keep their length, since ONNX's inference for Resize treats sizes of unknown
     # length as empty.
     is_short_list = given.ndim == 1 and given.size <= _MAX_LIST_LENGTH

@@ -1,7 +1,6 @@
 """ONNX Runtime sessions with the ops registered."""
 
 import contextlib
-import ctypes
 import os
 import shutil
 import tempfile
@@ -10,8 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 import onnxruntime
@@ -24,7 +21,7 @@ from opgraft.base.paths import StrPath, existing_file
 from opgraft.graph.diagnosis import load_errors
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.nodes import all_nodes, is_custom, name_of
-from opgraft.runtimes import ort_tensorrt
+from opgraft.runtimes import ort_tensorrt, ort_values
 
 MODEL_FILE = "model.onnx"
 _PICKLED_OPTIONS = (
@@ -176,28 +173,19 @@ def explained_errors(file: Path | None = None) -> Iterator[None]:
         raise Error("\n".join(causes) or " ".join(str(error).split())) from error
 
 
-def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """Like `model.run(None, inputs)`, but also accepts and returns bfloat16."""
-    arrays = {
-        name: np.require(each, requirements="C") if isinstance(each, np.ndarray) else each
-        for name, each in inputs.items()
-    }
-    with explained_errors():
-        if not any("bfloat16" in each.type for each in (*model.get_inputs(), *model.get_outputs())):
-            return list(model.run(None, arrays))
-        values = {
-            name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
-                array, int(ir.DataType.from_numpy(array.dtype))
-            )
-            for name, array in arrays.items()
-        }
-        return [_to_numpy(value) for value in model.run_with_ort_values(None, values)]
-
-
-def _to_numpy(value: onnxruntime.OrtValue) -> np.ndarray:
-    array = np.empty(value.shape(), ir.DataType(value.element_type()).numpy())
-    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
-    return array
+def run(model: onnxruntime.InferenceSession, inputs: Mapping[str, Any]) -> list[Any]:
+    """Like `model.run(None, inputs)`, but also for bfloat16, 8-bit floats and 4-bit types."""
+    try:
+        with explained_errors():
+            feeds = {name: ort_values.as_input(each) for name, each in inputs.items()}
+            if not any(ort_values.is_extended(each.type) for each in model.get_outputs()):
+                return list(model.run(None, feeds))
+            values = {name: ort_values.as_ort_value(each) for name, each in feeds.items()}
+            return list(map(ort_values.to_numpy, model.run_with_ort_values(None, values)))
+    except Error:
+        raise
+    except (RuntimeError, UnicodeDecodeError) as error:  # The bindings cannot convert a value.
+        raise Error(" ".join(str(error).split())) from error
 
 
 def describe(model: onnxruntime.InferenceSession) -> str:

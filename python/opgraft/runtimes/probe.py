@@ -7,7 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.mappings import Inexact
-from opgraft.graph.inference import Inference, constant_of
+from opgraft.graph.inference import Inference, fixed_tensor
+from opgraft.graph.nodes import inputs_and_captures
+from opgraft.graph.widen import HALVES
 from opgraft.runtimes.node_runner import NodeRunner
 
 _MAX_NODES = 2000
@@ -16,7 +18,8 @@ _MAX_NODES = 2000
 def _in_fp32(given: Any) -> Any:
     if isinstance(given, list):
         return list(map(_in_fp32, given))
-    return given.astype(np.float32, copy=False) if given.dtype.kind in "fV" else given
+    is_float = given.dtype == np.float64 or ir.DataType.from_numpy(given.dtype) in HALVES
+    return given.astype(np.float32) if is_float else given
 
 
 class Probe:
@@ -42,17 +45,18 @@ class Probe:
                 continue
             if (node := value.producer()) is None or (budget := budget - 1) < 0:
                 raise Inexact(f"the subgraph also depends on {value.name}")
-            if missing := [x for x in node.inputs if x is not None and x not in self._known]:
+            if missing := [x for x in inputs_and_captures(node) if x not in self._known]:
                 pending += missing
             else:
                 results = map(_in_fp32, self._runner.run(node, self._known))
-                self._known.update(zip(node.outputs, results, strict=False))
+                named = (value for value in node.outputs if value.name != "")
+                self._known.update(zip(named, results, strict=False))
         return self._known[wanted]
 
     def _look_up(self, value: ir.Value) -> bool:
         fact = self._inference[value]
         items = [self._extents.get(item, item) for item in fact.contents or [None]]
-        if (tensor := constant_of(value)) is not None:
+        if (tensor := fixed_tensor(self._inference.model, value)) is not None:
             self._known[value] = _in_fp32(tensor.numpy())
         elif fact.dtype and all(isinstance(item, int | float) for item in items):
             self._known[value] = np.array(items if fact.dims else items[0], fact.dtype.numpy())

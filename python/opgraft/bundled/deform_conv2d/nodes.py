@@ -1,6 +1,9 @@
 """The nodes that deform_conv2d can replace. Weight and offset groups follow from the shapes."""
 
+import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -12,6 +15,7 @@ from opgraft.base.mappings import (
     NodeMatch,
     take,
 )
+from opgraft.bundled.common.extent_checks import require_extent
 from opgraft.bundled.common.node_reading import (
     NVIDIA_DOMAINS,
     OPEN_MMLAB_DOMAINS,
@@ -23,12 +27,52 @@ from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
 
 IMPRECISE_PLUGIN = take("TensorRT runs it on a plugin that computes positions in fp16")
+# As mmcv and as NVIDIA name the numbers of groups and of offset groups.
+_GROUP_ATTRIBUTES = (
+    ("groups", "group"),
+    ("deform_groups", "deformable_groups", "deformable_group"),
+)
+
+
+def _with_groups(
+    graph: Builder,
+    inference: Inference,
+    x: ir.Value,
+    offset: ir.Value,
+    weight: ir.Value,
+    groups: int,
+    offset_groups: int,
+) -> tuple[ir.Value, ir.Value]:
+    """Returns `x` and `offset`, checked against the numbers of groups that the node states."""
+    if min(groups, offset_groups) < 1:
+        raise Inexact(f"its numbers of groups must be positive, got {groups} and {offset_groups}")
+
+    def times_weight_extents(factor: int, *axes: int) -> int | ir.Value:
+        dims = inference[weight].dims or []
+        if len(dims) == 4 and all(isinstance(dims[axis], int) for axis in axes):
+            return factor * int(math.prod(dims[axis] for axis in axes))
+        extents = (graph.Gather(graph.Shape(weight), [axis]) for axis in axes)
+        return functools.reduce(graph.Mul, extents, graph.constant([factor]))
+
+    return (
+        require_extent(graph, inference, x, 1, times_weight_extents(groups, 1), rank=4),
+        require_extent(
+            graph, inference, offset, 1, times_weight_extents(2 * offset_groups, 2, 3), rank=4
+        ),
+    )
 
 
 def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     x, weight, offset = typed_inputs(node, inference, 3)
     if (rank := inference[x].rank or inference[weight].rank) != 4:
         raise Inexact(f"the op takes 4 axes, got {rank or 'an unknown number'}")
+    for name, length in {"strides": 2, "dilations": 2, "pads": 4, "kernel_shape": 2}.items():
+        if len(stated := attribute(node, name, [0] * length)) != length:
+            raise Inexact(f"its {name} must have {length} numbers, got {stated}")
+    groups, offset_groups = (attribute(node, name, 1) for name in ("group", "offset_group"))
+    x, offset = _with_groups(graph, inference, x, offset, weight, groups, offset_groups)
+    for axis, extent in enumerate(attribute(node, "kernel_shape", []), start=2):
+        weight = require_extent(graph, inference, weight, axis, extent, rank=4)
     outputs = graph.call(
         deform_conv2d,
         [x, offset, weight, *node.inputs[3:]],
@@ -41,9 +85,23 @@ def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     )
 
 
+def _first_stated(node: ir.Node, names: Sequence[str]) -> int:
+    """Returns the first of these attributes that the node has, or 0."""
+    return next(filter(None, (attribute(node, name, 0) for name in names)), 0)
+
+
 def _custom(
-    node: ir.Node, graph: Builder, inputs: Sequence[ir.Value | None], padding: list[int]
+    node: ir.Node,
+    graph: Builder,
+    inference: Inference,
+    inputs: Sequence[Any],
+    padding: list[int],
 ) -> NodeMatch:
+    groups, offset_groups = (_first_stated(node, names) for names in _GROUP_ATTRIBUTES)
+    if groups and offset_groups:
+        x, offset, weight, *rest = inputs
+        x, offset = _with_groups(graph, inference, x, offset, weight, groups, offset_groups)
+        inputs = [x, offset, weight, *rest]
     sizes = {name: attribute(node, name, [1, 1]) for name in ("stride", "dilation")}
     outputs = graph.call(deform_conv2d, inputs, padding=padding, **sizes)
     uneven = [name for name, pair in {**sizes, "padding": padding}.items() if len(set(pair)) > 1]
@@ -58,14 +116,16 @@ def _custom(
 def _modulated(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     x, offset, mask, weight = typed_inputs(node, inference, 4, optional=1)
     bias = node.inputs[4] if node.inputs[4:] else None
-    return _custom(node, graph, [x, offset, weight, bias, mask], attribute(node, "padding", [0, 0]))
+    return _custom(
+        node, graph, inference, [x, offset, weight, bias, mask], attribute(node, "padding", [0, 0])
+    )
 
 
 def _plain(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     padding = attribute(node, "padding", [0, 0])
     if len(padding) == 4:  # Top, bottom, left, right.
         padding = padding[::2] + padding[1::2]
-    return _custom(node, graph, typed_inputs(node, inference, 3), padding)
+    return _custom(node, graph, inference, typed_inputs(node, inference, 3), padding)
 
 
 MAPPINGS = [

@@ -19,6 +19,9 @@ def grid_sample(
     x, grid = map(graph.widened, inputs)
     padding = {name: attributes[name] for name in ("padding_mode", "align_corners")}
     if attributes["mode"] == "nearest":
+        if padding["padding_mode"] == "reflection" and not padding["align_corners"]:
+            # GridSample would round before it reflects, and so break ties differently.
+            grid, padding["padding_mode"] = _reflected(graph, grid), "border"
         y = graph.GridSample(x, grid, mode="nearest", **padding)
     elif attributes["mode"] == "bilinear":
         # The mode is left at its default: some TensorRT parsers read "linear" as nearest.
@@ -28,6 +31,13 @@ def grid_sample(
     else:
         y = _cubic(graph, x, grid, rank - 2, padding)
     return graph.narrowed(y, like=inputs[0])
+
+
+def _reflected(graph: Builder, grid: ir.Value) -> ir.Value:
+    """Mirrors coordinates into [-1, 1]. Those that are inside already stay exactly as they are."""
+    periods = graph.Floor(graph.Mul(graph.Add(grid, 1.0), 0.25))
+    wrapped = graph.Sub(grid, graph.Mul(periods, 4.0))  # From -1 to 3.
+    return graph.Min(wrapped, graph.Sub(2.0, wrapped))
 
 
 def _cubic(

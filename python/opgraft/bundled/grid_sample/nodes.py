@@ -39,12 +39,16 @@ def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     if inference[grid].dtype in {ir.DataType.FLOAT16, ir.DataType.BFLOAT16} - {inference[x].dtype}:
         grid = graph.widened(grid)
     mode = attribute(node, "mode", "bilinear")
+    padding = attribute(node, "padding_mode", "zeros")
+    is_aligned = bool(attribute(node, "align_corners", 0))
+    if (mode, padding, is_aligned) == ("nearest", "reflection", False):
+        raise Inexact("ONNX rounds before it reflects and the op after, so their ties differ")
     outputs = graph.call(
         grid_sample,
         [x, grid],
         mode=_OPSET_20_MODES.get(mode, mode),
-        padding_mode=attribute(node, "padding_mode", "zeros"),
-        align_corners=bool(attribute(node, "align_corners", 0)),
+        padding_mode=padding,
+        align_corners=is_aligned,
     )
     is_volume = 5 in (inference[x].rank, inference[grid].rank)
     tensorrt = (

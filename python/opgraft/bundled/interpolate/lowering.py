@@ -73,7 +73,9 @@ class Lowering:
             is_symmetric or attributes["antialias"] or (self.mode == "cubic" and self.axes != 2)
         )
         fits = all(float(np.float32(factor)) == factor for factor in self.factors)
-        if self.mode != "nearest" and (runtimes_lack or not fits):
+        # ONNX Runtime ignores a factor that leaves a short axis at its length.
+        may_be_ignored = any(1 < factor < 1.5 for factor in self.factors)
+        if self.mode != "nearest" and (runtimes_lack or may_be_ignored or not fits):
             return self._gathers()
         if not fits:
             raise Error(f"Resize takes float32 scales, which cannot hold {self.factors}")

@@ -1,5 +1,6 @@
 """The nodes that interpolate can replace."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from opgraft.bundled.common.node_reading import OPEN_MMLAB_DOMAINS, attribute, t
 from opgraft.bundled.interpolate import interpolate
 from opgraft.graph.builder import Builder
 from opgraft.graph.data_propagation import KnownValues, is_known
-from opgraft.graph.inference import Inference, constant_of
+from opgraft.graph.inference import Inference, fixed_tensor
 
 LACKS_ANTIALIASING = take("TensorRT lacks antialiasing")
 _MAX_CHECKED_LENGTH = 1 << 14  # For an axis of unknown length.
@@ -34,6 +35,8 @@ def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     if not all(axis in range(-len(dims), len(dims)) for axis in listed):
         raise Inexact(f"its axes must be those of its input, got {listed}")
     axes = [axis % len(dims) for axis in listed]
+    if len(set(axes)) != len(axes):
+        raise Inexact(f"its axes must differ, got {listed}")
     source, are_sizes, items = _target(node, graph.opset, inference)
     if len(items) != len(axes):
         raise Inexact(f"it must have a size or a scale for {len(axes)} axes, got {len(items)}")
@@ -58,6 +61,8 @@ def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
         _check_scales(wanted, [dims[axis] for axis in trailing], attributes, graph.opset)
         attributes["scale_factor"] = wanted
     elif is_known(wanted):
+        if min(wanted) < 1:
+            raise Inexact(f"its sizes must be positive, got {wanted}")
         attributes["size"] = wanted
     elif set(trailing) <= set(axes):
         sizes = graph.Gather(source, [axes.index(axis) for axis in trailing])
@@ -103,7 +108,9 @@ def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, 
     source = sizes if are_sizes else scales
     if source is None:
         raise Inexact("it has neither scales nor sizes")
-    tensor = constant_of(source)
+    if are_sizes and scales is not None and inference[scales].dims != [0]:
+        raise Inexact("it must have either scales or sizes, but may have both")
+    tensor = fixed_tensor(inference.model, source)
     items = inference[source].contents if tensor is None else tensor.numpy().ravel().tolist()
     if items is None or not (are_sizes or is_known(items)):
         raise Inexact(f"its {'sizes' if are_sizes else 'scales'} are known only at run time")
@@ -115,6 +122,13 @@ def _target(node: ir.Node, opset: int, inference: Inference) -> tuple[ir.Value, 
 def _check_scales(
     scales: KnownValues, dims: KnownValues, attributes: dict[str, Any], opset: int
 ) -> None:
+    if not all(0 < scale < math.inf for scale in scales):
+        raise Inexact(f"its scales must be positive, got {scales}")
+    if scale := _scale_that_may_be_ignored(scales, dims, attributes):
+        raise Inexact(
+            f"its scale {scale:.7g} can leave a short axis at its length, which ONNX Runtime then "
+            "copies and other runtimes resample"
+        )
     if opset < 11 and attributes["mode"] == "nearest" and min(scales) < 1:
         raise Inexact("opset 10 does not say which pixel is nearest when shrinking")
     for scale, dim in zip(scales, dims, strict=True):
@@ -125,6 +139,24 @@ def _check_scales(
                 f"runtimes differ on the size that its scale {scale:.7g} gives a length of "
                 f"{unsure[0]}; graft the PyTorch model, where the scale is still exact"
             )
+
+
+def _scale_that_may_be_ignored(
+    scales: KnownValues, dims: KnownValues, attributes: dict[str, Any]
+) -> float | None:
+    """ONNX Runtime copies if no length changes. With antialiasing, each axis counts on its own."""
+    if attributes["coordinate_transformation_mode"] == "align_corners":
+        return None  # The positions follow from the lengths, so resampling copies too.
+
+    def stays(scale: float, dim: Any, shortest: int) -> bool:
+        length = dim if isinstance(dim, int) else shortest
+        return length >= shortest and math.floor(length * scale) == length
+
+    axes = list(zip(scales, dims, strict=True))
+    if not attributes.get("antialias") and not all(stays(*axis, shortest=1) for axis in axes):
+        return None
+    # Resampling a single pixel gives that pixel.
+    return next((scale for scale, dim in axes if scale != 1 and stays(scale, dim, 2)), None)
 
 
 def _on_tensorrt(attributes: dict[str, Any], num_resized: int) -> Advice:

@@ -106,7 +106,9 @@ def _replace(
     merged_heads = [*value_shape[:2], value_shape[2] * value_shape[3]]
     values = shaped(samplers[0].inputs[0], value_shape, merged_heads)
     for (value, shape), (weights, _) in itertools.product(values, shaped(scaled_by, shapes[2])):
-        heads = value if shape is value_shape else graph.Reshape(value, [0, 0, *value_shape[2:]])
+        # The levels' sizes become constants, and the op accepts a value of any length. Like the
+        # subgraph, this Reshape fails if the value has another number of pixels than they do.
+        heads = graph.Reshape(value, [0, *value_shape[1:]])
         dtypes = {inference[each].dtype for each in (value, locations, weights)}
         rest = [x if len(dtypes) == 1 else graph.widened(x) for x in (locations, weights)]
         tables = map(graph.constant, (levels, sizes.cumsum() - sizes))

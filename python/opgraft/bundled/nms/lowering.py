@@ -72,7 +72,7 @@ def detection_nms(
         listed,
         ALL if limit < 0 else limit,
         attributes["iou_threshold"],
-        float(np.finfo(np.float32).min),
+        -math.inf,
     )
     nothing = g.Expand(-math.inf, g.Shape(listed))
     kept = g.reshaped(

@@ -14,10 +14,12 @@ from opgraft.base.mappings import (
     NodeMatch,
     take,
 )
+from opgraft.bundled.common.extent_checks import require_extent
 from opgraft.bundled.common.node_reading import (
     NVIDIA_DOMAINS,
     OPEN_MMLAB_DOMAINS,
     attribute,
+    numbered,
     typed_inputs,
 )
 from opgraft.bundled.nms import detection_nms, nms
@@ -29,6 +31,7 @@ LIMITED_TO_5000_BOXES = take("TensorRT's layer looks at only the best 5000 boxes
 _ADVICE = {"tensorrt": LIMITED_TO_5000_BOXES, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
 # Outputs are padded to the limit, so a larger limit is applied after the op instead.
 _MAX_PADDING = 4096
+_LOWEST = np.finfo(np.float32).min
 
 
 def _just_below(threshold: float) -> float:
@@ -44,7 +47,13 @@ def _settings(node: ir.Node, inference: Inference) -> list[Any]:
             [settings[index], *_] = inference[value].contents or [None]
             if not isinstance(settings[index], int | float):
                 raise Inexact("its limit or a threshold is known only at run time")
+    if not 0 <= settings[1] <= 1:
+        raise Inexact(f"its IoU threshold must be from 0 to 1, got {settings[1]}")
     return settings
+
+
+def _is_centred(node: ir.Node, name: str) -> bool:
+    return numbered(name, attribute(node, name, 0), (False, True))
 
 
 def _ordered(g: Builder, boxes: ir.Value) -> ir.Value:
@@ -68,7 +77,8 @@ def _one_list(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     boxes, scores = typed_inputs(node, inference, 2)
     if not _is_one_list(node, inference):
         return None
-    inputs = [g.Reshape(_ordered(g, boxes), [-1, 4]), g.Reshape(scores, [-1])]
+    boxes = _ordered(g, require_extent(g, inference, boxes, 2, 4, rank=3))
+    inputs = [g.squeezed(boxes, [0]), g.Reshape(scores, [-1])]
     keep, _ = g.call(nms, inputs, iou_threshold=_settings(node, inference)[1])
     return NodeMatch([g.Mul(g.Reshape(keep, [-1, 1]), [0, 0, 1])], _ADVICE)
 
@@ -80,16 +90,20 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
         return None
     g.require_opset(11)
     limit, iou, score = _settings(node, inference)
-    is_centred = bool(attribute(node, "center_point_box", 0))
-    images, classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in range(3))
-    problems = g.Mul(images, classes)
-    boxes = g.Tile(boxes if is_centred else _ordered(g, boxes), g.Concat([1], classes, [1], axis=0))
+    is_centred = _is_centred(node, "center_point_box")
+    boxes = require_extent(g, inference, boxes, 2, 4, rank=3)
+    if score is None:
+        # Every box is then a candidate, but the op takes only scores above a threshold.
+        scores = g.Where(g.Greater(scores, _LOWEST), scores, _LOWEST)
+    classes, size = (g.Gather(g.Shape(scores), [axis]) for axis in (1, 2))
+    boxes = g.unsqueezed(boxes if is_centred else _ordered(g, boxes), [1])
     # Unlike Reshape, Flatten handles an extent of 0 correctly.
+    boxes = g.Flatten(g.Tile(boxes, g.Concat([1], classes, [1, 1], axis=0)), axis=2)
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
     limit = max(limit, 0)
     *_, indices = g.call(
         detection_nms,
-        [g.Reshape(boxes, g.Concat(problems, size, [4], axis=0)), rows],
+        [g.Reshape(boxes, g.Concat([0], size, [4], axis=0)), rows],
         score_threshold=-math.inf if score is None else score,
         iou_threshold=iou,
         max_detections=limit if limit <= _MAX_PADDING else -1,
@@ -99,8 +113,9 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     used = g.Transpose(g.NonZero(g.Greater(g.Cast(indices, to=INT64), -1)))
     problem = g.Gather(used, [0], axis=1)
     box = g.unsqueezed(g.Cast(g.GatherND(indices, used), to=INT64), [1])
+    divisor = g.Where(g.Greater(classes, 0), classes, 1)
     return NodeMatch(
-        [g.Concat(g.Div(problem, classes), g.Mod(problem, classes), box, axis=1)], _ADVICE
+        [g.Concat(g.Div(problem, divisor), g.Mod(problem, divisor), box, axis=1)], _ADVICE
     )
 
 
@@ -113,7 +128,8 @@ def _decoded(g: Builder, boxes: ir.Value, anchors: ir.Value, is_centred: bool) -
 
 def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     boxes, scores = typed_inputs(node, inference, 2, optional=1, outputs=4)
-    is_centred = bool(attribute(node, "box_coding", 0))
+    is_centred = _is_centred(node, "box_coding")
+    boxes = require_extent(g, inference, boxes, -1, 4)
     if inference[scores].rank == 4:
         scores = g.Reshape(scores, [0, 0, 0])
     if attribute(node, "score_activation", 0):
@@ -142,10 +158,13 @@ def _batched(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     """Maps mmdeploy's batched NMS. `is_normalized` is ignored, as it is in mmdeploy's kernels."""
     count = 3 if attribute(node, "return_index", 0) else 2
     boxes, scores = typed_inputs(node, inference, 2, outputs=count)
+    # The op tells rotated boxes from upright ones by this extent.
+    width = 5 if node.op_type == "TRTBatchedRotatedNMS" else 4
+    checked = require_extent(g, inference, boxes, -1, width)
     quota = attribute(node, "topk", -1)
     _, kept, best, labels, indices = g.call(
         detection_nms,
-        [boxes, scores],
+        [checked, scores],
         score_threshold=attribute(node, "score_threshold", 0.0),
         iou_threshold=attribute(node, "iou_threshold", 0.0),
         max_detections=attribute(node, "keep_topk", 0),

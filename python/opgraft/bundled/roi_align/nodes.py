@@ -12,6 +12,7 @@ from opgraft.base.mappings import (
     NodeMatch,
     take,
 )
+from opgraft.bundled.common.extent_checks import require_extent
 from opgraft.bundled.common.node_reading import (
     NVIDIA_DOMAINS,
     OPEN_MMLAB_DOMAINS,
@@ -22,6 +23,7 @@ from opgraft.bundled.common.node_reading import (
 from opgraft.bundled.roi_align import multilevel_roi_align, roi_align, roi_align_rotated
 from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
+from opgraft.graph.nodes import is_custom
 
 SLOWER_PLUGIN = take("TensorRT runs it on ROIAlign_TRT, measured to be slower with many boxes")
 
@@ -39,11 +41,26 @@ def _named(node: ir.Node, name: str, default: str, meanings: dict[str, Any]) -> 
     return meanings[value]
 
 
+def _checked_indices(g: Builder, x: ir.Value, images: ir.Value) -> ir.Value:
+    """Returns the indices as floats, through a Gather that fails on one outside the batch.
+
+    ONNX Runtime's RoiAlign fails there too, whereas the op would give zeros.
+    """
+    count = g.Gather(g.Shape(x), [0])
+    # Gather would count a negative index from the end.
+    positions = g.Where(g.Less(images, 0), count, images)
+    return g.Add(g.widened(images), g.Gather(g.ConstantOfShape(count), positions))
+
+
 def _with_indices(
     node: ir.Node, g: Builder, inference: Inference, **attributes: Any
 ) -> list[ir.Value]:
     x, corners, images = typed_inputs(node, inference, 3)
-    rois = g.Concat(g.unsqueezed(g.widened(images), [1]), g.widened(corners), axis=1)
+    corners = require_extent(g, inference, corners, 1, 4, rank=2)
+    if (ratio := attribute(node, "sampling_ratio", 0)) < 0:
+        raise Inexact(f"its sampling_ratio must be at least 0, got {ratio}")
+    column = g.widened(images) if is_custom(node) else _checked_indices(g, x, images)
+    rois = g.Concat(g.unsqueezed(column, [1]), g.widened(corners), axis=1)
     scale = attribute(node, "spatial_scale", 1.0)
     return g.call(roi_align, [x, rois], spatial_scale=scale, **_sizes(node, 1), **attributes)
 

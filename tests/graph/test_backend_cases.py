@@ -1,0 +1,96 @@
+"""Every node case of ONNX's backend tests that ONNX Runtime runs, through every pass."""
+
+import collections
+import warnings
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx.backend.test.case import node as backend
+from pass_checks import apply, assert_same, interface, results
+
+import opgraft
+
+RANDOM = ("bernoulli", "training_dropout", "random")
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        backend.import_recursive(backend)  # That makes the cases.
+    return backend._NodeTestCases
+
+
+def as_array(given):
+    if isinstance(given, onnx.TensorProto):
+        return ir.serde.deserialize_tensor(given).numpy()
+    return np.asarray(given) if isinstance(given, np.generic) else given
+
+
+def write(case, as_initializers, path):
+    """Writes the case's model, without its outputs' shapes, and returns its feeds."""
+    model, feeds = onnx.ModelProto(), {}
+    model.CopyFrom(case.model)
+    for value, given in zip(list(model.graph.input), case.data_sets[0][0], strict=True):
+        if as_initializers and value.type.HasField("tensor_type"):
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(as_array(given), value.name)
+            )
+            model.graph.input.remove(value)
+            model.ir_version = max(model.ir_version, 4)
+        else:
+            feeds[value.name] = as_array(given)
+    for value in model.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    onnx.save(model, path)
+    return feeds
+
+
+def assert_declared_shapes_hold(path, outputs):
+    for value, array in zip(onnx.load(path).graph.output, outputs, strict=True):
+        if value.type.tensor_type.HasField("shape"):
+            for dim, extent in zip(value.type.tensor_type.shape.dim, array.shape, strict=True):
+                assert not dim.HasField("dim_value") or dim.dim_value == extent
+
+
+def check(case, as_initializers, folder, counts):
+    feeds = write(case, as_initializers, path := folder / "case.onnx")
+    try:
+        expected = results(path, feeds)
+    except opgraft.Error:
+        counts["not run by ONNX Runtime"] += 1
+        return
+    counts["run"] += 1
+    checked = {path.read_bytes()}
+    for name in ("graft", "fold", "lower"):
+        source, before = path, interface(path)
+        counts[f"changed by {name}"] += bool(apply(name, source, path := folder / f"{name}.onnx"))
+        if (contents := path.read_bytes()) in checked:
+            continue
+        checked.add(contents)
+        assert interface(path) == before
+        found = results(path, feeds)
+        assert_declared_shapes_hold(path, map(as_array, case.data_sets[0][1]))
+        if any(word in case.name for word in RANDOM):
+            assert [x.shape for x in found] == [x.shape for x in expected]
+        else:
+            assert_same(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_initializers", [False, True], ids=["inputs", "initializers"])
+def test_results_stay_the_same(cases, tmp_path, as_initializers):
+    counts, failures = collections.Counter(), {}
+    for case in cases:
+        try:
+            check(case, as_initializers, tmp_path, counts)
+        except Exception as error:
+            failures[case.name] = repr(error)[:300]
+    print(dict(counts))
+    assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())
+    assert counts["run"] > 1000
+    assert min(counts["changed by graft"], counts["changed by lower"]) > 15
+    assert counts["changed by fold"] > (1000 if as_initializers else 50)
