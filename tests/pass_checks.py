@@ -11,14 +11,17 @@ from opgraft.runtimes import ort
 from opgraft.runtimes.fold import fold
 
 
-def apply(name, source, target):
-    """Does what the command of that name does, and returns how many nodes it replaced."""
-    model = load_model(source)
+def run_pass(name, model):
+    """Returns the new model, and how many nodes the pass replaced."""
     if name == "graft":
         model, decisions = graft_model(model, "onnxruntime", ["all"])
-        count = sum(each.grafted for each in decisions)
-    else:
-        count = sum({"fold": fold, "lower": lower}[name](model).values())
+        return model, sum(each.grafted for each in decisions)
+    return model, sum({"fold": fold, "lower": lower}[name](model).values())
+
+
+def apply(name, source, target):
+    """Does what the command of that name does, and returns how many nodes it replaced."""
+    model, count = run_pass(name, load_model(source))
     save_model(model, target)
     return count
 
@@ -27,8 +30,8 @@ def results(path, feeds):
     return ort.run(ort.session_from_bytes(path.read_bytes()), feeds)
 
 
-def interface(path):
-    graph = onnx.load(path).graph
+def interface(model):
+    graph = model.graph
     return list(graph.input), [(x.name, x.type.WhichOneof("value")) for x in graph.output]
 
 
@@ -56,7 +59,7 @@ def assert_passes_keep(path, *all_feeds, passes=("graft", "fold", "lower")):
     source = path
     for name in passes:
         counts[name] = apply(name, source, target := path.with_name(f"after_{name}.onnx"))
-        assert interface(target) == interface(path), name
+        assert interface(onnx.load(target)) == interface(onnx.load(path)), name
         assert_same([results(target, feeds) for feeds in all_feeds], expected)
         source = target
     return counts

@@ -1,6 +1,7 @@
 """Every node case of ONNX's backend tests that ONNX Runtime runs, through every pass."""
 
 import collections
+import copy
 import warnings
 
 import numpy as np
@@ -8,9 +9,11 @@ import onnx
 import onnx_ir as ir
 import pytest
 from onnx.backend.test.case import node as backend
-from pass_checks import apply, assert_same, interface, results
+from pass_checks import assert_same, interface, run_pass
 
 import opgraft
+from opgraft.graph import round_trip
+from opgraft.runtimes import ort
 
 RANDOM = ("bernoulli", "training_dropout", "random")
 
@@ -29,8 +32,8 @@ def as_array(given):
     return np.asarray(given) if isinstance(given, np.generic) else given
 
 
-def write(case, as_initializers, path):
-    """Writes the case's model, without its outputs' shapes, and returns its feeds."""
+def prepared(case, as_initializers):
+    """Returns the case's model, without its outputs' shapes, and its feeds."""
     model, feeds = onnx.ModelProto(), {}
     model.CopyFrom(case.model)
     for value, given in zip(list(model.graph.input), case.data_sets[0][0], strict=True):
@@ -45,48 +48,59 @@ def write(case, as_initializers, path):
     for value in model.graph.output:
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
-    onnx.save(model, path)
-    return feeds
+    return model, feeds
 
 
-def assert_declared_shapes_hold(path, outputs):
-    for value, array in zip(onnx.load(path).graph.output, outputs, strict=True):
+def assert_declared_shapes_hold(model, outputs):
+    for value, array in zip(model.graph.output, outputs, strict=True):
         if value.type.tensor_type.HasField("shape"):
             for dim, extent in zip(value.type.tensor_type.shape.dim, array.shape, strict=True):
                 assert not dim.HasField("dim_value") or dim.dim_value == extent
 
 
-def check(case, as_initializers, folder, counts):
-    feeds = write(case, as_initializers, path := folder / "case.onnx")
+def results(proto, feeds):
+    return ort.run(ort.session_from_bytes(proto.SerializeToString()), feeds)
+
+
+def check(case, as_initializers, counts):
+    original, feeds = prepared(case, as_initializers)
     try:
-        expected = results(path, feeds)
+        expected = results(original, feeds)
     except opgraft.Error:
         counts["not run by ONNX Runtime"] += 1
         return
     counts["run"] += 1
-    checked = {path.read_bytes()}
-    for name in ("graft", "fold", "lower"):
-        source, before = path, interface(path)
-        counts[f"changed by {name}"] += bool(apply(name, source, path := folder / f"{name}.onnx"))
-        if (contents := path.read_bytes()) in checked:
-            continue
-        checked.add(contents)
-        assert interface(path) == before
-        found = results(path, feeds)
-        assert_declared_shapes_hold(path, map(as_array, case.data_sets[0][1]))
+
+    def compare(model):
+        proto = round_trip.to_proto(model)
+        assert interface(proto) == interface(original)
+        assert_declared_shapes_hold(proto, map(as_array, case.data_sets[0][1]))
+        found = results(proto, feeds)
         if any(word in case.name for word in RANDOM):
             assert [x.shape for x in found] == [x.shape for x in expected]
         else:
             assert_same(found, expected)
 
+    def after(name, model):
+        model, count = run_pass(name, model)
+        counts[f"changed by {name}"] += bool(count)
+        return model
+
+    model = round_trip.from_proto(copy.deepcopy(original))
+    if (grafted := after("graft", model)) is not model:
+        compare(grafted)
+        compare(after("lower", grafted.clone()))
+        compare(run_pass("fold", grafted)[0])
+    compare(after("fold", after("lower", model)))
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("as_initializers", [False, True], ids=["inputs", "initializers"])
-def test_results_stay_the_same(cases, tmp_path, as_initializers):
+def test_results_stay_the_same(cases, as_initializers):
     counts, failures = collections.Counter(), {}
     for case in cases:
         try:
-            check(case, as_initializers, tmp_path, counts)
+            check(case, as_initializers, counts)
         except Exception as error:
             failures[case.name] = repr(error)[:300]
     print(dict(counts))

@@ -35,7 +35,7 @@ _NEVER_FOLDED = {
 
 def fold_constants(model: ir.Model, evaluate: Evaluator) -> dict[str, int]:
     """Changes the model in place, and returns how many nodes of each type became constants."""
-    inference, editor = Inference(model), Editor(model)
+    inference, editor = Inference(model, only_proven=True), Editor(model)
     for_custom_nodes = _leading_to_custom_nodes(model)
     has_standard_nodes = any(not node.domain for node in all_nodes(model))
     folded: collections.Counter[str] = collections.Counter()
@@ -65,10 +65,11 @@ def _annotate(node: ir.Node, inference: Inference) -> None:
             continue
         shape, declared = fact.shape(), value.shape
         if shape is not None and declared is not None and len(shape) == len(declared):
-            # Symbolic names are kept, unless an intermediate value's extent is now a number.
+            # What is declared stays, unless the extent is now a number. An output keeps its names.
             for axis, dim in enumerate(declared):
                 is_named = not isinstance(dim, int) and dim.value is not None
-                if is_named and (value.is_graph_output() or not isinstance(shape[axis], int)):
+                is_better = (is_named or isinstance(dim, int)) and not isinstance(shape[axis], int)
+                if is_better or (is_named and value.is_graph_output()):
                     shape[axis] = dim
         if value.dtype != fact.dtype:
             value.type = ir.TensorType(fact.dtype)

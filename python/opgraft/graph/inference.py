@@ -88,10 +88,15 @@ def fixed_tensor(model: ir.Model, value: ir.Value) -> ir.TensorProtocol | None:
 
 
 class Inference:
-    """`inference[value]` returns what is known about a value. The model is not modified."""
+    """`inference[value]` returns what is known about a value. The model is not modified.
 
-    def __init__(self, model: ir.Model) -> None:
+    A runtime enforces declared extents only on the model's inputs. Elsewhere they may be stale, as
+    after an input was made dynamic by hand. With `only_proven`, those numbers are ignored.
+    """
+
+    def __init__(self, model: ir.Model, only_proven: bool = False) -> None:
         self.model = model
+        self._only_proven = only_proven
         self._facts: dict[ir.Value, ValueInfo] = {}
         self._names = itertools.count()
         self._products = DimProducts(self._new_name)
@@ -137,6 +142,9 @@ class Inference:
         """Records `fact` for the value, merged with the type and shape that the model declares."""
         is_tensor = isinstance(value.type, ir.TensorType | None)
         dims, declared = fact.dims, _dims_of(value.shape) if is_tensor else None
+        is_enforced = value.is_graph_input() and value.graph is self.model.graph
+        if declared and self._only_proven and not is_enforced:
+            declared = [None if isinstance(dim, int) else dim for dim in declared]
         if dims is None or (declared is not None and len(declared) == len(dims)):
             dims = declared and list(map(_more_informative, dims or declared, declared))
         if dims is not None:

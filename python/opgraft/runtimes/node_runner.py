@@ -126,9 +126,11 @@ def _is_fp32(result: Any) -> bool:
 def _placeholder(name: str, value: ir.Value, given: Any) -> ir.Value:
     if stand_ins.is_stand_in(getattr(value.type, "denotation", None)):
         return ir.Value(name=name, type=value.type)
-    element = ir.TensorType(_dtype_of(given) or value.dtype or ir.DataType.FLOAT)
+    producer, stated = value.producer(), value.dtype
+    if producer is not None and producer.op_type == "SequenceEmpty":
+        stated = ir.DataType(producer.attributes.get_int("dtype") or ir.DataType.FLOAT)
+    element = ir.TensorType(_dtype_of(given) or stated or ir.DataType.FLOAT)
     held = ir.SequenceType(element) if isinstance(given, list) else element
-    producer = value.producer()
     is_optional = producer is not None and producer.op_type == "Optional"
     if given is None or is_optional or isinstance(value.type, ir.OptionalType):
         return ir.Value(name=name, type=ir.OptionalType(held))

@@ -34,8 +34,8 @@ def require_extent(
     # In a Reshape, 0 keeps an extent.
     before, after = [0] * axis, [0] * (rank - axis - 1)
     if not isinstance(extent, int):
-        parts = [*([before] if before else []), extent, *([after] if after else [])]
-        return graph.Reshape(value, graph.Concat(*parts, axis=0))
+        # Not a Concat: ONNX Runtime would replace its one computed part by -1, which fits anything.
+        return graph.Reshape(value, graph.Mul(extent, [*before, 1, *after]))
     if dims is None or not isinstance(dims[axis], int):
         return graph.Reshape(value, [*before, extent, *after])
     if dims[axis] != extent:
