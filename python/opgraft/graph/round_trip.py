@@ -89,9 +89,11 @@ def _replace_tensors(
                 if isinstance(new, SparseTensor) and not value.is_graph_input():
                     value.shape = new.shape
         for node in graph:
-            old = node.attributes["value"].value if "value" in node.attributes else None
-            is_tensor = node.op_type == "Constant" and hasattr(old, "doc_string")
-            if old is not None and is_tensor and (new := replacement(old)) is not old:
+            attribute = node.attributes.get("value") if node.op_type == "Constant" else None
+            old = (
+                attribute.value if attribute and attribute.type == ir.AttributeType.TENSOR else None
+            )
+            if old is not None and (new := replacement(old)) is not old:
                 node.attributes["value"], has_changed = ir.AttrTensor("value", new), True
     return has_changed
 

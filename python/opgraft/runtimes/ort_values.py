@@ -6,6 +6,7 @@ has one element in each byte, and ONNX Runtime packs them.
 
 import ctypes
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ import onnx_ir as ir
 import onnxruntime
 from opgraft._core import Error
 
-_EXTENDED_TYPES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_EXTENDED_TYPES = re.compile(r"bfloat16|float[468]_?e|int[24]", re.IGNORECASE)
 
 
 def is_extended(type_name: str) -> bool:
     """Whether a type, as NumPy or ONNX Runtime names it, is one of these."""
-    return any(each in type_name.lower() for each in _EXTENDED_TYPES)
+    return bool(_EXTENDED_TYPES.search(type_name))
 
 
 def as_input(given: Any) -> Any:
