@@ -112,6 +112,10 @@ EDGES = {
     "the lowest score": (nms(scores=[(1, np.finfo(np.float32).min, 0)]), True),
     "one list with -inf": (one_list(scores=[(1, -INF, 0)]), True),
     "no classes": (nms(scores=noise(1, 0, 3)), True),
+    "no classes, of fixed boxes": (
+        nms(scores=noise(1, 0, 3), fixed={"boxes": [1, 3, 4], "scores": [1, None, 3]}),
+        True,
+    ),
     "no boxes": (nms(noise(2, 0, 4), noise(2, 2, 0)), True),
     "no images": (nms(noise(0, 3, 4), noise(0, 2, 3)), True),
     "the last image": (roi_align(1), True),
@@ -131,6 +135,7 @@ def test_edge_results_stay_the_same(tmp_path, name):
     for step in ("graft", "lower"):
         assert apply(step, path, path) == is_grafted
         assert_same(results(path, feeds), expected)
+        assert_same(opgraft.session(path).run(None, feeds), expected)  # With graph optimisations.
 
 
 @pytest.mark.parametrize(

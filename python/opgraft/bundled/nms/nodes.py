@@ -100,10 +100,12 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch | No
     # Unlike Reshape, Flatten handles an extent of 0 correctly.
     boxes = g.Flatten(g.Tile(boxes, g.Concat([1], classes, [1, 1], axis=0)), axis=2)
     rows = g.unsqueezed(g.Flatten(scores, axis=2), [2])
+    # Not a Concat: ONNX Runtime would replace the size by -1, which fails for an empty tensor.
+    shape = g.Add(g.Mul(size, [0, 1, 0]), [0, 0, 4])
     limit = max(limit, 0)
     *_, indices = g.call(
         detection_nms,
-        [g.Reshape(boxes, g.Concat([0], size, [4], axis=0)), rows],
+        [g.Reshape(boxes, shape), rows],
         score_threshold=-math.inf if score is None else score,
         iou_threshold=iou,
         max_detections=limit if limit <= _MAX_PADDING else -1,
