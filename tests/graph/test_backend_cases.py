@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import os
 import warnings
 
 import numpy as np
@@ -23,7 +24,13 @@ def cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         backend.import_recursive(backend)  # That makes the cases.
-    return backend._NodeTestCases
+    if int(os.environ.get("OPGRAFT_FUZZ_SCALE", "1")) > 1:
+        return backend._NodeTestCases
+    # These repeat another case with the op's function body written out, and take most of the time.
+    expanded = [case for case in backend._NodeTestCases if "_expanded" in case.name]
+    return [case for case in backend._NodeTestCases if "_expanded" not in case.name] + expanded[
+        ::16
+    ]
 
 
 def as_array(given):
@@ -105,6 +112,6 @@ def test_results_stay_the_same(cases, as_initializers):
             failures[case.name] = repr(error)[:300]
     print(dict(counts))
     assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())
-    assert counts["run"] > 1000
+    assert counts["run"] > 800
     assert min(counts["changed by graft"], counts["changed by lower"]) > 15
-    assert counts["changed by fold"] > (1000 if as_initializers else 50)
+    assert counts["changed by fold"] > (700 if as_initializers else 5)
