@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from opgraft import _core
 from opgraft._core import Error
+from opgraft.base.input_guard import check_input
+from opgraft.base.outputs import draft_folder, output_file, publish, streamed_write
 
 StrPath = str | os.PathLike[str]
 
@@ -35,23 +36,32 @@ def cache_dir() -> Path:
 
 
 def existing_file(path: StrPath) -> Path:
+    """Returns the path of an input, and raises unless it is a regular file."""
     path = Path(path)
+    if path.is_dir():
+        raise Error(f"{path} is a folder, not a file")
+    if not path.exists():
+        raise Error(f"{path} {'is a broken link' if path.is_symlink() else 'does not exist'}")
     if not path.is_file():
-        raise Error(
-            f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist"
-        )
+        raise Error(f"{path} is a pipe or a device: save its contents to a file first")
+    check_input(path)
     return path
 
 
 @contextlib.contextmanager
 def atomic_write(path: StrPath) -> Iterator[Path]:
-    """Yields a temporary path. On success it is renamed to `path`, with any files beside it."""
+    """Yields a temporary path. On success it is renamed to `path`, with any files beside it.
+
+    A symbolic link is followed, a pipe or a device is written to, and permissions are kept.
+    """
     path = Path(path)
-    if path.is_dir():
-        raise Error(f"{path} is a folder, not a file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".opgraft-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
-            file.replace(path.with_name(file.name))
+    if (target := output_file(path)) is None:
+        with streamed_write(path) as draft:
+            yield draft
+        return
+    with draft_folder(target) as folder:
+        yield (draft := folder / path.name)
+        for file in set(folder.iterdir()) - {draft}:
+            publish(file, target.with_name(file.name))
+        if draft.exists():
+            publish(draft, target)

@@ -3,13 +3,16 @@
 import argparse
 import contextlib
 import importlib
-import json
+import os
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from opgraft._core import VERSION, Error
-from opgraft.base.text import printable
 from opgraft.cli.common import Result
+from opgraft.cli.outputs import checked_outputs, writes_to_stdout
+from opgraft.cli.printing import error_message, print_error, print_result
 
 COMMANDS = {
     "build": "make an op library from source",
@@ -28,31 +31,53 @@ COMMANDS = {
     "bundle": "write a Triton Inference Server model repository",
 }
 BAD_INPUT = 2
+INTERRUPTED = 130  # As a shell reports Ctrl-C.
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message}; see {self.prog} --help")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 on success, 1 for a failed check and 2 for bad input."""
+    """Returns 0 on success, 1 for a failed check, 2 for bad input and 130 after Ctrl-C."""
     words = [*(sys.argv[1:] if argv is None else argv)]  # `list` is a submodule here.
-    parser = argparse.ArgumentParser(prog="opgraft", allow_abbrev=False)
+    program = f"opgraft {words[0]}" if words and words[0] in COMMANDS else "opgraft"
+    try:
+        return _run(_parse(words))
+    except KeyboardInterrupt:
+        print_error(program, "interrupted", "--json" in words)
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("OPGRAFT_TRACEBACK", "0") not in ("", "0"):
+            traceback.print_exc()
+        print_error(program, error_message(error), "--json" in words)
+        return BAD_INPUT
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="opgraft", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"opgraft {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-        if words[:1] == [name]:  # Only the chosen subcommand is imported.
+        if words and words[0] == name:  # Only the chosen subcommand is imported.
             module = importlib.import_module(f"opgraft.cli.{name}")
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
+            command.set_defaults(command=name, run=module.run)
+            args, left_over = command.parse_known_args(words[1:])
+            # Only intermixed parsing takes a file after an option, but it mishandles "--".
+            return command.parse_intermixed_args(words[1:]) if left_over else args
+    return parser.parse_args(words)
 
+
+def _run(args: argparse.Namespace) -> int:
+    stream = sys.stderr if writes_to_stdout(args) else sys.stdout
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with checked_outputs(args), contextlib.redirect_stdout(sys.stderr):
             result: Result = args.run(args)
-    except (Error, OSError, ModuleNotFoundError) as error:
-        lines = map(printable, f"opgraft {args.command}: {error}".split("\n"))
-        print(*lines, sep="\n", file=sys.stderr)
-        if args.json:
-            print(json.dumps({"error": str(error)}))
-        return BAD_INPUT
-    print(json.dumps(result.data, indent=2) if args.json else result.text)
+    except SystemExit as stop:  # From a script given to --library. Its status is not ours.
+        raise Error(error_message(stop)) from stop
+    print_result(result, args.json, stream)
     return int(result.failed)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opgraft._core import Error
+from opgraft.base.input_guard import check_input
 from opgraft.base.jit.cache import build
 from opgraft.base.jit.recipe import is_source, resolve_architectures
 from opgraft.base.library import Library
@@ -70,6 +71,10 @@ def run(args: argparse.Namespace) -> Result:
             flags=[f"-D{define}" for define in args.defines],
         )
     )
+    # The cache's manifest lists the headers that the sources have included.
+    for manifest in library.path.parent.glob("manifest.json"):
+        for header in json.loads(manifest.read_bytes())["headers"]:
+            check_input(Path(header), "an included file")
     with atomic_write(args.output) as draft:
         shutil.copy(library.path, draft)
     ops = [str(op.name) for op in library]

@@ -38,17 +38,15 @@ def load_libraries(args: argparse.Namespace) -> list[Library]:
     return load_or_run(args.library)
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds the options of a command that reads a model and writes an output file."""
+def add_model_arguments(parser: argparse.ArgumentParser, in_place: bool = False) -> None:
+    """Adds the options of a command that reads a model and writes an output file.
+
+    `in_place` says that the output may replace the model.
+    """
     parser.add_argument("model", type=Path, metavar="IN")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+    parser.set_defaults(in_place=in_place)
     add_library_option(parser)
-
-
-def refuse_overwriting(args: argparse.Namespace, what: str) -> None:
-    """Raises if the output is the input file, for commands whose result cannot replace it."""
-    if args.output.exists() and args.output.samefile(args.model):
-        raise Error(f"{what} would overwrite the model, {args.model}")
 
 
 def add_precision_options(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,6 @@ from opgraft.cli.common import (
     add_model_arguments,
     add_precision_options,
     load_libraries,
-    refuse_overwriting,
     report,
 )
 from opgraft.graph.files import load_model
@@ -57,7 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     profile = make_profile(*map(parse_shapes, (args.minShapes, args.optShapes, args.maxShapes)))
     model = load_model(args.model)
-    refuse_overwriting(args, "the engine")
     load_libraries(args)
     options = BuildOptions(
         precision=args.precision,

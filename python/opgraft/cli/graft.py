@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from opgraft.base.graft_policy import Decision
 from opgraft.base.text import table
 from opgraft.cli.common import Result, add_model_arguments, add_ops_option, load_libraries
-from opgraft.graph.files import load_model, save_model
+from opgraft.cli.passes import save_result
+from opgraft.graph.files import load_model
 from opgraft.graph.graft import TARGETS, graft_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    add_model_arguments(parser, in_place=True)
     parser.add_argument("--target", choices=TARGETS, default=TARGETS[0], help="by default tensorrt")
     add_ops_option(parser)
 
@@ -22,7 +23,7 @@ def run(args: argparse.Namespace) -> Result:
     model = load_model(args.model)
     load_libraries(args)
     grafted, decisions = graft_model(model, args.target, args.ops)
-    save_model(grafted, args.output)
+    save_result(grafted, args)
     count = sum(each.grafted for each in decisions)
     summary = f"{args.output}: grafted {count} and left {len(decisions) - count}, for {args.target}"
     data = {"output": str(args.output), "nodes": list(map(dataclasses.asdict, decisions))}

@@ -8,7 +8,6 @@ from opgraft.cli.common import (
     add_model_arguments,
     add_precision_options,
     load_libraries,
-    refuse_overwriting,
 )
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.tensorrt import prepare
@@ -27,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Result:
     version = parse_target(args.target)
     model = load_model(args.model)
-    refuse_overwriting(args, "the result is for TensorRT only, and")
     load_libraries(args)
     prepared = prepare(model, version, args.precision)
     command = trtexec_command(model, args.output, version, prepared.ops)

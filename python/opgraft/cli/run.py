@@ -1,19 +1,20 @@
 """`opgraft run`: runs an ONNX model or a TensorRT engine on .npy or .npz inputs."""
 
 import argparse
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from opgraft._core import Error
-from opgraft.base.paths import atomic_write, existing_file
+from opgraft.base.array_files import save_arrays
+from opgraft.base.paths import existing_file
 from opgraft.base.text import table
 from opgraft.cli.common import Result, add_library_option, is_engine_file, load_libraries
 from opgraft.cli.inputs import INPUT_HELP
 from opgraft.graph.files import load_model
-from opgraft.graph.model_inputs import input_types, read_inputs
+from opgraft.graph.model_inputs import default_input_types, input_types, read_inputs
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.engine import Engine
 
@@ -45,14 +46,20 @@ def run(args: argparse.Namespace) -> Result:
         )
         runtime, names = str(engine.flavour), [port.name for port in engine.outputs]
     else:
-        inputs = read_inputs(words, input_types(load_model(args.model)))
+        model = load_model(args.model)
+        inputs = read_inputs(words, input_types(model), default_input_types(model))
+        del model  # ONNX Runtime loads its own copy of the weights.
         session = ort.session(args.model, libraries, options=ort.quiet_options())
         arrays = ort.run(session, inputs)
         runtime, names = ort.describe(session), [each.name for each in session.get_outputs()]
 
-    outputs = dict(zip(names, map(np.asarray, arrays), strict=True))
+    outputs: dict[str, np.ndarray] = {}
+    for output, value in dict(zip(names, arrays, strict=True)).items():
+        for name, array in _as_arrays(output, value):
+            if outputs.setdefault(name, array) is not array:
+                raise Error(f"{name!r} names both an output and a part of another output")
     if args.output:
-        _save(args.output, outputs)
+        save_arrays(args.output, outputs)
     rows = [
         (name, array.dtype.name, list(array.shape), _extremes(array))
         for name, array in outputs.items()
@@ -64,20 +71,20 @@ def run(args: argparse.Namespace) -> Result:
     return Result(data, f"{runtime}\n{table(rows, ['output', 'type', 'shape', 'values'])}")
 
 
+def _as_arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    """Splits an output into named arrays. A sequence of tensors of one shape is stacked."""
+    if isinstance(value, dict):
+        yield f"{name}.keys", np.array([*value])
+        yield f"{name}.values", np.array([*value.values()])
+    elif isinstance(value, list) and (
+        any(isinstance(item, dict) for item in value) or len(set(map(np.shape, value))) > 1
+    ):
+        for index, item in enumerate(value):
+            yield from _as_arrays(f"{name}.{index}", item)
+    elif value is not None:  # None is an optional output without a value.
+        yield name, np.asarray(value)
+
+
 def _extremes(array: np.ndarray) -> str:
     has_numbers = array.size > 0 and array.dtype.kind not in "OSUc"
     return f"{float(array.min()):.4g} to {float(array.max()):.4g}" if has_numbers else ""
-
-
-def _save(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
-    if path.suffix == ".npy" and len(outputs) != 1:
-        raise Error(f"the model has {len(outputs)} outputs, so the output file must be a .npz")
-    with atomic_write(path) as draft:
-        if path.suffix == ".npy":
-            np.save(draft, next(iter(outputs.values())))
-            return
-        # np.savez takes names as keywords, so it fails on an output called "file".
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)

@@ -1,7 +1,7 @@
 """The arrays that a model is run on: from files, from the caller, or random."""
 
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,36 @@ def input_types(model: ir.Model) -> InputTypes:
     return {x.name or "": x.dtype for x in model.graph.inputs if not x.is_initializer()}
 
 
-def read_inputs(words: Sequence[str], wanted: InputTypes) -> dict[str, np.ndarray]:
-    """Loads inputs from files. Each word is NAME=FILE.npy, FILE.npy (next input) or FILE.npz."""
+def default_input_types(model: ir.Model) -> InputTypes:
+    """The inputs that have a default value."""
+    return {x.name or "": x.dtype for x in model.graph.inputs if x.is_initializer()}
+
+
+def read_inputs(
+    words: Sequence[str], wanted: InputTypes, optional: InputTypes | None = None
+) -> dict[str, np.ndarray]:
+    """Loads inputs from files. Each word is NAME=FILE.npy, FILE.npy (next input) or FILE.npz.
+
+    The `optional` inputs may be given too, by name.
+    """
     named: dict[str, np.ndarray] = {}
     unnamed = []
     for word in words:
         name, _, file = word.partition("=")
-        if file and not Path(word).exists():
-            named[name] = load_array(file)
+        given: dict[str, np.ndarray] = {}
+        if file and not os.path.exists(word):
+            given = {name: load_array(file)}
         elif isinstance(loaded := load_arrays(word), np.ndarray):
             unnamed.append(loaded)
         elif all(key.startswith("arr_") and key not in wanted for key in loaded):
             unnamed += loaded.values()
         else:
-            named |= loaded
-    return _matched(named, unnamed, wanted)
+            given = loaded
+        if repeated := sorted(named.keys() & given.keys()):
+            raise Error(f"input {repeated[0]!r} is given twice, the second time by {word}")
+        named |= given
+    overridden = {name: dtype for name, dtype in (optional or {}).items() if name in named}
+    return _matched(named, unnamed, {**wanted, **overridden})
 
 
 def arrays_for(
@@ -74,7 +89,11 @@ def random_inputs(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[
         if not is_tensor or (shape is None and name not in shapes):
             raise Error(f"input {name!r} is not a numeric tensor of known rank: give its values")
         usual = [extent(shape, axis) for axis in range(len(shape))] if shape else []
-        arrays[name] = random_array(random, list(shapes.get(name, usual)), int(value.dtype or 0))
+        extents = list(shapes.get(name, usual))
+        try:
+            arrays[name] = random_array(random, extents, int(value.dtype or 0))
+        except (MemoryError, ValueError) as error:
+            raise Error(f"input {name!r} of shape {extents} does not fit in memory") from error
     return arrays
 
 
@@ -114,7 +133,10 @@ def _converted(name: str, array: np.ndarray, dtype: ir.DataType | None) -> np.nd
     """Converts an array to the input's type, and raises if that loses more than rounding."""
     if dtype is None or dtype == ir.DataType.STRING or array.dtype == dtype.numpy():
         return array
-    if array.dtype.kind in "biufV":
+    if array.dtype == np.dtype("V1"):  # A .npy file does not say which 8-bit float it holds.
+        if dtype.name.startswith("FLOAT8"):
+            return array.view(dtype.numpy())
+    elif array.dtype.kind in "biufV" and array.dtype.type is not np.void:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype.numpy())
         if dtype.is_floating_point() and array.dtype.kind in "fV":

@@ -2,10 +2,10 @@
 
 import dataclasses
 import logging
+import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,11 +14,13 @@ import onnx_ir as ir
 from opgraft._core import Error
 from opgraft.base.jit.recipe import c_string
 from opgraft.base.op import Op, loaded_ops
+from opgraft.base.outputs import draft_folder
 from opgraft.base.paths import existing_file
 from opgraft.graph.diagnosis import require_loadable
 from opgraft.graph.files import load_model, save_model
 from opgraft.graph.needs import used_ops
 from opgraft.runtimes.fold import fold
+from opgraft.runtimes.load_check import is_for_the_cpu, load_problem
 from opgraft.runtimes.trt.label import Label, read_label
 
 BACKENDS = ("onnxruntime", "tensorrt", "python")
@@ -39,10 +41,11 @@ class Bundle:
             raise Error(f"a model's name must be letters, digits, _, . and -, got {self.name!r}")
         if self.max_batch_size not in range(2**31):
             raise Error(f"the batch size must be 0 to 2^31 - 1, got {self.max_batch_size}")
-        if (target := repository / self.name).exists():
+        if os.path.lexists(target := repository / self.name):
             raise Error(f"{target} exists already: remove it, or choose another name")
-        repository.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".opgraft-", dir=repository) as folder:
+        if repository.exists() and not repository.is_dir():
+            raise Error(f"the repository must be a folder, got the file {repository}")
+        with draft_folder(target) as folder:
             (version := Path(folder, self.name, "1")).mkdir(parents=True)
             fill = self._add_engine if self.backend == "tensorrt" else self._add_graph
             config, flags = fill(existing_file(source), version)
@@ -50,7 +53,7 @@ class Bundle:
             heading.append(f"max_batch_size: {self.max_batch_size}")
             batches = self.max_batch_size > 1 and self.backend != "python"
             lines = [*heading, *config, *["dynamic_batching {}"] * batches]
-            (version.parent / "config.pbtxt").write_text("\n".join(lines) + "\n")
+            (version.parent / "config.pbtxt").write_text("\n".join(lines) + "\n", "utf-8")
             version.parent.rename(target)
         return shlex.join(["tritonserver", f"--model-repository={self.served_at}", *flags])
 
@@ -107,13 +110,16 @@ class Bundle:
         require_loadable(model)
         ops = used_ops(model)
         _require_own_domains(ops)
-        save_model(model, version / ("graph.onnx" if self.backend == "python" else "model.onnx"))
+        file = version / ("graph.onnx" if self.backend == "python" else "model.onnx")
+        save_model(model, file)
         libraries = self._add_libraries(ops, version)
 
         if any(value.shape is None or value.dtype is None for value in model.graph.outputs):
             fold(model)
         config = [self._port("input", x) for x in model.graph.inputs if not x.is_initializer()]
         config += [self._port("output", value) for value in model.graph.outputs]
+        if is_for_the_cpu(model) and (problem := load_problem(file)):
+            raise Error(f"{source} does not load: {problem.replace(str(file), str(source))}")
         if self.backend == "python":
             shutil.copy(Path(__file__).with_name("triton_model.py"), version / "model.py")
             return [*config, "instance_group { kind: KIND_CPU }"], []

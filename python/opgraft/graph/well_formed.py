@@ -1,0 +1,56 @@
+"""Finds the faults that keep an ONNX model from loading in any runtime.
+
+ONNX's own checker is too strict for this: it refuses unsorted nodes, unknown shapes and TensorRT's
+plugins, which runtimes accept.
+"""
+
+import graphlib
+import math
+
+import onnx
+import onnx_ir as ir
+
+from opgraft._core import Error
+
+
+def require_well_formed(model: onnx.ModelProto) -> None:
+    if undefined := _outer_names(model.graph):
+        raise Error(f"nothing defines the value {min(undefined)!r}")
+
+
+def _outer_names(graph: onnx.GraphProto) -> set[str]:
+    """Checks a graph, and returns the names that it uses but does not define."""
+    for tensor in graph.initializer:
+        _check_size(tensor)
+    producers: dict[str, int] = {}
+    reads = []
+    for index, node in enumerate(graph.node):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise Error(f"two nodes write the value {name!r}")
+            producers[name] = index
+        reads.append(set(filter(None, node.input)))
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                _check_size(attribute.t)
+            for inner in (*[attribute.g] * attribute.HasField("g"), *attribute.graphs):
+                reads[-1] |= _outer_names(inner)
+    order = {i: [producers[x] for x in names if x in producers] for i, names in enumerate(reads)}
+    try:
+        graphlib.TopologicalSorter(order).prepare()
+    except graphlib.CycleError as error:
+        node = graph.node[error.args[1][0]]
+        raise Error(f"node {node.name or node.op_type!r} is part of a cycle") from error
+    defined = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+    defined |= {x.values.name for x in graph.sparse_initializer} | producers.keys()
+    return {x.name for x in graph.output}.union(*reads) - defined
+
+
+def _check_size(tensor: onnx.TensorProto) -> None:
+    if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.STRING:
+        return
+    if not tensor.HasField("raw_data") or tensor.data_type not in set(ir.DataType) - {0}:
+        return
+    needed = (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
+    if (found := len(tensor.raw_data)) < needed:
+        raise Error(f"the tensor {tensor.name!r} needs {needed} bytes, and has {found}")
