@@ -150,6 +150,18 @@ def test_a_tensor_with_too_few_bytes(refusal):
     assert "'a' needs 1200 bytes, and has 8" in refusal("lower", "m.onnx", "-o", "out.onnx")
 
 
+def test_damage_that_still_parses(refusal):
+    Path("m.onnx").write_bytes(Path("in.onnx").read_bytes().replace(b"Neg", b"N\xffg"))
+    assert "not UTF-8" in refusal("lower", "m.onnx", "-o", "out.onnx")
+    model = onnx.load("in.onnx")
+    model.graph.node[0].attribute.add(name="axis")
+    onnx.save(model, "m.onnx")
+    assert "'axis' of Neg has no type" in refusal("lower", "m.onnx", "-o", "out.onnx")
+    model.graph.initializer[0].data_type = 99
+    onnx.save(model, "m.onnx")
+    assert "unknown type 99" in refusal("lower", "m.onnx", "-o", "out.onnx")
+
+
 def test_run_writes_strings_and_sequences_without_pickle(cli, models):
     text_model(
         "m.onnx",

@@ -82,14 +82,6 @@ def test_a_model_without_external_data(stopped, models):
     assert models.result(folders[-1] / "small.onnx") == 4
 
 
-def old_or_new(folders, name):
-    """Returns the new contents, which the last folder has."""
-    new = (folders[-1] / name).read_bytes()
-    assert {(folder / name).read_bytes() for folder in folders} == {b"old", new}
-    assert new != b"old"
-    return new
-
-
 @pytest.mark.parametrize(("name", "how"), [("y.npy", "SIGINT"), ("y.npz", "SIGKILL")])
 def test_run(stopped, name, how):
     Path(name).write_text("old")
@@ -118,7 +110,9 @@ def test_build(stopped):
     shutil.copy(ROOT / "tests/isa_probe.cpp", source := Path.cwd().with_name("op.cpp"))
     Path("lib.so").write_text("old")
     folders = stopped(f"build {source} -o lib.so --cpu-only", "lib.so")
-    assert old_or_new(folders, "lib.so").startswith(b"\x7fELF")
+    new = (folders[-1] / "lib.so").read_bytes()
+    assert new.startswith(b"\x7fELF")
+    assert {(folder / "lib.so").read_bytes() for folder in folders} == {b"old", new}
 
 
 @pytest.mark.slow

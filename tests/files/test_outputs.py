@@ -37,6 +37,7 @@ from opgraft.runtimes.fold import fold
         ("verify in.onnx -i x.npy --html", "x.npy"),
         ("verify in.onnx --original other.onnx --html", "other.bin"),
         ("verify silu --library ops.py --html", "ops.py"),
+        ("verify silu -i x=x.npy --html", "x.npy"),
         ("build op.cpp -o", "op.cpp"),
     ],
 )

@@ -38,6 +38,8 @@ def checked_outputs(args: argparse.Namespace) -> Iterator[None]:
         if outputs and hasattr(args, "library"):
             for library in (library_path(), *args.library):
                 check_input(library, "a library")
+        for word in getattr(args, "input", ()) if outputs else ():
+            check_input(Path(word if os.path.exists(word) else word.partition("=")[2]))
         yield
 
 
