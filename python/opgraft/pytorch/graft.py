@@ -24,7 +24,9 @@ from opgraft.base.mappings import Advice, Inexact, leave
 from opgraft.base.op import loaded_ops
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.autograd_policy import check_autograd, run_replacement
 from opgraft.pytorch.interception import Call, Place, intercepted, original_of
+from opgraft.pytorch.model_state import state_kept
 from opgraft.pytorch.recognition import bind, check_equivalence, find_candidates, settings_of
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
@@ -51,13 +53,12 @@ def graft(
     candidates = [op for op in loaded_ops() if op.call_mappings() or op.function_mappings()]
     policy = Policy(target, TARGETS, ops, candidates)
     grafted = copy.copy(model)
-    own = vars(model).get("forward")
-    inner = own or functools.partial(type(model).forward, grafted)
+    inner = _rebound(vars(model).get("forward"), model, grafted)
     swaps = _Swaps(policy, {original_of(k): x for k, x in (functions or {}).items()}, model)
     forward = functools.partial(_forward, swaps, inner)
     vars(grafted)["forward"] = functools.update_wrapper(forward, model.forward)
 
-    with torch.no_grad(), _buffers_kept(model), swaps.noting() as decisions:
+    with state_kept(model, grafted), swaps.noting() as decisions:
         copies = cloned((as_tuple(args), kwargs or {}))
         grafted(*copies[0], **copies[1])
     for function in swaps.functions:
@@ -87,16 +88,18 @@ def _forward(swaps: "_Swaps", inner: Callable[..., Any], /, *args: Any, **kwargs
             return inner(*args, **kwargs)
 
 
-@contextlib.contextmanager
-def _buffers_kept(model: torch.nn.Module) -> Iterator[None]:
-    """Restores the buffers on exit, which a run in training mode may have updated."""
-    is_training = any(module.training for module in model.modules())
-    saved = [(each, each.clone()) for each in model.buffers()] if is_training else []
-    try:
-        yield
-    finally:
-        for buffer, value in saved:
-            buffer.copy_(value)
+def _rebound(forward: Any, model: torch.nn.Module, twin: torch.nn.Module) -> Callable[..., Any]:
+    """Returns the model's `forward` with `twin` as its `self`, so that it follows twin's mode."""
+    if forward is None:
+        return functools.partial(type(model).forward, twin)
+    if inspect.ismethod(forward) and forward.__self__ is model:
+        return functools.partial(forward.__func__, twin)
+    if isinstance(forward, functools.partial):
+        args = [twin if each is model else each for each in forward.args]
+        if forward.func is _forward:  # The model has been grafted before.
+            args[1] = _rebound(args[1], model, twin)
+        return functools.partial(forward.func, *args, **forward.keywords)
+    return forward  # type: ignore[no-any-return]
 
 
 def _name(function: Any) -> str:
@@ -153,13 +156,18 @@ class _Swaps:
             _compare(call.key, replacement(*args, **kwargs), expected := call.run())
             self.note(call.key, replacement, Advice(True, "it was asked for"))
             return expected
-        return replacement(*call.args, **call.kwargs)
+        try:
+            check_autograd()
+        except Inexact:
+            return call.run()
+        return run_replacement(lambda: replacement(*call.args, **call.kwargs))
 
     def _call_lookalike(self, call: Call) -> Any:
         op, mapping = self.lookalikes[call.key]
         arguments = bind(call).arguments
         claim = (call.key, *settings_of(arguments))
         try:
+            check_autograd()
             match = mapping.convert(arguments)
             _check_device(op.schema.devices, tensors_in(arguments)[0].device.type)
             advice = self.policy.decide(op, match.advice)
@@ -171,8 +179,13 @@ class _Swaps:
                 self._proven.add(claim)
         except Inexact as reason:
             advice = leave(str(reason))
+        if advice.take:
+            try:
+                result = run_replacement(match.run)
+            except Error as refusal:
+                advice = leave(str(refusal))
         self.note(call.key, op, advice)
-        return match.run() if advice.take else call.run()
+        return result if advice.take else call.run()
 
 
 def _check_device(devices: Sequence[str], device: str) -> None:
@@ -211,12 +224,18 @@ class _StockCalls(TorchFunctionMode):
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         try:
             _check_device(devices, tensors[0].device.type if tensors else "cpu")
+            check_autograd()
             match = convert(*args, **kwargs)
             advice = self.swaps.policy.decide(op, match.advice)
         except Inexact as reason:
             advice = leave(str(reason))
+        if advice.take:
+            try:
+                result = run_replacement(match.run)
+            except Error as refusal:  # The original then takes the call, or raises its own error.
+                advice = leave(str(refusal))
         self.swaps.note(func, op, advice)
-        return match.run() if advice.take else func(*args, **kwargs)
+        return result if advice.take else func(*args, **kwargs)
 
 
 def _places_of(function: Any, model: torch.nn.Module) -> list[Place]:

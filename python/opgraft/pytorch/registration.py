@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 import wrapt
+from torch.autograd import forward_ad
 
 from opgraft import _core
 from opgraft._core import Error
 from opgraft.base.op import Op, OpName, follow
 from opgraft.pytorch import schema as torch_schema
-from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.arguments import Arguments, one_or_tuple, tensors_in
 from opgraft.pytorch.call_wrapper import make_call_wrapper
 from opgraft.pytorch.fake import fake_call
 from opgraft.pytorch.kernel import Runner
-from opgraft.pytorch.reference import ThroughReference
+from opgraft.pytorch.reference import ThroughReference, call_reference
 
 _definitions: dict[OpName, "_Definition"] = {}
 
@@ -115,8 +116,18 @@ class _Definition:
         sizes = [size if size is None else size.tolist() for size in sizes]
         return self.runner(*self.arguments.join(tensors, sizes), **attributes)
 
+    def _needs_reference(self, args: tuple[Any, ...]) -> bool:
+        """Whether torch.func or forward mode differentiates the call, which no kernel supports."""
+        if self.op.reference is not None and torch._C._are_functorch_transforms_active():
+            return True
+        return forward_ad._current_level >= 0 and any(
+            forward_ad.unpack_dual(each).tangent is not None for each in tensors_in(args)
+        )
+
     def _autograd(self, keys: torch._C.DispatchKeySet, *args: Any, **attributes: Any) -> Any:
         needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        if (needs_grad or forward_ad._current_level >= 0) and self._needs_reference(args):
+            return one_or_tuple(call_reference(self.op, args, attributes))
         if not needs_grad and keys.raw_repr() in _PLAIN:
             return self.runner(*args, **attributes)  # Avoids a second pass through the dispatcher.
 

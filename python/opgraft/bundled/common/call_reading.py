@@ -1,5 +1,9 @@
 """Helpers for the bundled ops' mappings of PyTorch calls."""
 
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +17,13 @@ def check_floats(x: Tensor, ranks: range | None = None) -> None:
         raise Inexact(f"the op takes dense fp32, fp16 and bf16, got {x.dtype}")
     if ranks is not None and x.dim() not in ranks:
         raise Inexact(f"the op takes {ranks[0]} to {ranks[-1]} axes, got {x.dim()}")
+
+
+def check_not_empty(extents: Iterable[Any]) -> None:
+    """PyTorch refuses most empty axes, and the ops do not. Symbolic extents are not examined."""
+    for extent in extents:
+        if isinstance(extent, numbers.Integral) and extent < 1:
+            raise Inexact("it has an empty axis, which PyTorch may refuse")
 
 
 def faster(tensorrt: Advice) -> dict[str, Advice]:

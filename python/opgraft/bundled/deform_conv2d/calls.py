@@ -18,7 +18,17 @@ def _deform_conv2d(
         raise Inexact("its tensors differ in type")
     stride, padding, dilation = settings[0:2], settings[2:4], settings[4:6]
     arguments = (input, offset, weight, bias, stride, padding, dilation)
-    has_mask = settings[8]
+    groups, offset_groups, has_mask = settings[6:]
+    if has_mask and mask.dtype != input.dtype:
+        raise Inexact("its tensors differ in type")
+    # The op takes both counts from the shapes, so it would not notice that they disagree.
+    if (
+        weight.dim() != 4
+        or offset.dim() != 4
+        or weight.shape[1] * groups != input.shape[1]
+        or 2 * offset_groups * weight.shape[2] * weight.shape[3] != offset.shape[1]
+    ):
+        raise Inexact("its numbers of groups do not fit its tensors")
     return CallMatch(
         lambda: deform_conv2d(*arguments, mask if has_mask else None), faster(IMPRECISE_PLUGIN)
     )

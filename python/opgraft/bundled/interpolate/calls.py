@@ -1,18 +1,28 @@
 """The PyTorch calls that interpolate can replace. Parameters have PyTorch's names."""
 
 import functools
+import numbers
 from typing import Any
 
-from torch import Tensor
+from torch import SymInt, Tensor
 from torch.nn import functional
 
 from opgraft.base.mappings import UNTIMED, CallMatch, Inexact, everywhere, leave, take
-from opgraft.bundled.common.call_reading import check_floats, faster
+from opgraft.bundled.common.call_reading import check_floats, check_not_empty, faster
 from opgraft.bundled.interpolate import interpolate
 from opgraft.bundled.interpolate.lowering import survives_resize
 from opgraft.bundled.interpolate.nodes import LACKS_ANTIALIASING
 
-_MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic")
+# The ranks of input for which PyTorch has each mode.
+_RANKS = {
+    "nearest": (3, 4, 5),
+    "nearest-exact": (3, 4, 5),
+    "area": (3, 4, 5),
+    "linear": (3,),
+    "bilinear": (4,),
+    "bicubic": (4,),
+    "trilinear": (5,),
+}
 
 
 def _interpolate(
@@ -25,11 +35,25 @@ def _interpolate(
     antialias: bool = False,
 ) -> CallMatch:
     check_floats(input, range(3, 6))
-    if mode not in _MODES:
+    if mode not in _RANKS:
         raise Inexact(f"the op lacks the mode {mode}")
     factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
     if scale_factor is not None and not all(isinstance(each, int | float) for each in factors):
         raise Inexact("its scale_factor is known only at run time")
+    if input.dim() not in _RANKS[mode] or (antialias and mode not in ("bilinear", "bicubic")):
+        raise Inexact(f"PyTorch lacks this form of the mode {mode}")
+    if align_corners is not None and not isinstance(align_corners, bool):
+        raise Inexact("its align_corners is no bool")
+    check_not_empty(input.shape[1:])
+    if size is not None:
+        if recompute_scale_factor:
+            raise Inexact("PyTorch refuses recompute_scale_factor with a size")
+        _check_sizes(size if isinstance(size, list | tuple) else [size])
+    elif scale_factor is not None:
+        for axis, extent in enumerate(input.shape[2:]):
+            factor = factors[axis] if axis < len(factors) else factors[0] if factors else 0
+            if isinstance(extent, int) and not extent * factor >= 1:
+                raise Inexact("its result is empty, which PyTorch may refuse")
     tensorrt = UNTIMED
     if antialias:
         tensorrt = LACKS_ANTIALIASING
@@ -41,14 +65,26 @@ def _interpolate(
     return CallMatch(functools.partial(interpolate, input, *arguments), faster(tensorrt))
 
 
+def _check_sizes(sizes: Any) -> None:
+    for each in sizes:
+        is_traced = isinstance(each, Tensor) and not each.is_floating_point() and each.dim() == 0
+        if isinstance(each, bool) or not (is_traced or isinstance(each, numbers.Integral | SymInt)):
+            raise Inexact("its sizes are not integers")
+    check_not_empty(sizes)
+
+
 def _adaptive_average(axes: int, input: Tensor, output_size: Any) -> CallMatch:
     check_floats(input)
+    if output_size is None:
+        raise Inexact("PyTorch refuses these sizes")
     given = output_size if isinstance(output_size, list | tuple) else [output_size] * axes
-    if len(given) != axes or input.dim() - axes not in (1, 2):
+    if len(given) != axes or input.dim() - axes not in (1, 2) or (axes == 1 and given[0] is None):
         raise Inexact("PyTorch refuses these sizes")
     size = [
         old if new is None else new for old, new in zip(input.shape[-axes:], given, strict=True)
     ]
+    check_not_empty(input.shape[1:])
+    _check_sizes(size)
     advice = faster(take("ONNX has no adaptive pooling"))
     if all(isinstance(extent, int) and extent == 1 for extent in size):
         advice = everywhere(leave("it is a plain mean"))

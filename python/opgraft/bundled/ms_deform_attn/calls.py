@@ -30,12 +30,36 @@ def _convert(arguments: Mapping[str, Any]) -> CallMatch:
     # A function that gets the shapes both as a list and as a tensor uses the list.
     levels = [each for name, each in arguments.items() if "spatial_shapes" in name]
     levels.sort(key=lambda each: (each is None, isinstance(each, Tensor)))
+    _check_levels(levels[0], value)
 
     def run() -> Tensor:
         wide = locations.float() if weights.dtype == torch.float32 else locations
         return ms_deform_attn(value, *_tables(levels[0], value), wide, weights, points=points)  # type: ignore[no-any-return]
 
     return CallMatch(run, everywhere(ONE_KERNEL))
+
+
+def _check_levels(levels: Any, value: Tensor) -> None:
+    """The original splits `value` into its levels, which fails unless their sizes add up."""
+    if torch.jit.is_tracing():
+        return
+    if isinstance(levels, Tensor):
+        if type(levels) is not Tensor or torch.compiler.is_compiling():
+            return  # A traced tensor has no values.
+        if levels.is_cuda and torch.cuda.is_current_stream_capturing():
+            return
+        levels = levels.tolist()
+    if not isinstance(levels, list | tuple) or not all(
+        hasattr(level, "__len__") and len(level) == 2 for level in levels
+    ):
+        raise Inexact("its levels are not pairs of a height and a width")
+    if torch.compiler.is_compiling() and any(isinstance(n, Tensor) for x in levels for n in x):
+        return
+    pixels = sum(height * width for height, width in levels)
+    if isinstance(pixels, torch.SymInt) or isinstance(value.shape[1], torch.SymInt):
+        torch._check(pixels == value.shape[1])
+    elif pixels != value.shape[1] or any(min(level) < 1 for level in levels):
+        raise Inexact(f"its levels have {pixels} pixels, but its value has {value.shape[1]}")
 
 
 def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,120 @@
+"""Lets opgraft run a user's model without leaving a trace in it."""
+
+import collections
+import contextlib
+import copy
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+# Few models write to their parameters, so the parameters of a larger model are not copied.
+_MAX_PARAMETER_BYTES = 256 << 20
+_CONTAINERS = (dict, list, set, collections.deque)
+
+
+class Snapshot:
+    """The attributes of all submodules, modes included, and the values of their tensors."""
+
+    def __init__(self, *models: torch.nn.Module) -> None:
+        found = {id(each): each for model in models for each in model.modules()}
+        # A lazy module initialises itself in its first run, which cannot be undone.
+        modules = [x for x in found.values() if not any(map(is_lazy, _own_tensors(x)))]
+        self._containers: list[tuple[str, Any, Any]] = []
+        tensors: dict[int, tuple[str, torch.Tensor]] = {}
+        for module in modules:
+            owner, attributes = type(module).__name__, vars(module)
+            self._containers.append((owner, attributes, dict(attributes)))
+            for name, value in attributes.items():
+                label = owner if name in ("_buffers", "_parameters") else f"{owner}.{name}"
+                if isinstance(value, _CONTAINERS):
+                    self._containers.append((label, value, copy.copy(value)))
+                for key, each in _items(value):
+                    if _is_plain_tensor(each):
+                        tensors[id(each)] = (_joined(label, key), each)
+        weights = {id(x): x.nbytes for _, x in tensors.values() if type(x) is torch.nn.Parameter}
+        skipped = weights if sum(weights.values()) > _MAX_PARAMETER_BYTES else {}
+        self._tensors = [
+            (name, x, x.detach(), x.detach().clone(), _version(x))
+            for key, (name, x) in tensors.items()
+            if key not in skipped
+        ]
+
+    def changes(self) -> list[str]:
+        """Names what has been assigned or written since, even if it got the same value."""
+        names = [
+            name
+            for name, tensor, _, saved, version in self._tensors
+            if _version(tensor) != version or not _same_values(tensor, saved)
+        ]
+        for label, container, saved in self._containers:
+            now, before = dict(_items(container)), dict(_items(saved))
+            keys = (key for key in {**before, **now} if now.get(key) is not before.get(key))
+            names += [_joined(label, key) for key in keys]
+        return list(dict.fromkeys(names))
+
+    def restore(self) -> None:
+        for _, container, saved in self._containers:
+            if isinstance(container, dict):
+                # Never emptied, since another thread may be running the model.
+                for key in container.keys() - saved.keys():
+                    del container[key]
+                for key, value in saved.items():
+                    if key not in container or container[key] is not value:
+                        container[key] = value
+            elif list(map(id, container)) != list(map(id, saved)):
+                container.clear()
+                (container.update if isinstance(container, set) else container.extend)(saved)
+        for _, tensor, memory, saved, _ in self._tensors:
+            if not _same_values(tensor, saved):
+                # Through `data`, so that a backward pass which is waiting stays valid.
+                with torch.inference_mode(tensor.is_inference()):
+                    tensor.data = memory.data.copy_(saved) if memory.is_contiguous() else saved
+
+
+@contextlib.contextmanager
+def state_kept(*models: torch.nn.Module) -> Iterator[Snapshot]:
+    """Turns gradients off. On exit, restores the models and the random number generators."""
+    snapshot = Snapshot(*models)
+    try:
+        with torch.no_grad(), random_state_kept():
+            yield snapshot
+    finally:
+        snapshot.restore()
+
+
+def random_state_kept() -> contextlib.AbstractContextManager[None]:
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(devices)  # type: ignore[no-any-return]
+
+
+def _own_tensors(module: torch.nn.Module) -> Iterator[Any]:
+    return itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, (*_CONTAINERS, tuple)) else [(None, value)]
+
+
+def _joined(label: str, key: Any) -> str:
+    return f"{label}.{key}" if isinstance(key, str) else label
+
+
+def _is_plain_tensor(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and not (
+        value.layout != torch.strided or value.is_meta or value.is_nested or value.is_quantized
+    )
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
+        return False
+    return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
