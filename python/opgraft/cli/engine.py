@@ -1,12 +1,15 @@
 """`opgraft engine`: builds a TensorRT engine, and compares its outputs with the source model's."""
 
 import argparse
+import dataclasses
+import functools
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from opgraft._core import Error
-from opgraft.base.findings import Finding
+from opgraft.base.findings import Finding, any_failed
 from opgraft.base.paths import atomic_write
 from opgraft.cli.common import (
     Result,
@@ -17,14 +20,16 @@ from opgraft.cli.common import (
     report,
 )
 from opgraft.graph.files import load_model
-from opgraft.runtimes import ort
+from opgraft.runtimes.source_model import SourceModel, is_index_error
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import (
     CHECK,
     compare_outputs,
     default_tolerance,
+    is_affordable,
     opt_shape_inputs,
     output_choices,
+    profile_at,
 )
 from opgraft.runtimes.trt.engine import Engine
 from opgraft.runtimes.trt.package import require_builder
@@ -52,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-check", "--skipInference", action="store_true", help="do not compare with the source"
     )
+    parser.add_argument(
+        "--no-check-sizes", action="store_true", help="compare at the opt shapes only"
+    )
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -68,9 +76,9 @@ def run(args: argparse.Namespace) -> Result:
     )
     built = build_engine(args.model, profile, options)
 
-    finding = _compare(args, model, profile, built.plan)
+    findings = _compare(args, model, profile, built.plan)
     lines = [*built.notes, f"{args.output} was not written"]
-    if finding.status != "failed":
+    if not any_failed(findings):
         with atomic_write(args.output) as draft:
             draft.write_bytes(built.plan)
         lines[-1] = (
@@ -83,33 +91,58 @@ def run(args: argparse.Namespace) -> Result:
         "notes": built.notes,
         **built.label.summary(),
     }
-    return report([finding], "\n".join(lines), output=str(args.output), **details)
+    return report(findings, "\n".join(lines), output=str(args.output), **details)
 
 
-def _compare(args: argparse.Namespace, model: ir.Model, profile: Profile, plan: bytes) -> Finding:
-    if obstacle := "it was turned off" if args.no_check else require_builder().why_it_cannot_run():
-        return Finding("engine", CHECK, "not run", obstacle)
+def _compare(
+    args: argparse.Namespace, model: ir.Model, profile: Profile, plan: bytes
+) -> list[Finding]:
+    """Compares at the opt shapes, and then at the min and the max shapes where those differ."""
+    ends = [end for end in ("min", "max") if profile_at(profile, end) != profile_at(profile, "opt")]
+    ends = [] if args.no_check_sizes else ends
+    obstacle = "it was turned off" if args.no_check else require_builder().why_it_cannot_run()
+    if args.no_check or (obstacle and not ends):
+        return [Finding("engine", CHECK, "not run", obstacle or "")]
     try:
+        source = SourceModel(model, args.model)
         inputs = opt_shape_inputs(model, profile)
-        session = ort.session(
-            args.model, providers=["CPUExecutionProvider"], options=ort.quiet_options()
-        )
-        expected = ort.run(session, inputs)
+        expected = source.run(inputs)
     except Error as error:
-        return Finding("engine", CHECK, "not run", f"ONNX Runtime cannot run the source: {error}")
-    try:
-        engine = Engine(plan, trusted=True)
-        found = dict(
-            zip((port.name for port in engine.outputs), engine.run_arrays(inputs), strict=True)
-        )
-    except Error as error:
-        return Finding("engine", CHECK, "failed", str(error))
+        return [Finding("engine", CHECK, "not run", f"ONNX Runtime cannot run the source: {error}")]
     tolerance = (
         default_tolerance(model, args.precision) if args.tolerance is None else args.tolerance
     )
-    return compare_outputs(
-        {each.name: found[each.name] for each in session.get_outputs()},
-        expected,
-        tolerance,
-        output_choices(model),
-    )
+    load_engine = functools.cache(lambda: Engine(plan, trusted=True))
+
+    def compared(inputs: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> Finding:
+        if obstacle:
+            return Finding("engine", CHECK, "not run", obstacle)
+        try:
+            names = [port.name for port in load_engine().outputs]
+            found = dict(zip(names, load_engine().run_arrays(inputs), strict=True))
+        except Error as error:
+            return Finding("engine", CHECK, "failed", str(error))
+        ordered = {name: found[name] for name in expected}
+        return compare_outputs(ordered, list(expected.values()), tolerance, output_choices(model))
+
+    findings = [compared(inputs, expected)]
+    for end in ends:
+        check = f"{CHECK} at the {end} shapes"
+        if end == "max" and not is_affordable(model, profile):
+            findings.append(Finding("engine", check, "not run", "they are too large for the CPU"))
+            continue
+        inputs = opt_shape_inputs(model, profile_at(profile, end))
+        try:
+            findings.append(dataclasses.replace(compared(inputs, source.run(inputs)), check=check))
+        except Error as error:
+            # Random inputs are 0 or 1, so only at the min shapes can they be what is out of range.
+            is_doubtful = end == "min" and is_index_error(error) and _has_integers(inputs)
+            detail = f"the source model runs at the opt shapes, but not at these: {error}"
+            findings.append(
+                Finding("engine", check, "not run" if is_doubtful else "failed", detail)
+            )
+    return findings
+
+
+def _has_integers(inputs: dict[str, np.ndarray]) -> bool:
+    return any(array.dtype.kind in "iu" for array in inputs.values())

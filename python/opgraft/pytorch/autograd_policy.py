@@ -29,7 +29,7 @@ def run_replacement(run: Callable[[], Any]) -> Any:
     """
     if _is_traced() or not torch.is_grad_enabled():
         return run()
-    if not torch._C._autograd._saved_tensors_hooks_is_enabled():
+    if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # type: ignore[attr-defined]
         return run()
     with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
         return run()

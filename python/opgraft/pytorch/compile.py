@@ -1,5 +1,6 @@
 """opgraft.compile: a PyTorch model as a module that runs on TensorRT or ONNX Runtime."""
 
+import copy
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,19 +14,25 @@ from opgraft._core import Error
 from opgraft.base.paths import StrPath
 from opgraft.graph.files import save_model
 from opgraft.graph.needs import recorded_libraries
-from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
+from opgraft.pytorch.arguments import as_tuple, tensors_in
 from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.calling import CallForm, Example, describe
+from opgraft.pytorch.carried_state import carried_state
 from opgraft.pytorch.engine_module import EngineModule
-from opgraft.pytorch.export import export_program
+from opgraft.pytorch.export import export_example
+from opgraft.pytorch.export_checks import Export
 from opgraft.pytorch.graft import maybe_grafted
+from opgraft.pytorch.model_state import state_kept
+from opgraft.pytorch.outputs import absent_outputs, output_arrays, updated_inputs, with_absent
 from opgraft.pytorch.ranges import profile_of
 from opgraft.pytorch.session_module import SessionModule
+from opgraft.pytorch.size_check import SizeReport
 from opgraft.runtimes import ort
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
 from opgraft.runtimes.trt.package import find_builder, require_builder
-from opgraft.runtimes.trt.profile import Profile
+from opgraft.runtimes.trt.profile import Profile, ShapeRange
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
 logger = logging.getLogger("opgraft")
@@ -34,32 +41,59 @@ logger = logging.getLogger("opgraft")
 class CompiledModule(torch.nn.Module):
     """A compiled model, called like the original. `backend` is "tensorrt" or "onnxruntime"."""
 
+    # Older pickles lack these.
+    call_form: CallForm | None = None
+    absent_outputs: Sequence[int] = ()
+    _updated: Sequence[int] = ()
+    _is_positional = True
+
     def __init__(
         self,
         runner: EngineModule | SessionModule,
         description: str,
         args: tuple[Any, ...],
         program: Any,
+        *,
+        kwargs: Mapping[str, Any] | None = None,
+        call_form: CallForm | None = None,
+        updated: Sequence[int] = (),
     ) -> None:
+        """The runner's last outputs are the new values of the inputs that `updated` lists."""
         super().__init__()
         self.runner = runner
         self.backend = "tensorrt" if isinstance(runner, EngineModule) else "onnxruntime"
         self.description = description
-        self._inputs = _signature(pytree.tree_leaves(args))
+        self._inputs = describe(pytree.tree_leaves((args, dict(kwargs or {}))))
+        self._is_positional, self.call_form, self._updated = not kwargs, call_form, updated
         self.output_spec = program.exported_program.call_spec.out_spec
+        self.absent_outputs = absent_outputs(program)
         self.needs = recorded_libraries(program.model)
 
-    def forward(self, *args: Any) -> Any:
-        # Flattening takes longer than a small kernel, so plain tensors skip it.
-        is_flat = all(isinstance(arg, torch.Tensor) for arg in args)
-        if (given := _signature(args if is_flat else pytree.tree_leaves(args))) != self._inputs:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Matching arguments takes longer than a small kernel, so plain tensors skip it.
+        is_plain = self._is_positional and not kwargs and all(map(_is_tensor, args))
+        is_known = is_plain and describe(args) == self._inputs
+        tensors = args if is_known else self._matched(args, kwargs)
+        outputs = self.runner(*tensors)
+        if self.output_spec.is_leaf():
+            return outputs
+        leaves = with_absent(as_tuple(outputs), self.absent_outputs)
+        result = pytree.tree_unflatten(leaves, self.output_spec)
+        if not self._updated:
+            return result
+        for index, value in zip(self._updated, result[1], strict=True):
+            tensors[index].detach().copy_(value)
+        return result[0]
+
+    def _matched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+        if self.call_form is None and kwargs:
+            raise Error("this module was compiled without its parameters' names: compile it again")
+        leaves = self.call_form.leaves(args, kwargs) if self.call_form else pytree.tree_leaves(args)
+        if (given := describe(leaves)) != self._inputs:
             raise Error(
                 f"the model was compiled for ({', '.join(self._inputs)}), got ({', '.join(given)})"
             )
-        outputs = self.runner(*(args if is_flat else tensors_in(args)))
-        if self.output_spec.is_leaf():
-            return outputs
-        return pytree.tree_unflatten(as_tuple(outputs), self.output_spec)
+        return list(filter(_is_tensor, leaves))
 
     def save(self, path: StrPath) -> None:
         """Writes the engine as a plan file, which `EngineModule.load` opens."""
@@ -71,12 +105,8 @@ class CompiledModule(torch.nn.Module):
         return self.description
 
 
-def _signature(leaves: Sequence[Any]) -> list[str]:
-    """Describes each argument. Non-tensors are described by value, since they became constants."""
-    return [
-        f"{leaf.dim()}-D {leaf.dtype}" if isinstance(leaf, torch.Tensor) else repr(leaf)
-        for leaf in leaves
-    ]
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
 
 
 def compile(
@@ -84,6 +114,7 @@ def compile(
     args: Any,
     backend: str = "auto",
     *,
+    kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     graft: bool | Mapping[str, Any] = False,
     input_names: Sequence[str] | None = None,
@@ -92,6 +123,8 @@ def compile(
     tolerance: float | None = None,
     cuda_graphs: bool = False,
     check: bool = True,
+    check_sizes: bool = True,
+    update_inputs: bool = True,
     **build_options: Any,
 ) -> CompiledModule:
     """Compiles a model for TensorRT or ONNX Runtime, and returns it as a module.
@@ -99,61 +132,109 @@ def compile(
     `backend="auto"` uses TensorRT if it runs here and accepts the model, else ONNX Runtime.
 
     `graft` applies `opgraft.graft` for that backend first, and may hold its keyword arguments.
-    From `profile` on, the arguments are for TensorRT: `profile` overrides the ranges in
-    `dynamic_shapes`, `tolerance` bounds the engine's relative error on `args`, `check=False`
-    skips that comparison, and `build_options` are the fields of `BuildOptions`.
+    `profile`, `tolerance`, `cuda_graphs` and `build_options` are for TensorRT: `profile` overrides
+    the ranges in `dynamic_shapes`, `tolerance` bounds the engine's relative error, and
+    `build_options` are the fields of `BuildOptions`.
+
+    The result is compared with the model at other sizes in those ranges, unless `check_sizes` is
+    false. A model that keeps state between calls is refused. `check=False` skips all checks.
+    What `forward` writes to its arguments is written by the result too, if `update_inputs`.
     """
     if backend not in BACKENDS:
         raise Error(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}")
     options = BuildOptions(**build_options)
     if backend == "tensorrt":
         require_builder()
-    args = as_tuple(args)
+    example = Example.of(model, args, kwargs)
 
-    def exported(target: str) -> Any:
-        return export_program(
-            maybe_grafted(model, args, graft, target=target),
-            args,
-            dynamic_shapes,
-            warn=False,
-            input_names=input_names,
-            output_names=output_names,
-        )
+    def exported(target: str) -> tuple[Export, torch.nn.Module, list[int], SizeReport]:
+        """Also returns the model that the export must equal, and the inputs that it updates."""
+        grafted = maybe_grafted(model, example.args, graft, target=target, kwargs=example.kwargs)
+        names = {"input_names": input_names, "output_names": output_names}
+        result = export_example(grafted, example, dynamic_shapes, False, **names)
+        is_module = isinstance(model, torch.nn.Module)
+        if check and is_module and (state := carried_state(model, example, result.program)):
+            raise Error(state)
+        expected = model
+        if updated := updated_inputs(result.program) if update_inputs and is_module else []:
+            expected, grafted = (_returning_inputs(each, updated) for each in (model, grafted))
+            result = export_example(grafted, example, dynamic_shapes, False, **names)
+        report = result.check(expected, sizes=check and check_sizes, profile=profile)
+        report.raise_if_failed()
+        return result, expected, updated, report
 
     runner: EngineModule | SessionModule
     obstacle = why_not_tensorrt() if backend == "auto" else None
     if backend != "onnxruntime" and not obstacle:
-        program = exported("tensorrt")
+        result, expected, updated, report = exported("tensorrt")
+        program = result.program
         try:
             runner, notes = _on_tensorrt(program, profile or {}, options, cuda_graphs)
             if check:
                 usual = default_tolerance(program.model, options.precision)
                 bound = usual if tolerance is None else tolerance
-                notes.append(_compare(runner, model, args, bound, output_choices(program.model)))
+                ranges = profile_of(program, profile or {})
+                calls = [example, *(x for x in report.compared if _fits(x, program, ranges))]
+                notes.append(
+                    _compare(runner, expected, calls, bound, output_choices(program.model))
+                )
         except Error as refusal:
             if backend == "tensorrt":
                 raise
             obstacle = str(refusal)
     if backend == "onnxruntime" or obstacle:
-        program = exported("onnxruntime")
-        runner = _on_onnx_runtime(program, args)
+        result, _, updated, report = exported("onnxruntime")
+        program = result.program
+        runner = _on_onnx_runtime(program, example)
         notes = [ort.describe(runner.session), *filter(None, [obstacle])]
         notes += [f"{options.precision} takes effect on TensorRT only"] if options.precision else []
 
-    description = "; ".join(notes)
+    is_notable = notes[1:] or backend == "auto" or report.is_weak
+    description = "; ".join(filter(None, [*notes, report.summary()]))
     logger.log(
-        logging.WARNING if notes[1:] or backend == "auto" else logging.INFO,
-        "opgraft: compiled for %s",
-        description,
+        logging.WARNING if is_notable else logging.INFO, "opgraft: compiled for %s", description
     )
-    return CompiledModule(runner, description, args, program)
+    form = CallForm.of(model, example) if isinstance(model, torch.nn.Module) else None
+    return CompiledModule(
+        runner,
+        description,
+        example.args,
+        program,
+        kwargs=example.kwargs,
+        call_form=form,
+        updated=updated,
+    )
 
 
-def _on_onnx_runtime(program: Any, args: tuple[Any, ...]) -> SessionModule:
+def _returning_inputs(model: torch.nn.Module, indices: Sequence[int]) -> torch.nn.Module:
+    """Returns a twin that returns the model's result, and then a list of some input tensors."""
+
+    def append_inputs(_: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        tensors = tensors_in((args, kwargs))
+        return result, [tensors[index].clone() for index in indices]
+
+    twin = copy.copy(model)
+    vars(twin).update(
+        {k: x.copy() for k, x in vars(model).items() if k.startswith("_forward_hooks")}
+    )
+    twin.register_forward_hook(append_inputs, with_kwargs=True)
+    return twin
+
+
+def _fits(call: Example, program: Any, profile: Profile) -> bool:
+    inputs = zip(program.model.graph.inputs, call.tensors(), strict=True)
+    return all(
+        ShapeRange(*profile[x.name]).holds(tensor.shape)
+        for x, tensor in inputs
+        if x.name in profile
+    )
+
+
+def _on_onnx_runtime(program: Any, example: Example) -> SessionModule:
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         save_model(program.model, Path(folder, MODEL_FILE))
         files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-    return SessionModule(files, next((tensor.device for tensor in tensors_in(args)), None))
+    return SessionModule(files, next((tensor.device for tensor in example.tensors()), None))
 
 
 def _on_tensorrt(
@@ -180,19 +261,27 @@ def why_not_tensorrt() -> str | None:
 def _compare(
     runner: EngineModule,
     model: torch.nn.Module,
-    args: tuple[Any, ...],
+    calls: Sequence[Example],
     tolerance: float,
     choices: set[str],
 ) -> str:
     if obstacle := why_not_tensorrt():
         return f"not compared with the model: {obstacle}"
-    with torch.no_grad():
-        expected = [to_numpy(tensor) for tensor in tensors_in(model(*cloned(args)))]
-    found = as_tuple(runner(*(tensor.cuda() for tensor in tensors_in(args))))
     names = [port.name for port in runner.engine().outputs]
-    finding = compare_outputs(
-        dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance, choices
-    )
-    if finding.status == "failed":
-        raise Error(f"the engine differs from the model: {finding.detail}; check=False accepts it")
-    return finding.detail
+    details: list[str] = []
+    for call in calls:
+        with state_kept(model):
+            expected = output_arrays(call.run(model))
+        found = as_tuple(runner(*(tensor.cuda() for tensor in call.tensors())))
+        finding = compare_outputs(
+            dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance, choices
+        )
+        if finding.status == "failed":
+            shapes = ", ".join(str(list(tensor.shape)) for tensor in call.tensors())
+            switch = "check_sizes" if details else "check"
+            raise Error(
+                f"the engine differs from the model: {finding.detail}, with inputs of {shapes}; "
+                f"{switch}=False accepts it"
+            )
+        details.append(finding.detail)
+    return details[0]

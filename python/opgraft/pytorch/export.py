@@ -23,12 +23,18 @@ from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 from opgraft.graph.tensorrt import prepare
 from opgraft.graph.tensorrt.misread import spell_out_portably
 from opgraft.graph.tensorrt.version import parse_target
-from opgraft.pytorch.arguments import Arguments, as_tuple
+from opgraft.pytorch.arguments import Arguments
+from opgraft.pytorch.assumptions import recorded_assumptions
+from opgraft.pytorch.calling import Example
+from opgraft.pytorch.carried_state import carried_state
+from opgraft.pytorch.export_checks import Export, restore_lost_constants
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.graft import maybe_grafted
+from opgraft.pytorch.outputs import name_outputs, updated_inputs
 from opgraft.pytorch.reference import call_reference
 
 OPSET = 20  # The first with 5-D GridSample.
+logger = logging.getLogger("opgraft")
 _REGISTRY_LOG = logging.getLogger("torch.onnx._internal.exporter._registration")
 
 
@@ -40,6 +46,9 @@ def export(
     *,
     graft: bool | Mapping[str, Any] = False,
     target: str | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    check: bool = True,
+    check_sizes: bool = True,
     **options: Any,
 ) -> None:
     """Writes an ONNX file that runs the ops' kernels where their library is loaded, and their
@@ -48,10 +57,17 @@ def export(
     `graft` applies `opgraft.graft` first, and may hold its keyword arguments. `target`, such as
     "tensorrt:10.3", writes the file for that version's parser alone, as `opgraft prepare` does.
     `options` go to `torch.onnx.export`.
+
+    Nothing is written unless the file loads, and equals the model at other sizes in the ranges of
+    `dynamic_shapes`. `check_sizes=False` skips that comparison, and `check=False` all checks.
     """
     version = None if target is None else parse_target(target)
-    model = maybe_grafted(model, args, graft, kwargs=options.get("kwargs"))
-    exported = export_program(model, args, dynamic_shapes, version is None, **options).model
+    example = Example.of(model, args, kwargs)
+    grafted = maybe_grafted(model, example.args, graft, kwargs=example.kwargs)
+    result = export_example(grafted, example, dynamic_shapes, version is None, **options)
+    if check:
+        _check(result, model, check_sizes, must_load=version is None)
+    exported = result.program.model
     if version is not None:
         prepare(exported, version)
     for node in spell_out_portably(exported):
@@ -63,18 +79,51 @@ def export(
     save_model(exported, path)
 
 
+def _check(result: Export, model: Any, sizes: bool, must_load: bool) -> None:
+    is_module = isinstance(model, torch.nn.Module)
+    if is_module and (state := carried_state(model, result.example, result.program)):
+        warnings.warn(state, stacklevel=3)
+    for index in updated_inputs(result.program):
+        name = result.program.model.graph.inputs[index].name
+        warnings.warn(f"forward writes to its input {name}, but the file does not", stacklevel=3)
+    report = result.check(model, sizes=sizes, must_load=must_load)
+    report.raise_if_failed()
+    if report.findings:
+        logger.log(
+            logging.WARNING if report.is_weak else logging.INFO, "opgraft: %s", report.summary()
+        )
+
+
 def export_program(
     model: Any, args: Any, dynamic_shapes: Any, warn: bool = True, **options: Any
 ) -> Any:
     """Exports the model, and returns the torch.onnx.ONNXProgram with function bodies attached."""
+    example = Example.of(model, args, options.pop("kwargs", None))
+    return export_example(model, example, dynamic_shapes, warn, **options).program
+
+
+def export_example(
+    model: Any, example: Example, dynamic_shapes: Any, warn: bool = True, **options: Any
+) -> Export:
     if not options.get("dynamo", True):
         raise Error("opgraft.export takes the dynamo exporter only; call torch.onnx.export instead")
     settings = {"opset_version": OPSET, "verbose": False, **options, "dynamo": True}
+    # The exporter would read a tensor that is given twice from one input only.
+    tensors = example.tensors()
+    first = {id(tensor): index for index, tensor in reversed(list(enumerate(tensors)))}
+    if len(first) < len(tensors):
+        example = example.with_tensors(
+            [x if first[id(x)] == index else x.detach().clone() for index, x in enumerate(tensors)]
+        )
+    args, kwargs, _ = example
+    if args and isinstance(args[-1], dict) and not kwargs:
+        args = (*args, {})  # The exporter takes a last dict for the keywords.
     _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
-        program: Any = torch.onnx.export(
-            model, as_tuple(args), dynamic_shapes=dynamic_shapes, **settings
-        )
+        with recorded_assumptions() as assumptions:
+            program: Any = torch.onnx.export(
+                model, args, kwargs=kwargs or None, dynamic_shapes=dynamic_shapes, **settings
+            )
     except torch.onnx.OnnxExporterError as error:
         if isinstance(error.__cause__, Error):  # It would be buried in the exporter's advice.
             raise error.__cause__ from None
@@ -82,6 +131,8 @@ def export_program(
     finally:
         _REGISTRY_LOG.removeFilter(_is_not_torchvision_warning)
 
+    restore_lost_constants(program.model)
+    name_outputs(program, len(options.get("output_names") or ()))
     maker = _BodyMaker(program)
     nodes = [node for node in all_nodes(program.model) if is_custom(node) and find(name_of(node))]
     for name in attach_bodies(program.model, {node: maker.body_of(node) for node in nodes}):
@@ -93,7 +144,7 @@ def export_program(
                 stacklevel=3,
             )
     record_needs(program.model)
-    return program
+    return Export(program, example, dynamic_shapes, assumptions)
 
 
 def _is_not_torchvision_warning(record: logging.LogRecord) -> bool:

@@ -87,7 +87,7 @@ def state_kept(*models: torch.nn.Module) -> Iterator[Snapshot]:
 
 def random_state_kept() -> contextlib.AbstractContextManager[None]:
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    return torch.random.fork_rng(devices)  # type: ignore[no-any-return]
+    return torch.random.fork_rng(devices)
 
 
 def _own_tensors(module: torch.nn.Module) -> Iterator[Any]:

@@ -3,24 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from opgraft._core import Error
 from opgraft.pytorch.fake import example_value
+from opgraft.pytorch.outputs import input_examples
 from opgraft.runtimes.trt.profile import Profile, ShapeRange
 
 
 def profile_of(program: Any, given: Profile) -> Profile:
     """Returns a profile whose opt shapes are the example's. Entries in `given` take precedence."""
     exported = program.exported_program
-    user_inputs = set(exported.graph_signature.user_inputs)
-    examples = [
-        node.meta["val"]
-        for node in exported.graph.find_nodes(op="placeholder")
-        if node.name in user_inputs and isinstance(node.meta["val"], torch.Tensor)
-    ]
     profile = dict(given)
-    for value, example in zip(program.model.graph.inputs, examples, strict=True):
+    for value, example in zip(program.model.graph.inputs, input_examples(program), strict=True):
         if value.name not in given and example.dim() > 0:
             axes = [
                 _axis_range(

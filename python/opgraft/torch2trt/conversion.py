@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.calling import CallForm, Example
 from opgraft.pytorch.compile import compile as compile_model
 from opgraft.runtimes.trt.profile import Profile, make_profile
 from opgraft.torch2trt.module import TRTModule
@@ -29,12 +30,13 @@ def torch2trt(
     min_shapes: Shapes | None = None,
     opt_shapes: Shapes | None = None,
     max_shapes: Shapes | None = None,
+    check_sizes: bool = True,
     **others: Any,
 ) -> TRTModule:
     """Converts a model for TensorRT or, where there is none, for ONNX Runtime.
 
     `min_shapes`, `opt_shapes` and `max_shapes` each list one shape for each input tensor, and
-    default to the examples' shapes.
+    default to the examples' shapes. `check_sizes` is that of `opgraft.compile`.
     """
     if others:
         raise Error(f"opgraft's torch2trt does not take {', '.join(others)}")
@@ -59,9 +61,11 @@ def torch2trt(
         raise Error(f"output_names must name each of the {count} outputs, got {outputs}")
     compiled = compile_model(
         converted,
-        args,
+        (*args, {}),  # The empty keywords keep a last dict positional.
         dynamic_shapes=(pytree.tree_map(dynamic_axes, args),),
         profile=profile,
+        check_sizes=check_sizes,
+        update_inputs=False,  # As in torch2trt, the engine has only the outputs that are named.
         input_names=names,
         output_names=outputs,
         precision="fp16" if fp16_mode else None,
@@ -69,7 +73,8 @@ def torch2trt(
         log_level=log_level,
         embed=False,  # The libraries need libtorch, so the engine could not stand alone anyway.
     )
-    return TRTModule.from_compiled(compiled, names, outputs)
+    form = CallForm.of(module, Example(args, {}))
+    return TRTModule.from_compiled(compiled, names, outputs, form.of_tensors(args))
 
 
 def _profile(names: list[str], examples: list[torch.Tensor], *given: Shapes | None) -> Profile:
@@ -81,7 +86,8 @@ def _profile(names: list[str], examples: list[torch.Tensor], *given: Shapes | No
             raise Error(f"{role} must list a shape of each input's rank, got {shapes}")
         by_name.append(dict(zip(names, shapes, strict=True)))
     profile = make_profile(*by_name)
-    for (name, (low, _, high)), tensor in zip(profile.items(), examples, strict=True):
-        if not all(a <= n <= b for a, n, b in zip(low, tensor.shape, high, strict=True)):
+    for (name, bounds), tensor in zip(profile.items(), examples, strict=True):
+        if not bounds.holds(tensor.shape):
+            low, _, high = bounds
             raise Error(f"input {name!r} must lie between {low} and {high}, got {tensor.shape}")
     return profile

@@ -15,8 +15,10 @@ from opgraft.base.paths import StrPath
 from opgraft.graph.needs import as_record, from_record
 from opgraft.plugin.definition import load_if_defined
 from opgraft.pytorch.arguments import as_tuple, tensors_in
+from opgraft.pytorch.calling import CallForm
 from opgraft.pytorch.compile import CompiledModule
 from opgraft.pytorch.engine_module import EngineModule
+from opgraft.pytorch.outputs import with_absent
 from opgraft.pytorch.session_module import SessionModule
 from opgraft.runtimes.ort import MODEL_FILE
 
@@ -32,6 +34,10 @@ class TRTModule(torch.nn.Module):
     `libraries`.
     """
 
+    # Older pickles and states lack these.
+    _call_form: CallForm | None = None
+    _absent_outputs: Sequence[int] = ()
+
     def __init__(self, *, libraries: Sequence[StrPath] = ()) -> None:
         super().__init__()
         for library in libraries:
@@ -45,27 +51,44 @@ class TRTModule(torch.nn.Module):
 
     @classmethod
     def from_compiled(
-        cls, compiled: CompiledModule, input_names: list[str], output_names: list[str]
+        cls,
+        compiled: CompiledModule,
+        input_names: list[str],
+        output_names: list[str],
+        call_form: CallForm | None = None,
     ) -> "TRTModule":
         module = cls()
         module.runner, module.needs = compiled.runner, compiled.needs
         module.input_names, module.output_names = input_names, output_names
         module._output_spec = compiled.output_spec
+        module._call_form, module._absent_outputs = call_form, compiled.absent_outputs
         return module
 
     @property
     def backend(self) -> str:
         return "tensorrt" if isinstance(self.runner, EngineModule) else "onnxruntime"
 
-    def forward(self, *args: Any) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.runner is None:
             raise Error("this TRTModule is empty: call load_state_dict first")
-        tensors = tensors_in(args)
+        is_plain = not kwargs and all(map(torch.is_tensor, args))
+        tensors = args if is_plain else self._matched(args, kwargs)
         if len(tensors) != len(self.input_names):
             raise Error(f"the model takes ({', '.join(self.input_names)}), got {len(tensors)}")
         outputs = as_tuple(self.runner(*tensors))
         spec = self._output_spec
-        return outputs if spec is None else pytree.tree_unflatten(outputs, spec)
+        if spec is None:
+            return outputs
+        return pytree.tree_unflatten(with_absent(outputs, self._absent_outputs), spec)
+
+    def _matched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+        form = self._call_form
+        if form and (tensors := form.tensors(args, kwargs)) is not None:
+            return tensors
+        if kwargs or (form and _has_dict(args)):
+            names = ", ".join(self.input_names)
+            raise Error(f"the model takes ({names}), under the names and keys of its example")
+        return tensors_in(args)
 
     def extra_repr(self) -> str:
         return "empty" if self.runner is None else f"on {self.backend}"
@@ -86,6 +109,8 @@ class TRTModule(torch.nn.Module):
                 "backend": self.backend,
                 "ops": as_record(self.needs),
                 "outputs": _outline(self._output_spec),
+                "absent": list(self._absent_outputs),
+                "inputs": _form_record(self._call_form),
             }
         )
 
@@ -105,6 +130,10 @@ class TRTModule(torch.nn.Module):
             given = {name: state_dict.get(prefix + key) for key, name in _FILES.items()}
             files = {name: x.cpu().numpy().tobytes() for name, x in given.items() if x is not None}
             backend, outline = record["backend"], record["outputs"]
+            absent, form = (
+                list(map(int, record.get("absent", ()))),
+                _form_from(record.get("inputs")),
+            )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise Error(f"the state of the TRTModule is damaged: {error!r}") from error
         _require_ops(needs)
@@ -114,7 +143,7 @@ class TRTModule(torch.nn.Module):
         else:
             self.runner = SessionModule(files)
         self.input_names, self.output_names = inputs, outputs
-        self.needs = needs
+        self.needs, self._call_form, self._absent_outputs = needs, form, absent
         self._output_spec = None if outline is None else pytree.tree_structure(_filled(outline))
 
 
@@ -126,6 +155,21 @@ def _require_ops(needs: dict[OpName, str]) -> None:
             f"the model needs {', '.join(missing)}: define that Plugin first, "
             "or pass its library as TRTModule(libraries=[...])"
         )
+
+
+def _has_dict(tree: Any) -> bool:
+    nodes = pytree.tree_leaves(tree, is_leaf=lambda node: isinstance(node, dict))
+    return any(isinstance(node, dict) for node in nodes)
+
+
+def _form_record(form: CallForm | None) -> Any:
+    if form is None or not all(type(key) in (str, int) for path in form.paths for key in path):
+        return None
+    return {"names": form.names, "paths": form.paths}
+
+
+def _form_from(record: Any) -> CallForm | None:
+    return CallForm(record["names"], {}, list(map(tuple, record["paths"]))) if record else None
 
 
 def _outline(spec: pytree.TreeSpec | None) -> Any:

@@ -14,6 +14,7 @@ from opgraft.plugin.field import EXAMPLE_SHAPES
 from opgraft.plugin.recording import Layer, Recorder, Slot
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.interception import Call, intercepted
+from opgraft.pytorch.model_state import state_kept
 from opgraft.torch2trt.converters import CONVERTERS, ConversionContext, converted_places
 
 
@@ -36,7 +37,7 @@ class Converted(torch.nn.Module):
         self.training = model.training
         self._conversions: dict[Any, list[_Conversion | None]] = collections.defaultdict(list)
         copies = cloned(args)
-        with torch.no_grad(), intercepted(converted_places(), self._record):
+        with state_kept(model), intercepted(converted_places(), self._record):
             self.num_outputs = len(tensors_in(model(*copies)))
 
     def _record(self, call: Call) -> Any:

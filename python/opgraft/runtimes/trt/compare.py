@@ -1,5 +1,6 @@
 """Compares a freshly built engine with the model that it came from."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -8,13 +9,17 @@ import onnx_ir as ir
 from opgraft.base.accuracy import relative_error
 from opgraft.base.findings import Finding, Status
 from opgraft.base.op import find
+from opgraft.graph.inference import Inference, ValueInfo
 from opgraft.graph.model_inputs import random_inputs
 from opgraft.graph.nodes import inputs_and_captures, is_custom, name_of, subgraphs
-from opgraft.runtimes.trt.profile import Profile
+from opgraft.runtimes.trt.profile import Profile, ShapeRange, Shapes
 
 # For whole models, whose errors add up. TensorRT computes fp32 products in TF32.
 TOLERANCES = {"fp32": 1e-2, "fp16": 3e-2, "bf16": 1e-1}
 CHECK = "equals the source model"
+# The elements of the largest tensor at the max shapes; and, if some shapes cannot be inferred, the
+# growth of an input from opt to max.
+_AFFORDABLE_ELEMENTS, _AFFORDABLE_GROWTH = 1 << 26, 8
 _SEVERITY = ("passed", "not run", "failed")
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "Unique", "Compress")
 
@@ -46,6 +51,41 @@ def opt_shape_inputs(model: ir.Model, profile: Profile) -> dict[str, np.ndarray]
         ):
             values[name] = np.array(shapes.pop(name), value.dtype.numpy()).reshape(shape.numpy())
     return random_inputs(model, shapes) | values
+
+
+def profile_at(profile: Profile, end: str) -> Profile:
+    """Returns a profile that holds only the "min", the "opt" or the "max" shapes."""
+    return {name: ShapeRange(*[getattr(each, end)] * 3) for name, each in profile.items()}
+
+
+def is_affordable(model: ir.Model, profile: Profile) -> bool:
+    """Whether the model can be run on a CPU at the profile's max shapes, in reasonable time."""
+    growth = max(math.prod(x.max) / max(math.prod(x.opt), 1) for x in profile.values())
+    (usual, _), (largest, is_complete) = (
+        _largest_tensor(model, {name: getattr(each, end) for name, each in profile.items()})
+        for end in ("opt", "max")
+    )
+    is_small = largest <= max(2 * usual, _AFFORDABLE_ELEMENTS)
+    return is_small and (is_complete or growth <= _AFFORDABLE_GROWTH)
+
+
+def _largest_tensor(model: ir.Model, shapes: Shapes) -> tuple[int, bool]:
+    """Returns the most elements that a value is known to have, and whether all shapes are known."""
+    inference, is_complete = Inference(model), True
+    for value in model.graph.inputs:
+        if (shape := shapes.get(value.name or "")) and not (
+            value.shape and value.shape.is_static()
+        ):
+            inference.learn(value, ValueInfo(value.dtype, list(shape)))
+    made = [value for node in inference.walk(model.graph) for value in node.outputs]
+    sizes = [0]
+    for value in (*model.graph.inputs, *made):
+        dims = inference[value].dims
+        if dims is not None and all(isinstance(dim, int) for dim in dims):
+            sizes.append(math.prod(dims))
+        else:
+            is_complete = False
+    return max(sizes), is_complete
 
 
 def output_choices(model: ir.Model) -> set[str]:

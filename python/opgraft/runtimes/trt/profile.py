@@ -14,6 +14,9 @@ class ShapeRange(NamedTuple):
     opt: tuple[int, ...]
     max: tuple[int, ...]
 
+    def holds(self, shape: Sequence[int]) -> bool:
+        return all(a <= n <= b for a, n, b in zip(self.min, shape, self.max, strict=True))
+
 
 Profile = dict[str, ShapeRange]
 
