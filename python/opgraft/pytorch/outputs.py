@@ -95,8 +95,8 @@ def unused_name(stem: str, taken: Any) -> str:
 
 
 def _leaf_paths(spec: pytree.TreeSpec) -> list[Any]:
-    outline = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
     try:
+        outline = pytree.tree_unflatten([torch.empty(0)] * spec.num_leaves, spec)
         return [path for path, _ in pytree.tree_leaves_with_path(outline)]
-    except ValueError:  # A class that was registered without its keys.
+    except Exception:  # A class of the user's that examines its fields, or that has no keys.
         return []
