@@ -4,7 +4,9 @@
 The ONNX graph keeps the result and drops the condition, and PyTorch then forgets the line.
 """
 
+import ast
 import contextlib
+import linecache
 import re
 import sys
 import sysconfig
@@ -88,17 +90,28 @@ def frames_of(node: ir.Node) -> list[traceback.FrameSummary]:
 
 
 def first_node_after(assumption: Assumption, graph: ir.Graph) -> ir.Node | None:
-    """Returns the first node from the assumption's line or a later one, in the nearest function.
+    """Returns the first node of the assumption's statement or a later one.
 
     The exporter keeps only the lines of `forward` methods, so within a helper this is approximate.
     """
     origins = [(node, frame) for node in graph for frame in frames_of(node)]
     for wanted in assumption.frames:
+        start = _statement_start(wanted.filename, wanted.lineno or 0)
         for node, frame in origins:
             is_there = (frame.filename, frame.name) == (wanted.filename, wanted.name)
-            if is_there and (frame.lineno or 0) >= (wanted.lineno or 0):
+            if is_there and (frame.lineno or 0) >= start:
                 return node
     return None
+
+
+def _statement_start(file: str, line: int) -> int:
+    """A node has the first line of its call, whose arguments may take several more."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return line
+    statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
+    return max((each.lineno for each in statements if each.lineno <= line), default=line)
 
 
 def source_line(frame: traceback.FrameSummary) -> str:
