@@ -60,6 +60,7 @@ def test_export_names_the_line_that_froze_a_size(tmp_path, function, axes, node)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_compile_and_verify_compare_too_unless_turned_off():
     model, options = Lambda(frozen_size), {"dynamic_shapes": ((FREE,),)}
     with pytest.raises(opgraft.Error, match="# Freezes"):
