@@ -15,6 +15,8 @@ from opgraft.base.op import Op, define, loaded_ops
 from opgraft.base.paths import StrPath, atomic_write, cache_dir, existing_file
 
 _opened: dict[Path, tuple[int, int, int]] = {}
+# The source files and the build options of each library that `load` has built.
+built_from: dict[Path, tuple[list[Path], dict[str, Any]]] = {}
 
 
 class Library:
@@ -74,7 +76,9 @@ def load(path: StrPath | Sequence[StrPath], **build_options: Any) -> Library:
     paths = [path] if isinstance(path, str | os.PathLike) else path
     files = [existing_file(each).resolve() for each in paths]
     if files and all(map(is_source, files)):
-        return Library(build(files, **build_options))
+        library = Library(build(files, **build_options))
+        built_from[library.path] = files, build_options
+        return library
     if len(files) != 1 or build_options:
         raise Error("load takes either source files with build options, or one built library")
     return Library(files[0])

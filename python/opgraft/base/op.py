@@ -6,6 +6,7 @@ Each name has one `Op` object, which runs the library that was loaded last.
 from __future__ import annotations
 
 import threading
+import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -54,6 +55,8 @@ class Op:
     torch_call: Callable[..., Any] | None = None
     example_shapes: Sequence[Sequence[int]] = ()
     """Input shapes that the op accepts, for when `verify`, `check` and `selftest` find none."""
+    value_ranges: Mapping[str, Sequence[float]] = types.MappingProxyType({})
+    """The least and the greatest value that `verify` may put into an input, by its name."""
 
     def __init__(self, name: OpName) -> None:
         self.name = name

@@ -20,13 +20,11 @@ else:
 def verify(subject: Any, inputs: Any = None, **options: Any) -> Report:
     """Compares an op with its reference, or a model with its original.
 
-    `subject` is an op, the path of an ONNX file, or a PyTorch model with its `inputs`. The options
-    are those of `verify_op`, `verify_model` and `verify_module`.
+    `subject` is an op, the path of an ONNX file, or a PyTorch model, which needs `inputs`. The
+    options are those of `verify_op`, `verify_model` and `verify_module`.
     """
     if isinstance(subject, Op):
-        if inputs is not None:
-            raise Error("verify chooses an op's inputs itself")
-        return op.verify_op(subject, **options)
+        return op.verify_op(subject, inputs, **options)
     if isinstance(subject, str | os.PathLike):
         return model.verify_model(subject, inputs, **options)
     if not hasattr(subject, "forward") or inputs is None:

@@ -16,15 +16,17 @@ from opgraft.tools.verifier.report import Report
 from opgraft.tools.verifier.row import Row
 
 if TYPE_CHECKING:
-    from opgraft.tools.verifier import op
+    from opgraft.tools.verifier import op, own_inputs
 else:
     op = wrapt.lazy_import("opgraft.tools.verifier.op")
+    own_inputs = wrapt.lazy_import("opgraft.tools.verifier.own_inputs")
 
 
 _TIMEOUT = 3600
 
 
 def verify_op_in_child(name: str, libraries: list[str], **options: Any) -> Report:
+    """Takes the options of `verify_op`, and `input_files` in place of its inputs."""
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         last = Path(folder, "last case")
         run = run_in_child(_verify, name, libraries, options, str(last), timeout=_TIMEOUT)
@@ -49,6 +51,8 @@ def _verify(name: str, libraries: list[str], options: dict[str, Any], last: str)
     if name not in ops and len(found) != 1:
         raise Error(f"{name} is neither a file nor one of the ops {', '.join(ops)}")
     chosen = ops.get(name) or found[0]
+    files = options.pop("input_files", None)
+    inputs = own_inputs.read_call(chosen, files) if files else None
     yield dataclasses.asdict(
-        op.verify_op(chosen, libraries=libraries, announce=announce, **options)
+        op.verify_op(chosen, inputs, libraries=libraries, announce=announce, **options)
     )

@@ -1,39 +1,52 @@
-"""Compares an op with its reference, across types, devices, runtimes and shapes."""
+"""Compares an op with its reference, across all that its schema declares and in every runtime."""
 
-import dataclasses
-import math
+import collections
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from opgraft._core import Error
+from opgraft.base.library import built_from
 from opgraft.base.op import Op
 from opgraft.base.paths import library_path
-from opgraft.base.text import error_summary
-from opgraft.pytorch.arrays import as_arguments
-from opgraft.pytorch.oracle import deviation, exact_outputs
-from opgraft.tools.verifier.cases import RUNTIMES, Case, simpler, sweep
+from opgraft.tools.verifier.case import RUNTIMES, Case
+from opgraft.tools.verifier.cases import simpler, sweep
+from opgraft.tools.verifier.coverage import never_varied
+from opgraft.tools.verifier.expectation import Tolerance, check_tolerance
+from opgraft.tools.verifier.own_inputs import own_cases
 from opgraft.tools.verifier.report import Report
-from opgraft.tools.verifier.row import Row, measured
-from opgraft.tools.verifier.runtimes import obstacle, run_case
+from opgraft.tools.verifier.row import Row
+from opgraft.tools.verifier.runtimes import obstacle
+from opgraft.tools.verifier.sanitizers import run_sanitizers
+from opgraft.tools.verifier.scope import EVERY_AXIS, Scope
+from opgraft.tools.verifier.trials import Result, Trials
 
 _MAX_SHRINKING_STEPS = 200
 
 
 def verify_op(
     op: Op,
+    inputs: Any = None,
     *,
     attributes: Mapping[str, Any] | None = None,
+    choices: Mapping[str, Sequence[Any]] | None = None,
+    extents: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+    non_finite: bool = True,
+    tolerance: Tolerance = None,
+    sanitize: bool = False,
     rounds: int = 3,
     seed: int = 0,
     case: str | None = None,
     libraries: Sequence[str] | None = None,
     announce: Callable[[str], None] = lambda command: None,
 ) -> Report:
-    """Runs the op on generated cases, and shrinks the first one that fails.
+    """Runs the op on generated cases, or on `inputs`, and shrinks the first case that fails.
 
-    `attributes` are held fixed, and the others vary. `case` replays a case from a report.
+    `inputs` are the arguments of one call, or a list of tuples for several calls. `Scope` describes
+    the options from `attributes` to `non_finite`; `extents` may also be one pair for every axis.
+    `case` replays a case from a report.
 
     `libraries` go into the replay command, which `announce` is given before each case runs.
     """
@@ -41,84 +54,110 @@ def verify_op(
         raise Error(f"{op.name} has no reference: attach one with @opgraft.reference")
     if rounds < 1:
         raise Error(f"rounds must be at least 1, got {rounds}")
-    given = dict(attributes or {})
-    files = _files_of(op) if libraries is None else libraries
+    if inputs is not None and (case or extents or ranges):
+        raise Error("case, extents and ranges are for generated inputs, not for given ones")
+    if extents is not None and not isinstance(extents, Mapping):
+        extents = {EVERY_AXIS: extents}
+    ranges = {**op.value_ranges, **(ranges or {})}
+    scope = Scope(attributes or {}, choices or {}, extents or {}, ranges, non_finite)
+    scope.check(op)
+    check_tolerance(tolerance)
 
-    def command(each: Case) -> str:
+    def command(each: Case, is_sanitized: bool = False) -> str:
+        files = _files_of(op, is_sanitized) if libraries is None else libraries
         words = [word for file in files for word in ("--library", file)]
-        name = op.name.spelled
-        return shlex.join(["opgraft", "verify", name, *words, "--case", each.to_json()])
+        words += [*_tolerance_words(tolerance), *["--sanitize"] * is_sanitized]
+        return shlex.join(["opgraft", "verify", op.name.spelled, *words, "--case", each.to_json()])
 
-    def attempt(each: Case) -> Row:
-        announce(command(each))
-        return _attempt(op, each)
+    if case:
+        calls = [Case.from_json(case)]
+    else:
+        calls = list(
+            sweep(op, scope, rounds, seed) if inputs is None else own_cases(op, inputs, scope)
+        )
+    obstacles = {each: obstacle(op, each) for each in ([calls[0].runtime] if case else RUNTIMES)}
+    runtimes = [runtime for runtime, reason in obstacles.items() if not reason]
+    trials = Trials(op, scope, tolerance, lambda each: announce(command(each)))
+    results = [result for call in calls if runtimes for result in trials.run(call, runtimes)]
+    results.sort(key=lambda result: RUNTIMES.index(result.case.runtime))
 
-    calls = [Case.from_json(case)] if case else list(sweep(op, given, rounds, seed))
-    results: list[tuple[Case, Row]] = []
-    checks, kernels = [], []
-    for runtime in [calls[0].runtime] if case else RUNTIMES:
-        if reason := obstacle(op, runtime):
-            checks.append(Row("all types", runtime, "not run", detail=reason))
+    report = Report(f"{op.name} against its reference", [], [each.row for each in results], [])
+    for runtime, reason in obstacles.items():
+        if reason:
+            report.checks.append(Row("all types", runtime, "not run", detail=reason))
             continue
-        cases = [dataclasses.replace(call, runtime=runtime) for call in calls]
-        results += (found := [(each, attempt(each)) for each in cases])
-        checks += _summary(runtime, found)
-        count = sum(row.status != "not run" for _, row in found)
-        kernels.append(f"{runtime}: the kernel of {op.library_path.name} ran on {count} cases")
+        found = [each for each in results if each.case.runtime == runtime]
+        report.checks += _summary(op, runtime, found)
+        count = sum(each.row.status != "not run" for each in found)
+        report.kernels.append(
+            f"{runtime}: the kernel of {op.library_path.name} ran on {count} cases"
+        )
+    first = [each for each in results if each.case.runtime == runtimes[0]]
+    report.kernels += _omissions(first)
+    if not case:
+        report.never_varied = never_varied(op, scope, [x.case for x in first if x.compared])
 
-    report = Report(f"{op.name} against its reference", checks, [x for _, x in results], kernels)
-    if failure := next((pair for pair in results if pair[1].status == "failed"), None):
-        for _ in range(0 if case else _MAX_SHRINKING_STEPS):
-            tries = ((each, attempt(each)) for each in simpler(op, failure[0], given))
-            if (smaller := next((x for x in tries if x[1].status == "failed"), None)) is None:
-                break
-            failure = smaller
-        report.first_divergence, report.replay = failure[1], command(failure[0])
+    if failure := next((each for each in results if each.row.status == "failed"), None):
+        failure = failure if case else _shrunk(op, scope, trials, failure)
+        report.first_divergence, report.replay = failure.row, command(failure.case)
+    if sanitize:
+        ran = [each.case for each in first if each.row.status != "not run"]
+        for row, culprit in run_sanitizers(op, ran):
+            # A clean sanitizer run compares nothing, so it must not make a report pass.
+            if row.status != "passed" or any(each.compared for each in results):
+                report.checks.append(row)
+            if culprit and not report.replay:
+                report.first_divergence, report.replay = row, command(culprit, True)
     return report
 
 
-def _files_of(op: Op) -> list[str]:
+def _shrunk(op: Op, scope: Scope, trials: Trials, failure: Result) -> Result:
+    for _ in range(_MAX_SHRINKING_STEPS):
+        cases = simpler(op, failure.case, scope)
+        tries = (next(trials.run(each, [each.runtime])) for each in cases)
+        if (smaller := next((x for x in tries if x.row.status == "failed"), None)) is None:
+            break
+        failure = smaller
+    return failure
+
+
+def _files_of(op: Op, is_sanitized: bool) -> list[str]:
     """Returns the files that a replay must load: the library, and the script with the reference."""
     if op.library_path == library_path():
         return []
     code = getattr(op.reference, "__code__", None)
     scripts = [code.co_filename] if code and Path(code.co_filename).is_file() else []
-    return [str(op.library_path), *scripts]
+    sources, _ = built_from.get(op.library_path, ([], {}))
+    return [str(sources[0] if is_sanitized and len(sources) == 1 else op.library_path), *scripts]
 
 
-def _attempt(op: Op, case: Case) -> Row:
-    args = as_arguments(op, case.arrays(op), "cpu")
-    try:
-        exact = exact_outputs(op, args, case.attributes)
-    except Exception as error:  # The reference is the user's code.
-        return Row(
-            str(case),
-            case.runtime,
-            "not run",
-            detail=f"the reference fails: {error_summary(error)}",
-        )
-    try:
-        outputs = run_case(op, case)
-    except RuntimeError as error:
-        return Row(str(case), case.runtime, "failed", detail=error_summary(error))
-    found = deviation(op, outputs, args, case.attributes, exact)
-    detail = ""
-    if math.isinf(found.error):
-        shapes = [[list(tensor.shape) for tensor in each] for each in (outputs, exact)]
-        is_alike = shapes[0] == shapes[1]
-        detail = "non-finite values differ" if is_alike else "shapes: {} for {}".format(*shapes)
-    return measured(str(case), case.runtime, *found, detail)
+def _tolerance_words(tolerance: Tolerance) -> list[str]:
+    if isinstance(tolerance, Mapping):
+        text = ",".join(f"{name}={value}" for name, value in tolerance.items())
+        return ["--tolerance", text] if text else []
+    return [] if tolerance is None else ["--tolerance", str(tolerance)]
 
 
-def _summary(runtime: str, results: list[tuple[Case, Row]]) -> list[Row]:
-    """A row for each signature, with its worst case."""
-    summary = []
-    for dtypes in dict.fromkeys(", ".join(case.dtypes) for case, _ in results):
-        rows = [row for case, row in results if ", ".join(case.dtypes) == dtypes]
-        order = ("not run", "passed", "failed")
+def _summary(op: Op, runtime: str, results: list[Result]) -> Iterator[Row]:
+    """Yields a row for each signature, with its worst case."""
+    by_types = collections.defaultdict(list)
+    for result in results:
+        by_types[", ".join(result.case.dtypes[: len(op.schema.inputs)])].append(result)
+    order = ("not run", "passed", "failed")
+    for dtypes, group in by_types.items():
+        rows = [each.row for each in group]
         worst = max(rows, key=lambda row: (order.index(row.status), row.error or 0))
-        counts = {status: sum(row.status == status for row in rows) for status in order[::-1]}
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+        counts = collections.Counter(row.status for row in rows)
+        tally = ", ".join(f"{counts[status]} {status}" for status in order[::-1] if counts[status])
+        if worst.status == "passed" and not any(each.compared for each in group):
+            yield Row(dtypes, runtime, "not run", detail="no output had an element to compare")
+            continue
         detail = worst.detail if worst.status == "not run" else tally
-        summary.append(Row(dtypes, runtime, worst.status, worst.error, worst.bound, detail))
-    return summary
+        yield Row(dtypes, runtime, worst.status, worst.error, worst.bound, detail)
+
+
+def _omissions(results: list[Result]) -> list[str]:
+    rows = [each.row for each in results if each.row.status == "not run"]
+    if not rows:
+        return []
+    return [f"{len(rows)} cases were not run, such as {rows[0].name}, where {rows[0].detail}"]

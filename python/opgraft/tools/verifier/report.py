@@ -22,6 +22,8 @@ class Report:
     first_divergence: Row | None = None
     replay: str | None = None
     """A command that repeats an op's smallest failing case."""
+    never_varied: list[str] = dataclasses.field(default_factory=list)
+    """What an op's schema declares, but no compared case has varied."""
 
     @property
     def passed(self) -> bool:
@@ -32,7 +34,8 @@ class Report:
         return self.passed
 
     def conclusion(self) -> list[str]:
-        lines = ["Passed" if self.passed else "FAILED"]
+        lines = [f"Never varied: {'; '.join(self.never_varied)}"] if self.never_varied else []
+        lines.append("Passed" if self.passed else "FAILED")
         if row := self.first_divergence:
             what = "Smallest failure" if self.replay else "First node that diverges"
             what += ", without harm to the outputs" if self.passed else ""
