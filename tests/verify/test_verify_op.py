@@ -13,6 +13,7 @@ import opgraft
 from opgraft import ops
 from opgraft.base.accuracy import relative_error
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 FAULTY = Path(__file__).with_name("faulty_ops.py")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from typing import TYPE_CHECKING, Any
 
 from opgraft.bundled.common.op import BundledOp
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
 
 
 class GridSample(BundledOp):
+    # The op defines what huge and non-finite coordinates give. PyTorch, its reference, does not.
+    value_ranges = types.MappingProxyType({"grid": (-3, 3)})
+
     def __call__(
         self,
         input: Tensor,

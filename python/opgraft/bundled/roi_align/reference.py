@@ -39,7 +39,8 @@ def _align(
     mode: str,
 ) -> Tensor:
     """`origins` are corners, or centres if there are angles. Pairs are (x, y), in pixels."""
-    origins, sizes = (origins - 0.5, sizes) if aligned else (origins, sizes.clamp(min=1))
+    at_least_one = sizes.clamp(min=1).where(sizes.isfinite(), sizes)
+    origins, sizes = (origins - 0.5, sizes) if aligned else (origins, at_least_one)
     bins = sizes / sizes.new_tensor(output_size[::-1])
     counts = bins.ceil().clamp(0, max(sum(x.shape[2:]), 64)).nan_to_num(0).long()
     counts = torch.full_like(counts, sampling_ratio) if sampling_ratio > 0 else counts

@@ -1,6 +1,7 @@
 """Generates the test cases for an op, and shrinks a failing one."""
 
 import dataclasses
+import itertools
 import math
 import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 from opgraft import _core
 from opgraft.base.op import Op
-from opgraft.tools.verifier.attribute_values import attribute_values
+from opgraft.tools.verifier.attribute_values import attribute_values, guessed_attributes
 from opgraft.tools.verifier.case import CHANNELS_LAST, CONTIGUOUS, UNALIGNED
 from opgraft.tools.verifier.case import RUNTIMES as RUNTIMES
 from opgraft.tools.verifier.case import Case as Case
@@ -50,7 +51,7 @@ class _Dealer(random.Random):
 def sweep(op: Op, given: Mapping[str, Any] | Scope, rounds: int, seed: int) -> Iterator[Case]:
     """Yields the cases, with no runtime set. `given` may be just the fixed attributes.
 
-    First come each form of call and each value of each attribute, once. Each round then has every
+    First come each form of call and each value of each attribute, once. Each round then has each
     kind of case for every signature, with the rest drawn at random.
     """
     scope = given if isinstance(given, Scope) else Scope(given)
@@ -59,9 +60,11 @@ def sweep(op: Op, given: Mapping[str, Any] | Scope, rounds: int, seed: int) -> I
     for form in generator.each_choice():
         yield generator.case(form, generator.draw.deal("signature", signatures), "odd")
     repeats = math.ceil(_LEAST_SIGNATURES / len(signatures))
-    for signature in signatures * repeats * rounds:
-        for kind in KINDS:
-            if kind != NON_FINITE or scope.non_finite:
+    for number in range(rounds):
+        # Large cases take most of the time, so only every third round has them.
+        left_out = ["large"] * (number % 3 > 0) + [NON_FINITE] * (not scope.non_finite)
+        for signature, kind in itertools.product(signatures * repeats, KINDS):
+            if kind not in left_out:
                 yield generator.case(generator.random_form(kind), signature, kind)
 
 
@@ -82,6 +85,7 @@ class _Generator:
         self._op, self._scope = op, scope
         self._forms = find_forms(op, scope)
         self._options = {name: x for name, x in attribute_values(op, scope).items() if x}
+        self._guessed = guessed_attributes(op, scope) - {"tactic"}
 
     def each_choice(self) -> Iterator[Form]:
         yield from self._forms
@@ -93,11 +97,13 @@ class _Generator:
                 if form := next(filter(None, changed), None):
                     yield form
 
-    def random_form(self, deck: str) -> Form:
+    def random_form(self, kind: str) -> Form:
         """Changes one attribute after another, and keeps each change that the rule accepts."""
-        form = self.draw.deal(("form", deck), self._forms)
+        form = self.draw.deal(("form", kind), self._forms)
         for name in self.draw.sample(list(self._options), len(self._options)):
             options = self._options[name]
+            if kind in ("large", "long") and name in self._guessed:
+                continue  # A guessed threshold or radius could make a large case take minutes.
             if self.draw.random() < min(len(options) / (len(options) + 1), 0.7):
                 form = self._changed(form, name, self.draw.deal(name, options)) or form
         return form
@@ -190,7 +196,7 @@ def simpler(op: Op, case: Case, given: Mapping[str, Any] | Scope) -> Iterator[Ca
     seen = []
     for axis in [] if case.file else axes_of(case.shapes):
         extent = extent_of(case.shapes, axis)
-        for smaller in sorted({1, extent // 2, extent * 7 // 8, extent - 1}):
+        for smaller in sorted({1, extent - 1, *(extent - (extent >> n) for n in (1, 3, 6, 9, 12))}):
             shapes = solver.resize(case.shapes, axis, smaller) if 0 < smaller < extent else None
             if shapes and shapes not in seen and _total(shapes) < _total(case.shapes):
                 seen.append(shapes)

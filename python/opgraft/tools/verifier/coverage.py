@@ -64,13 +64,12 @@ def _attributes(op: Op, cases: Sequence[Case]) -> Iterator[str]:
         name = attribute.name
         seen = [case.attributes.get(name, attribute.default) for case in cases]
         declared: Sequence[object] = () if attribute.is_list else attribute.choices
-        if name == "tactic":
+        if name == "tactic" and op.schema.num_tactics:
             declared = range(op.schema.num_tactics + 1)
         if len({repr(value) for value in seen}) == 1:
             yield f"{name} is always {seen[0]!r:.40}"
-        elif op.schema.num_tactics or name != "tactic":
-            if missing := [str(value) for value in declared if value not in seen]:
-                yield f"{name} is never {' or '.join(missing)}"
+        elif missing := [str(value) for value in declared if value not in seen]:
+            yield f"{name} is never {' or '.join(missing)}"
 
 
 def _calls(op: Op, cases: Sequence[Case]) -> Iterator[str]:

@@ -90,10 +90,11 @@ class Expectation:
     def _in_fp32(self) -> tuple[torch.Tensor, ...]:
         """The reference in the precision that kernels compute in."""
         try:
-            found = self._evaluate(lambda x: x.to(torch.promote_types(x.dtype, torch.float32)) * 1)
+            return self._evaluate(
+                lambda x: x.to(torch.promote_types(x.dtype, torch.float32), copy=True)
+            )
         except Exception:  # It may hold constants of its own in fp64.
             return self.exact
-        return found
 
     def judge(self, outputs: Sequence[torch.Tensor]) -> Verdict:
         """Returns the verdict on the worst output."""
@@ -113,11 +114,14 @@ class Expectation:
             return self._judge_integers(index, output, bound)
         exact = exact.double()
         verdict = _measure(name, _distance(output, exact), exact, bound)
-        if verdict.passed:
-            return verdict
+        if verdict.passed or (bound < error_bound(dtype) and math.isfinite(verdict.error)):
+            return verdict  # An author who asks for a tighter bound gets exactly that.
 
         # What follows excuses the errors that any kernel must make when it computes in fp32.
         plain = self._plain(index).double()
+        if (is_dropped := exact.isnan() & output.isfinite()).any():
+            exact = torch.where(is_dropped, self._without_zero_times_nan(index), exact)
+            plain = torch.where(is_dropped, exact, plain)
         is_known = plain.isfinite() | ~exact.isfinite()  # Elsewhere, fp32 overflows on the way.
         exact, plain, output = exact[is_known], plain[is_known], output[is_known]
         if given is None:
@@ -135,6 +139,30 @@ class Expectation:
     def _plain(self, index: int) -> torch.Tensor:
         plain, exact = self._in_fp32[index].detach(), self.exact[index].detach()
         return plain if plain.shape == exact.shape else exact
+
+    def _without_zero_times_nan(self, index: int) -> torch.Tensor:
+        """Returns the elements that do not depend on the non-finite inputs, and NaN elsewhere.
+
+        A reference that multiplies by zero padding or a zero weight gets a NaN there, where a
+        kernel may skip the term.
+        """
+
+        def substitute(number: float, x: torch.Tensor) -> torch.Tensor:
+            return x.to(self.precision).nan_to_num(number, number, number)
+
+        numbers = (0.375, 1000.0, -1000.0)
+        first, *others = (self._variant(index, functools.partial(substitute, n)) for n in numbers)
+        is_same = [torch.isclose(first, each, rtol=1e-9, atol=1e-9) for each in others]
+        return torch.where(is_same[0] & is_same[1], first, math.nan)
+
+    def _variant(self, index: int, convert: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        """Returns an output for changed inputs, or the unchanged output if they are refused."""
+        exact = self.exact[index].detach()
+        try:
+            found = self._evaluate(convert)[index].detach()
+        except Exception:  # It may insist on exact values, such as whole numbers.
+            found = exact
+        return (found if found.shape == exact.shape else exact).double()
 
     def _given_bound(self, dtype: str) -> float | None:
         if isinstance(self._tolerance, Mapping):
@@ -184,12 +212,7 @@ class Expectation:
             signs = torch.randint(2, x.shape, generator=random, dtype=torch.float64) * 2 - 1
             return (x.double() * (1 + step * signs)).to(self.precision)
 
-        exact = self.exact[index].detach()
-        try:
-            found = self._evaluate(perturb)[index].detach()
-        except Exception:  # It may insist on exact values, such as whole numbers.
-            found = exact
-        return (found if found.shape == exact.shape else exact).double()
+        return self._variant(index, perturb)
 
     def _count_terms(self, index: int, element: int) -> int:
         """Returns on how many elements of one input an output element depends, at most."""

@@ -58,18 +58,11 @@ def base_settings(op: Op, scope: Scope) -> Iterator[dict[str, Any]]:
 
 def find_forms(op: Op, scope: Scope) -> list[Form]:
     """Returns a form for each accepted choice of optional inputs, variadic count and ranks."""
-    options = attribute_values(op, scope)
     for base in base_settings(op, scope):
         forms = []
         for present in _presence_patterns(op):
             found = list(_forms_with(op, scope, base, present))
-            # An attribute may stand in for an input, or need an item for each input.
-            for name, value in ((name, x) for name in options for x in options[name]):
-                if not found or (isinstance(value, list) and name not in base and len(found) < 4):
-                    changed = {**base, name: value}
-                    is_needed = not found or any(name in each.attributes for each in found)
-                    found += _forms_with(op, scope, changed, present) if is_needed else ()
-            forms += found
+            forms += found or _forms_with_an_attribute(op, scope, base, present)
         if forms:
             return forms
     present = next(_presence_patterns(op))
@@ -116,6 +109,18 @@ def _forms_with(
             mixed += len({len(form.shapes[i] or ()) for i in _of_any_rank(op, present)}) > 1
             if mixed == len(_RANKS):
                 return
+
+
+def _forms_with_an_attribute(
+    op: Op, scope: Scope, base: Mapping[str, Any], present: list[bool]
+) -> list[Form]:
+    """An attribute may stand in for an omitted input, or need an item for each variadic one."""
+    forms: dict[tuple[Any, ...], Form] = {}
+    for name, values in attribute_values(op, scope).items():
+        for value in values:
+            for form in _forms_with(op, scope, {**base, name: value}, present):
+                forms.setdefault((name, *(len(x or ()) for x in form.shapes)), form)
+    return list(forms.values())
 
 
 def _of_any_rank(op: Op, present: list[bool]) -> list[int]:

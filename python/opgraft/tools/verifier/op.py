@@ -2,7 +2,7 @@
 
 import collections
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,16 +69,12 @@ def verify_op(
         words += [*_tolerance_words(tolerance), *["--sanitize"] * is_sanitized]
         return shlex.join(["opgraft", "verify", op.name.spelled, *words, "--case", each.to_json()])
 
-    if case:
-        calls = [Case.from_json(case)]
-    else:
-        calls = list(
-            sweep(op, scope, rounds, seed) if inputs is None else own_cases(op, inputs, scope)
-        )
-    obstacles = {each: obstacle(op, each) for each in ([calls[0].runtime] if case else RUNTIMES)}
+    replayed = [Case.from_json(case)] if case else []
+    generated = sweep(op, scope, rounds, seed) if inputs is None else own_cases(op, inputs, scope)
+    obstacles = {x: obstacle(op, x) for x in ([replayed[0].runtime] if case else RUNTIMES)}
     runtimes = [runtime for runtime, reason in obstacles.items() if not reason]
     trials = Trials(op, scope, tolerance, lambda each: announce(command(each)))
-    results = [result for call in calls if runtimes for result in trials.run(call, runtimes)]
+    results = _run_all(op, trials, replayed or generated, runtimes)
     results.sort(key=lambda result: RUNTIMES.index(result.case.runtime))
 
     report = Report(f"{op.name} against its reference", [], [each.row for each in results], [])
@@ -94,7 +90,7 @@ def verify_op(
         )
     first = [each for each in results if each.case.runtime == runtimes[0]]
     report.kernels += _omissions(first)
-    if not case:
+    if report.passed and not case:
         report.never_varied = never_varied(op, scope, [x.case for x in first if x.compared])
 
     if failure := next((each for each in results if each.row.status == "failed"), None):
@@ -111,11 +107,30 @@ def verify_op(
     return report
 
 
+def _run_all(op: Op, trials: Trials, cases: Iterable[Case], runtimes: list[str]) -> list[Result]:
+    """Runs the cases, but no more of a signature that has failed."""
+    results, failed = [], set()
+    for case in cases if runtimes else ():
+        if _signature(op, case) not in failed:
+            results += (found := list(trials.run(case, runtimes)))
+            if any(each.row.status == "failed" for each in found):
+                failed.add(_signature(op, case))
+        if len(failed) == len(op.schema.signatures):
+            break
+    return results
+
+
+def _signature(op: Op, case: Case) -> str:
+    return ", ".join(case.dtypes[: len(op.schema.inputs)])
+
+
 def _shrunk(op: Op, scope: Scope, trials: Trials, failure: Result) -> Result:
     for _ in range(_MAX_SHRINKING_STEPS):
         cases = simpler(op, failure.case, scope)
         tries = (next(trials.run(each, [each.runtime])) for each in cases)
-        if (smaller := next((x for x in tries if x.row.status == "failed"), None)) is None:
+        # A simpler case that the reference refuses would hide the kernel's failure.
+        alike = (x for x in tries if x.blames_reference == failure.blames_reference)
+        if (smaller := next((x for x in alike if x.row.status == "failed"), None)) is None:
             break
         failure = smaller
     return failure
@@ -142,7 +157,7 @@ def _summary(op: Op, runtime: str, results: list[Result]) -> Iterator[Row]:
     """Yields a row for each signature, with its worst case."""
     by_types = collections.defaultdict(list)
     for result in results:
-        by_types[", ".join(result.case.dtypes[: len(op.schema.inputs)])].append(result)
+        by_types[_signature(op, result.case)].append(result)
     order = ("not run", "passed", "failed")
     for dtypes, group in by_types.items():
         rows = [each.row for each in group]

@@ -20,7 +20,7 @@ from opgraft.tools.verifier.runtimes import run_case, torch_arguments
 from opgraft.tools.verifier.scope import Scope, input_name
 from opgraft.tools.verifier.values import UNIT
 
-REFERENCE_FAILS = "the reference fails"
+_REFERENCE_FAILS = "the reference fails"
 
 
 class Result(NamedTuple):
@@ -28,6 +28,10 @@ class Result(NamedTuple):
     row: Row
     compared: int = 0
     """The number of output elements that were compared."""
+
+    @property
+    def blames_reference(self) -> bool:
+        return self.row.detail.startswith(_REFERENCE_FAILS)
 
 
 class Trials:
@@ -46,7 +50,12 @@ class Trials:
         raises, that is a failure, since the op accepts a call that nothing can check.
         """
         cases = [dataclasses.replace(case, runtime=runtime) for runtime in runtimes]
-        arrays = case.arrays(self._op)
+        try:
+            arrays = case.arrays(self._op)
+        except (ValueError, LookupError, ArithmeticError) as error:  # It has not met this shape.
+            detail = f"refine_example fails: {error_summary(error)}"
+            yield from (Result(x, Row(str(x), x.runtime, "not run", detail=detail)) for x in cases)
+            return
         args = torch_arguments(self._op, arrays)
         try:
             expectation = Expectation(self._op, args, case.attributes, self._tolerance)
@@ -56,7 +65,7 @@ class Trials:
             is_empty = any(0 in shape for shape in case.shapes if shape)
             is_too_large = isinstance(error, MemoryError) or "allocate memory" in str(error)
             is_excused = plainer is not None or is_empty or is_too_large
-            detail = f"{REFERENCE_FAILS}: {error_summary(error)}"
+            detail = f"{_REFERENCE_FAILS}: {error_summary(error)}"
             for each in cases:
                 row = Row(str(each), each.runtime, "failed", detail=detail)
                 yield Result(
@@ -96,10 +105,14 @@ class Trials:
         if not runs:
             detail = "the kernel writes out of bounds"
             return Result(case, Row(name, case.runtime, "not run", detail=detail))
-        verdicts = list(map(judge, runs))
+        verdicts = []
+        for outputs in runs:
+            verdicts.append(judge(outputs))
+            if not verdicts[-1].passed:
+                break
         worst = max(verdicts, key=lambda each: (not each.passed, each.error))
         detail = worst.detail
-        if not worst.passed and len({each[:2] for each in verdicts}) > 1:
+        if not worst.passed and not all(all(map(_same_bits, runs[0], x)) for x in runs[1:]):
             detail = "the result varies: it may come from uninitialised or out-of-bounds memory"
         row = measured(name, case.runtime, worst.error, worst.bound, detail)
         return Result(case, row, worst.compared)
