@@ -1,5 +1,6 @@
 """Finds the forms of call that an op accepts: which inputs are present, and with what ranks."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from opgraft import _core
 from opgraft._core import Error
 from opgraft.base.op import Op
 from opgraft.tools.verifier.attribute_values import attribute_values
-from opgraft.tools.verifier.scope import EVERY_AXIS, Scope
+from opgraft.tools.verifier.scope import Scope
 from opgraft.tools.verifier.shape_solver import ShapeSolver, axes_of, extent_of
 from opgraft.tools.verifier.tape import CallShapes
 
@@ -40,7 +41,7 @@ def fitted(op: Op, scope: Scope, attributes: Mapping[str, Any], shapes: CallShap
     for axis in axes_of(found):
         key = scope.extent_key(op, found, axis)
         low, high = scope.extent_bounds(op, found, axis)
-        if key != EVERY_AXIS and "." in key and not low <= extent_of(found, axis) <= high:
+        if "." in key and not low <= extent_of(found, axis) <= high:
             return None
     return Form(dict(attributes), found)
 
@@ -65,6 +66,9 @@ def find_forms(op: Op, scope: Scope) -> list[Form]:
             forms += found or _forms_with_an_attribute(op, scope, base, present)
         if forms:
             return forms
+    if scope.extents:
+        find_forms(op, dataclasses.replace(scope, extents={}))  # Raises if they are not to blame.
+        raise Error(f"found no inputs that the op accepts within the extents {dict(scope.extents)}")
     present = next(_presence_patterns(op))
     shapes = next(_candidates(op, present))[0]
     try:
@@ -73,7 +77,7 @@ def find_forms(op: Op, scope: Scope) -> list[Form]:
     except Error as refusal:
         message = f"found no inputs that the op accepts; the first try failed with: {refusal}"
         raise Error(message) from None
-    raise Error(f"found no inputs that the op accepts within the extents {dict(scope.extents)}")
+    return [Form(next(base_settings(op, scope)), shapes)]
 
 
 def _presence_patterns(op: Op) -> Iterator[list[bool]]:

@@ -65,7 +65,7 @@ class ShapeSolver:
         """Returns accepted shapes in which the axis has about this extent, within its bounds."""
         low, high = self._bounds[axis]
         extent = int(min(max(extent, low), high))
-        # The rule may ask for a multiple of one of its constants, or of what divides the old extent.
+        # The rule may ask for a multiple of one of its constants, or of a factor of the extent.
         refusals = self._tape.refusals(self._tape.evaluate(_with_extent(shapes, axis, extent)))
         constants = [x for each in refusals for x in self._tape.constants_of(each) if 1 < x <= 256]
         multiples = (1, *constants, extent_of(shapes, axis) or 1)
