@@ -61,12 +61,21 @@ class _WithoutTheOp(TorchFunctionMode):
 
 
 class Expectation:
-    """The reference's outputs for one call. The constructor raises what the reference raises."""
+    """The reference's outputs for one call. The constructor raises what the reference raises.
+
+    `has_ties` says that the inputs lie on thresholds on purpose, so that the side matters.
+    """
 
     def __init__(
-        self, op: Op, args: Sequence[Any], attributes: Mapping[str, Any], tolerance: Tolerance
+        self,
+        op: Op,
+        args: Sequence[Any],
+        attributes: Mapping[str, Any],
+        tolerance: Tolerance = None,
+        has_ties: bool = False,
     ) -> None:
-        self._op, self._args, self._attributes, self._tolerance = op, args, attributes, tolerance
+        self._op, self._args, self._attributes = op, args, attributes
+        self._tolerance, self._has_ties = tolerance, has_ties
         self.precision = torch.float64
         is_double = any(x.dtype == torch.float64 for x in tensors_in(args))
         try:
@@ -132,8 +141,11 @@ class Expectation:
         if verdict.passed or math.isinf(verdict.error):
             return verdict
         worst = int(is_known.reshape(-1).nonzero()[distance.argmax()])
-        allowance = self._rounding_allowance(index, worst, output.dtype)[is_known]
-        excused = _measure(name, (distance - allowance).clamp(min=0), exact, bound)
+        allowance, neighbours = self._rounding_allowance(index, worst, output.dtype)
+        # A random input may lie so near a threshold that rounding decides the side.
+        for each in [] if self._has_ties else neighbours:
+            distance = torch.minimum(distance, _distance(output, each[is_known]))
+        excused = _measure(name, (distance - allowance[is_known]).clamp(min=0), exact, bound)
         return excused._replace(detail="beyond fp32's rounding") if excused.passed else verdict
 
     def _plain(self, index: int) -> torch.Tensor:
@@ -188,22 +200,26 @@ class Expectation:
         detail = f"{count} of the {output.numel()} elements of {name} differ"
         return Verdict(error, bound, detail, int(is_known.sum()))
 
-    def _rounding_allowance(self, index: int, worst: int, dtype: torch.dtype) -> torch.Tensor:
-        """Returns how far rounding may move each element of an output.
+    def _rounding_allowance(
+        self, index: int, worst: int, dtype: torch.dtype
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Returns how far rounding may move each element, and the outputs for nearby inputs.
 
         That is what a change of the inputs in their last bits does, which is much where terms
         cancel. Adding n terms in sequence rounds n times, so it grows with the square root of n.
         """
         roundoff = 2.0**-53 if dtype == torch.float64 else 2.0**-24
         exact = self.exact[index].detach().double()
-        change = torch.zeros_like(exact)
+        change, neighbours = torch.zeros_like(exact), []
         for seed in range(_PERTURBATIONS):
             up, down = (self._perturbed(index, seed, x * 4 * roundoff) for x in (1, -1))
-            # The smaller of the two, so that a jump at a tie or a threshold excuses nothing.
+            neighbours += [up, down]
+            # The smaller of the two, so that a jump at a threshold does not count as a slope.
             moved = torch.minimum((up - exact).abs(), (down - exact).abs())
             change = torch.maximum(change, moved.nan_to_num(0, 0))
         growth = math.sqrt(self._count_terms(index, worst))
-        return max(growth / 2, 1) * change + growth * roundoff * exact.abs().nan_to_num(0, 0)
+        own = roundoff * exact.abs().nan_to_num(0, 0)
+        return max(growth / 2, 1) * change + growth * own, neighbours
 
     def _perturbed(self, index: int, seed: int, step: float) -> torch.Tensor:
         random = torch.Generator().manual_seed(seed)

@@ -162,7 +162,7 @@ def _summary(op: Op, runtime: str, results: list[Result]) -> Iterator[Row]:
     for dtypes, group in by_types.items():
         rows = [each.row for each in group]
         worst = max(rows, key=lambda row: (order.index(row.status), row.error or 0))
-        counts = collections.Counter(row.status for row in rows)
+        counts = collections.Counter[str](row.status for row in rows)
         tally = ", ".join(f"{counts[status]} {status}" for status in order[::-1] if counts[status])
         if worst.status == "passed" and not any(each.compared for each in group):
             yield Row(dtypes, runtime, "not run", detail="no output had an element to compare")

@@ -18,7 +18,7 @@ from opgraft.tools.verifier.guards import MemoryFault, guarded_runs, raw_bytes
 from opgraft.tools.verifier.row import Row, measured
 from opgraft.tools.verifier.runtimes import run_case, torch_arguments
 from opgraft.tools.verifier.scope import Scope, input_name
-from opgraft.tools.verifier.values import UNIT
+from opgraft.tools.verifier.values import ROUND, UNIT
 
 _REFERENCE_FAILS = "the reference fails"
 
@@ -58,7 +58,8 @@ class Trials:
             return
         args = torch_arguments(self._op, arrays)
         try:
-            expectation = Expectation(self._op, args, case.attributes, self._tolerance)
+            has_ties = bool(case.file) or ROUND in case.values
+            expectation = Expectation(self._op, args, case.attributes, self._tolerance, has_ties)
             self._check_domain(case, args, expectation)
         except Exception as error:  # The reference is the user's code.
             plainer = self._without_guesses(case)
@@ -91,7 +92,8 @@ class Trials:
         self, case: Case, arrays: list[Any], judge: Callable[[Sequence[torch.Tensor]], Verdict]
     ) -> Result:
         host, _, device = case.runtime.partition("-")
-        name, runs = str(case), []
+        name = str(case)
+        runs: list[tuple[torch.Tensor, ...]] = []
         try:
             if host == "pytorch":
                 args = torch_arguments(self._op, arrays, device, case.layout)
@@ -126,7 +128,7 @@ class Trials:
         exact = expectation.exact
         if not all(x.isfinite().all() for x in tensors_in(args)):
             finite = pytree.tree_map_only(torch.Tensor, lambda x: x.nan_to_num(0, 0, 0), args)
-            exact = Expectation(self._op, finite, case.attributes, None).exact
+            exact = Expectation(self._op, finite, case.attributes).exact
         if not all(x.isfinite().all() for x in exact):
             raise ValueError("it is not finite with these attributes")
 

@@ -93,7 +93,7 @@ def _floats(random: np.random.Generator, count: int, dtype: np.dtype, kind: Valu
         most, least = min(most, _LARGEST), max(float(limits.smallest_subnormal), 1e-45)
         return np.asarray(signs * np.exp(random.uniform(np.log(least), np.log(most), count)))
     low, high = np.clip(np.array(kind, np.float64), -most, most)
-    return random.uniform(low, high, count)
+    return np.asarray(random.uniform(low, high, count))
 
 
 def _integers(random: np.random.Generator, count: int, dtype: np.dtype, kind: Values) -> np.ndarray:
