@@ -104,7 +104,7 @@ def _integers(random: np.random.Generator, count: int, dtype: np.dtype, kind: Va
         # If these are indices, the reference raises at the greatest, and the kernel is not run.
         spots = random.permutation(count)[:2]
         values[spots] = [limits.max, limits.min][: len(spots)]
-        return values
+        return np.asarray(values)
     bounds = (0, 7) if kind == ROUND else kind
     low, high = (min(max(int(each), limits.min), limits.max) for each in bounds)
     return random.integers(low, high, count, dtype, endpoint=True)
