@@ -52,3 +52,11 @@ def test_compute_sanitizer_names_the_case_that_overruns(twice):
     _, (row, culprit), _ = run_sanitizers(twice, cases)
     assert (row.status, culprit.attributes) == ("failed", cases[1].attributes)
     assert "Invalid __global__ write" in row.detail
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deform_conv2d", "grid_sample", "nms", "roi_align"])
+def test_a_bundled_op_passes_on_the_gpu(name):
+    report = opgraft.verify(getattr(opgraft.ops, name), rounds=1)
+    assert report.passed, str(report)
+    assert "pytorch-cuda" in {row.kind for row in report.checks if row.status == "passed"}

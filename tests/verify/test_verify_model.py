@@ -43,9 +43,7 @@ def test_it_names_a_wrong_kernel(cli, planted):
     assert (
         f"opgraft::silu: the kernel of libopgraft_ops.so ran, 2 x on {device}" in report["kernels"]
     )
-    assert (
-        f"faulty::slight: the kernel of libfaulty_ops.so ran, 1 x on {device}" in report["kernels"]
-    )
+    assert "faulty::slight: the kernel of libfaulty_ops.so ran, 1 x on CPU" in report["kernels"]
 
 
 def test_it_says_when_a_body_ran_in_place_of_a_kernel(planted):

@@ -57,6 +57,8 @@ class Op:
     """Input shapes that the op accepts, for when `verify`, `check` and `selftest` find none."""
     value_ranges: Mapping[str, Sequence[float]] = types.MappingProxyType({})
     """The least and the greatest value that `verify` may put into an input, by its name."""
+    attribute_choices: Mapping[str, Sequence[Any]] = types.MappingProxyType({})
+    """The only values that `verify` tries for an attribute, unless it is told others."""
 
     def __init__(self, name: OpName) -> None:
         self.name = name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from typing import TYPE_CHECKING, Any
 
 from opgraft.bundled.common.op import BundledOp
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 class DeformConv2d(BundledOp):
     example_shapes = ((2, 16, 8, 8), (2, 36, 6, 6), (16, 16, 3, 3), (16,), (2, 18, 6, 6))
+    # TF32 gives up fp32's accuracy on purpose.
+    attribute_choices = types.MappingProxyType({"allow_tf32": [False]})
 
     def __call__(
         self,

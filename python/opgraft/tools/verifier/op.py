@@ -59,7 +59,8 @@ def verify_op(
     if extents is not None and not isinstance(extents, Mapping):
         extents = {EVERY_AXIS: extents}
     ranges = {**op.value_ranges, **(ranges or {})}
-    scope = Scope(attributes or {}, choices or {}, extents or {}, ranges, non_finite)
+    own = {name: x for name, x in op.attribute_choices.items() if name not in (attributes or {})}
+    scope = Scope(attributes or {}, {**own, **(choices or {})}, extents or {}, ranges, non_finite)
     scope.check(op)
     check_tolerance(tolerance)
 
