@@ -46,7 +46,14 @@ def unrolled_batch(x):
     ("function", "axes", "node"),
     [
         (frozen_size, FREE, "Resize"),
-        (frozen_scale, FREE, ""),
+        pytest.param(
+            frozen_scale,
+            FREE,
+            "",
+            marks=pytest.mark.skipif(
+                torch.__version__ < "2.12", reason="its exporter refuses this"
+            ),
+        ),
         (frozen_factor, FREE, "Mul"),
         (distant_branch, {3: Dim("width", max=400)}, "Add"),
         (rare_branch, FREE, "Add"),

@@ -291,7 +291,7 @@ def test_warnings_are_shown_also_on_a_cache_hit(tmp_path, caplog, monkeypatch):
 
 
 def test_a_kernel_reads_list_attributes(samples, launch):
-    x = torch.arange(6.0).reshape(2, 3)
+    x = torch.arange(6.0, device=launch.device).reshape(2, 3)
     y = launch(lambda x: samples.normalize(x, mean=[1.0, 10.0], negated=[1]), x)
     assert y.tolist() == [[-1, -9, 1], [-2, 6, -4]]
     assert launch(samples.normalize, x).tolist() == (x - 0.5).tolist()

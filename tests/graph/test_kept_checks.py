@@ -87,6 +87,11 @@ FAILING = {
 }
 
 
+def optimized_results(path, feeds):
+    """With graph optimisations. On the CPU, since the CUDA provider's own nodes differ at edges."""
+    return opgraft.session(path, providers=["CPUExecutionProvider"]).run(None, feeds)
+
+
 @pytest.mark.parametrize("name", FAILING)
 def test_what_failed_still_fails(tmp_path, name):
     op_type, feeds, rest = FAILING[name]
@@ -100,8 +105,8 @@ def test_what_failed_still_fails(tmp_path, name):
         apply(step, path, path)
         with pytest.raises(opgraft.Error):
             results(path, feeds)
-        with pytest.raises(Exception, match="ONNXRuntimeError"):  # With graph optimisations.
-            opgraft.session(path).run(None, feeds)
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            optimized_results(path, feeds)
 
 
 TIES = np.float32(np.random.default_rng(0).integers(-12, 12, (1, 9, 9, 2)) / 4)
@@ -135,7 +140,7 @@ def test_edge_results_stay_the_same(tmp_path, name):
     for step in ("graft", "lower"):
         assert apply(step, path, path) == is_grafted
         assert_same(results(path, feeds), expected)
-        assert_same(opgraft.session(path).run(None, feeds), expected)  # With graph optimisations.
+        assert_same(optimized_results(path, feeds), expected)
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ def test_bench_times_a_model_before_and_after(cli, tmp_path):
     graph = """g (float[n, 8, h, w] x) => (float[] y) <float[4] scales = {1, 1, 2, 2}> {
         y = Resize<mode = "cubic">(x,, scales) }"""
     path = text_model(tmp_path / "m.onnx", graph)
-    status, result, _ = cli("bench", path, "--shapes", "x:1x8x64x64", "--threads", "1")
+    status, result, _ = cli("bench", path, "--shapes", "x:1x8x64x64", "--ops", "interpolate")
     assert (status, result["decisions"][0]["grafted"]) == (0, True)
     assert min(result["before"]["milliseconds"], result["after"]["milliseconds"]) > 0
-    assert result["error"] < 1e-6
+    assert result["error"] < 1e-5

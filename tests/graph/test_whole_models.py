@@ -107,7 +107,7 @@ def test_narrow_types_are_folded_as_what_they_are(path, dtype):
     )
     after = assert_kept(path, model).graph
     assert {x.name: x.data_type for x in after.initializer}["turned"] == getattr(TensorProto, dtype)
-    assert opgraft.verify(path, [X]).passed
+    assert opgraft.verify(path.with_name("after_fold.onnx"), [X], original=path).passed
 
 
 def test_a_cast_to_an_8_bit_float(path):
