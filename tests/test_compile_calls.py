@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import types
 
 import onnx
 import pytest
@@ -59,6 +60,16 @@ def test_a_last_dict_is_keywords_only_if_it_names_parameters():
     torch.testing.assert_close(compiled(Gain(), (A, {"gain": B}))(A, {"gain": C}), A * C)
     model = Lambda(lambda batch: batch["x"] + 1)
     assert opgraft.verify(model, {"x": A}).passed
+
+
+def test_a_dict_argument_before_an_empty_dict_of_keywords():
+    class Model(nn.Module):
+        def forward(self, x):
+            return x["x"] + 1
+
+    fast = compiled(Model(), ({"x": A}, {}))
+    for found in (fast({"x": B}), fast({"x": B}, {}), fast(x={"x": B})):
+        torch.testing.assert_close(found, B + 1)
 
 
 class Difference(nn.Module):
@@ -120,6 +131,17 @@ def test_state_that_later_calls_read_is_refused(step):
     with pytest.raises(opgraft.Error, match=r"forward updates .*(total|calls)"):
         compiled(model, A)
     assert torch.equal(model.total, before)
+
+
+def test_nested_state_is_refused():
+    def step(self, x):
+        self.last.layers[0]["calls"] += 1
+        return x * self.last.layers[0]["calls"]
+
+    model = Stateful(step)
+    model.last = types.SimpleNamespace(layers=[{"calls": 0}])
+    with pytest.raises(opgraft.Error, match=r"forward updates Stateful\.last\.layers\.calls"):
+        compiled(model, A)
 
 
 def test_state_is_reported_by_export_and_verify(tmp_path):

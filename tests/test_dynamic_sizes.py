@@ -139,3 +139,15 @@ def test_the_max_shapes_are_judged_by_the_largest_tensor(tmp_path, longest, expe
         y = MatMul(scores, x) }"""
     profile = make_profile({"x": (1, 2)}, {"x": (8, 2)}, {"x": (longest, 2)})
     assert is_affordable(load_model(text_model(tmp_path / "m.onnx", graph)), profile) == expected
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.where(torch.rand(x.shape[0], 1) < 0.02, -x, x),
+        lambda x: functional.layer_norm(x, (4,)).sum(-1),  # Only rounding errors are left.
+    ],
+)
+def test_agreement_by_luck_on_the_example_is_no_fault_of_other_sizes(tmp_path, function):
+    axes = {0: Dim("batch", max=512)}
+    opgraft.export(Lambda(function), torch.zeros(2, 4), tmp_path / "m.onnx", ((axes,),))

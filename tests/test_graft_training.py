@@ -124,6 +124,17 @@ def test_grafting_leaves_no_trace(training):
     assert torch.equal(torch.get_rng_state(), random)
 
 
+def test_grafting_a_model_with_read_only_settings_and_4_bit_weights():
+    class ReadOnly(dict):
+        def __setitem__(self, key, value):
+            raise TypeError("read-only")
+
+    model = Lambda(upsample)
+    model.settings = ReadOnly(scale=2)
+    model.register_buffer("packed", torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2))
+    torch.testing.assert_close(opgraft.graft(model, X)(X), upsample(X))
+
+
 def test_grafting_between_the_forward_and_the_backward_pass():
     model = nn.Sequential(nn.LazyConv2d(3, 1), nn.BatchNorm2d(3), nn.Upsample(scale_factor=2))
     opgraft.graft(model, X)

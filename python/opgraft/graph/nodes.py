@@ -25,6 +25,10 @@ _ORT_NODES = {
     "Affine", "Crop", "DynamicSlice", "ImageScaler", "MemcpyFromHost", "MemcpyToHost",
     "ParametricSoftplus", "Scale", "ScaledTanh", "SimplifiedLayerNormalization",
 }  # fmt: skip
+_RANDOM = {
+    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+}  # fmt: skip
 
 
 @dataclasses.dataclass
@@ -165,3 +169,13 @@ def node_name(node: ir.Node) -> str:
 
 def label(node: ir.Node) -> str:
     return f"node {node_name(node)!r}"
+
+
+def is_random(node: ir.Node, inputs: Mapping[ir.Value, Any]) -> bool:
+    """`inputs` holds the values that are known, which may say whether a Dropout is active."""
+    if node.op_type != "Dropout" or len(node.inputs) < 3 or (is_training := node.inputs[2]) is None:
+        return node.op_type in _RANDOM
+    if is_training in inputs:
+        return bool(inputs[is_training])
+    stored = ir.convenience.get_const_tensor(is_training)
+    return stored is None or bool(stored.numpy())

@@ -93,7 +93,7 @@ class CallForm(NamedTuple):
         return form._replace(paths=paths, takes_keyword_dict=example.had_keyword_dict)
 
     def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        if self.takes_keyword_dict and not kwargs and args and isinstance(args[-1], dict):
+        if self.takes_keyword_dict and not kwargs and self._ends_in_keywords(args):
             args, kwargs = args[:-1], args[-1]
         defaults = {(name,): value for name, value in self.defaults.items()}
         given = self._by_path(args, kwargs)
@@ -117,6 +117,13 @@ class CallForm(NamedTuple):
         """Returns the tensors at the form's paths, or None if the call has them elsewhere."""
         given = {k: x for k, x in self._by_path(args, kwargs).items() if torch.is_tensor(x)}
         return [given[path] for path in self.paths] if given.keys() == set(self.paths) else None
+
+    def _ends_in_keywords(self, args: Sequence[Any]) -> bool:
+        """A last dict is an ordinary argument if the example had its leaves in that position."""
+        if not (args and isinstance(args[-1], dict)):
+            return False
+        own = self._by_path(args, {}).keys() - self._by_path(args[:-1], {}).keys()
+        return not own or not own <= set(self.paths)
 
     def _by_path(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Path, Any]:
         names = [*self.names, *range(len(self.names), len(args))]

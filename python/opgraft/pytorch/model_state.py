@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
-import copy
+import dataclasses
 import itertools
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.nn.parameter import is_lazy
 # Few models write to their parameters, so the parameters of a larger model are not copied.
 _MAX_PARAMETER_BYTES = 256 << 20
 _CONTAINERS = (dict, list, set, collections.deque)
+_SCALARS = {type(None), bool, int, float, str}
 
 
 class Snapshot:
@@ -24,16 +26,15 @@ class Snapshot:
         modules = [x for x in found.values() if not any(map(is_lazy, _own_tensors(x)))]
         self._containers: list[tuple[str, Any, Any]] = []
         tensors: dict[int, tuple[str, torch.Tensor]] = {}
+        seen: set[int] = set()
         for module in modules:
-            owner, attributes = type(module).__name__, vars(module)
-            self._containers.append((owner, attributes, dict(attributes)))
-            for name, value in attributes.items():
-                label = owner if name in ("_buffers", "_parameters") else f"{owner}.{name}"
-                if isinstance(value, _CONTAINERS):
-                    self._containers.append((label, value, copy.copy(value)))
-                for key, each in _items(value):
-                    if _is_plain_tensor(each):
-                        tensors[id(each)] = (_joined(label, key), each)
+            for label, value in _contents(type(module).__name__, vars(module), seen):
+                if _is_plain_tensor(value):
+                    tensors[id(value)] = (label, value)
+                elif isinstance(value, _CONTAINERS):
+                    # A plain copy, since a subclass may be read-only or need arguments.
+                    saved = dict(value.items()) if isinstance(value, dict) else list(value)
+                    self._containers.append((label, value, saved))
         weights = {id(x): x.nbytes for _, x in tensors.values() if type(x) is torch.nn.Parameter}
         skipped = weights if sum(weights.values()) > _MAX_PARAMETER_BYTES else {}
         self._tensors = [
@@ -94,14 +95,30 @@ def _own_tensors(module: torch.nn.Module) -> Iterator[Any]:
     return itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
 
 
-def _items(value: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        return list(value.items())
-    return list(enumerate(value)) if isinstance(value, (*_CONTAINERS, tuple)) else [(None, value)]
+def _contents(label: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yields the tensors and containers in `value`, at any depth, each with its name.
+
+    Objects of other classes are not entered, since other threads may own them, as they do a logger.
+    """
+    is_record = isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(type(value))
+    if is_record and not isinstance(value, (torch.nn.Module, *_CONTAINERS)):
+        value = getattr(value, "__dict__", None)
+    if id(value) in seen or not isinstance(value, (torch.Tensor, tuple, *_CONTAINERS)):
+        return
+    seen.add(id(value))
+    yield label, value
+    for key, each in [] if isinstance(value, torch.Tensor) else _items(value):
+        if type(each) not in _SCALARS:
+            yield from _contents(_joined(label, key), each, seen)
+
+
+def _items(container: Any) -> list[tuple[Any, Any]]:
+    return list(container.items() if isinstance(container, dict) else enumerate(container))
 
 
 def _joined(label: str, key: Any) -> str:
-    return f"{label}.{key}" if isinstance(key, str) else label
+    is_named = isinstance(key, str) and key not in ("_buffers", "_parameters")
+    return f"{label}.{key}" if is_named else label
 
 
 def _is_plain_tensor(value: Any) -> bool:
@@ -117,4 +134,6 @@ def _version(tensor: torch.Tensor) -> int:
 def _same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
     if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
         return False
+    if a.itemsize == 1:  # PyTorch cannot compare its 4-bit types.
+        a, b = a.view(torch.uint8), b.view(torch.uint8)
     return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())

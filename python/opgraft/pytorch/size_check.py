@@ -16,7 +16,7 @@ from opgraft._core import Error
 from opgraft.base.accuracy import MODEL_BOUNDS, relative_error
 from opgraft.base.findings import Finding, Status
 from opgraft.base.text import error_summary
-from opgraft.graph.nodes import all_nodes, label
+from opgraft.graph.nodes import all_nodes, is_random, label
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.assumptions import Assumption, first_node_after, frames_of, source_line
 from opgraft.pytorch.calling import Example
@@ -112,9 +112,14 @@ class SizeCheck:
 
     def _calibrate(self) -> None:
         """Finds out how well the two agree on the example, where no size can be at fault."""
-        found, expected = self._export_results(self._example), self._model_results(self._example)
+        # As at other sizes, noise replaces an example of zeros, on which the two may agree by luck.
+        call = self._example.with_tensors([resized(x, x.shape) for x in self._example.tensors()])
+        found, expected = self._export_results(call), self._model_results(call)
         finding = compare_outputs(found, expected, self._tolerance, self._choices)
-        if finding.status == "failed":
+        if node := next((x for x in all_nodes(self._source.model) if is_random(x, {})), None):
+            self._compares_values = False
+            self._note("any size, in values", "not run", f"{label(node)} is random")
+        elif finding.status == "failed":
             self._compares_values = False
             self._note("any size, in values", "not run", f"on the example, {finding.detail}")
         elif not self._is_tolerance_given:

@@ -7,17 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.accuracy import MODEL_BOUNDS
-from opgraft.graph.nodes import label, name_of, node_name
+from opgraft.graph.nodes import is_random, label, name_of, node_name
 from opgraft.runtimes.node_runner import NodeRunner
 from opgraft.tools.verifier.differences import describe_difference, error_of, is_all_nan
 from opgraft.tools.verifier.kernel_checks import KernelChecks, kernel_nodes, nested_nodes, severity
 from opgraft.tools.verifier.row import Row, measured
 from opgraft.tools.verifier.stepper import Baseline, Step, outputs_without_node, steps
 
-_RANDOM = {
-    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike",
-}  # fmt: skip
 # A value near a tie may round to either neighbour, so quantised values get the bound of fp16.
 _QUANTISING = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
@@ -104,7 +100,7 @@ class NodeByNodeComparison:
                 self._loosen(ir.DataType(each.attributes["to"].as_int()).numpy().name)
             if each.op_type in _QUANTISING:
                 self._loosen("float16")
-            if _is_random(each, inputs):
+            if is_random(each, inputs):
                 _mark(self._random, node, f"it depends on the random {label(each)}")
             if each in self.kernels.without_baseline:
                 _mark(self._shared, node, f"it depends on {label(each)}, which has no baseline")
@@ -115,12 +111,3 @@ class NodeByNodeComparison:
 
 def _mark(reasons: dict[str, str], node: ir.Node, reason: str) -> None:
     reasons |= {value.name: reason for value in node.outputs if value.name}
-
-
-def _is_random(node: ir.Node, inputs: Mapping[ir.Value, Any]) -> bool:
-    if node.op_type != "Dropout" or len(node.inputs) < 3 or (is_training := node.inputs[2]) is None:
-        return node.op_type in _RANDOM
-    if is_training in inputs:
-        return bool(inputs[is_training])
-    stored = ir.convenience.get_const_tensor(is_training)
-    return stored is None or bool(stored.numpy())
