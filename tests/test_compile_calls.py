@@ -135,13 +135,14 @@ def test_state_that_later_calls_read_is_refused(step):
 
 def test_nested_state_is_refused():
     def step(self, x):
-        self.last.layers[0]["calls"] += 1
-        return x * self.last.layers[0]["calls"]
+        self.last.layers[0]["sum"] = self.last.layers[0]["sum"] + x
+        return self.last.layers[0]["sum"] * 2
 
     model = Stateful(step)
-    model.last = types.SimpleNamespace(layers=[{"calls": 0}])
-    with pytest.raises(opgraft.Error, match=r"forward updates Stateful\.last\.layers\.calls"):
+    model.last = types.SimpleNamespace(layers=[{"sum": B}])
+    with pytest.raises(opgraft.Error, match=r"forward updates Stateful\.last\.layers\.sum"):
         compiled(model, A)
+    assert model.last.layers[0]["sum"] is B
 
 
 def test_state_is_reported_by_export_and_verify(tmp_path):

@@ -30,6 +30,7 @@ from opgraft.pytorch.carried_state import carried_state
 from opgraft.pytorch.export_checks import Export, restore_lost_constants
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.graft import maybe_grafted
+from opgraft.pytorch.model_state import Snapshot
 from opgraft.pytorch.outputs import name_outputs, updated_inputs
 from opgraft.pytorch.reference import call_reference
 
@@ -118,6 +119,8 @@ def export_example(
     args, kwargs, _ = example
     if args and isinstance(args[-1], dict) and not kwargs:
         args = (*args, {})  # The exporter takes a last dict for the keywords.
+    # The exporter leaves its fake tensors in any nested state that the model assigns to.
+    snapshot = Snapshot(model) if isinstance(model, torch.nn.Module) else Snapshot()
     _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
         with recorded_assumptions() as assumptions:
@@ -130,6 +133,7 @@ def export_example(
         raise
     finally:
         _REGISTRY_LOG.removeFilter(_is_not_torchvision_warning)
+        snapshot.restore()
 
     restore_lost_constants(program.model)
     name_outputs(program, len(options.get("output_names") or ()))
