@@ -180,3 +180,13 @@ def test_a_graph_that_does_not_load_is_not_written(tmp_path):
     with pytest.raises(opgraft.Error, match="does not load"):
         opgraft.export(Lambda(torch.neg), A, tmp_path / "m.onnx", custom_translation_table=table)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_batch_norm_in_training_is_right_or_refused():
+    model, x = torch.nn.Sequential(torch.nn.BatchNorm1d(3)), torch.randn(8, 3) * 5 + 2
+    try:
+        fast = opgraft.compile(model, x, "onnxruntime")
+    except opgraft.Error as refusal:
+        assert "running_mean" in str(refusal) and "eval()" in str(refusal)
+    else:
+        torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=0)

@@ -39,6 +39,7 @@ def build(shared_folder):
     return folder
 
 
+@pytest.mark.slow
 def test_cpp_tests_pass(build):
     if "GTest_DIR-NOTFOUND" in (build / "CMakeCache.txt").read_text():
         pytest.skip("needs GoogleTest, such as Debian's libgtest-dev")

@@ -6,10 +6,11 @@
 #include <string>
 
 // The library built from tests/sample_ops.cu.
-inline std::string sample_ops_path() {
+inline const std::string& sample_ops_path() {
   const char* path = std::getenv("OPGRAFT_SAMPLE_OPS");
   if (path == nullptr) throw std::runtime_error("run through ctest, or set OPGRAFT_SAMPLE_OPS");
-  return path;
+  static const std::string kept = path;  // With a temporary, g++ 13 sees dangling references.
+  return kept;
 }
 
 // Multiplies the number of rounds in the random tests.

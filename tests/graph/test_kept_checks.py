@@ -143,6 +143,16 @@ def test_edge_results_stay_the_same(tmp_path, name):
         assert_same(optimized_results(path, feeds), expected)
 
 
+@pytest.mark.ort_cuda
+@pytest.mark.parametrize("name", [name for name, (_, is_grafted) in EDGES.items() if is_grafted])
+def test_the_cuda_kernels_give_the_same_edge_results(tmp_path, name):
+    (op_type, feeds, rest), _ = EDGES[name]
+    write(path := tmp_path / "m.onnx", op_type, feeds, **rest)
+    expected = results(path, feeds)
+    assert apply("graft", path, path)
+    assert_same(opgraft.session(path).run(None, feeds), expected)
+
+
 @pytest.mark.parametrize(
     "node",
     [

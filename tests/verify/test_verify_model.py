@@ -292,3 +292,13 @@ def test_an_output_that_was_folded_into_an_initializer_is_compared(tmp_path):
         folded = text_model(tmp_path / "m.onnx", f"g () => (float y) <float y = {{{number}}}> {{}}")
         assert opgraft.verify(folded, original=original).passed == is_right
         assert opgraft.verify(original, original=folded).passed == is_right
+
+
+def test_large_integers_that_are_off_by_one_fail(tmp_path):
+    graph = "g (int64[4] x) => (int64[4] y) <int64 n = {%d}> { y = Add(x, n) }"
+    right, same, wrong = (
+        text_model(tmp_path / f"{index}.onnx", graph % n)
+        for index, n in enumerate((5000, 5000, 5001))
+    )
+    assert opgraft.verify(same, original=right).passed
+    assert not opgraft.verify(wrong, original=right).passed

@@ -219,6 +219,9 @@ class Inference:
         domain, op_type = domain_of(node), _SAME_RULE.get(node.op_type, node.op_type)
         proto = onnx.helper.make_node(op_type, names, outputs, domain=domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+        if op_type == "STFT" and "onesided" not in node.attributes:
+            # Before onnx 1.24, its rule takes 0 for the default, where the standard has 1.
+            proto.attribute.append(onnx.helper.make_attribute("onesided", 1))
         if (opset := self.model.opset_imports.get(node.domain)) is None:
             return []
         try:

@@ -7,6 +7,7 @@ import torch
 from torch.export.graph_signature import OutputKind
 
 from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
+from opgraft.graph.nodes import all_nodes
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import Snapshot, random_state_kept, state_kept
 from opgraft.pytorch.outputs import output_arrays
@@ -50,7 +51,8 @@ def _message(names: list[str]) -> str:
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
     return (
         f"forward updates {listed}, which later calls read, but an export freezes it: "
-        "pass that state as an argument, and return its new value"
+        "call eval() if the model is in training mode, or pass that state as an argument and "
+        "return its new value"
     )
 
 
@@ -58,8 +60,14 @@ def _buffers_read_and_written(program: Any) -> list[str]:
     exported = program.exported_program
     signature, nodes = exported.graph_signature, list(exported.graph.nodes)
     needed = {x.arg.name for x in signature.output_specs if x.kind == OutputKind.USER_OUTPUT}
+    # Some exporters write a batch norm in training as one that reads its running statistics.
+    uses_batch = any(
+        x.attributes.get_int("training_mode")
+        for x in all_nodes(program.model)
+        if x.op_type == "BatchNormalization"
+    )
     for node in reversed(nodes):
-        if node.name in needed and not _is_batch_norm_in_training(node):
+        if node.name in needed and not (uses_batch and _is_batch_norm_in_training(node)):
             needed.update(each.name for each in node.all_input_nodes)
         elif node.name in needed:  # It normalises by the batch, and only writes its statistics.
             needed.update(x.name for x in node.args[:3] if isinstance(x, torch.fx.Node))

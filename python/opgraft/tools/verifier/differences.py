@@ -24,6 +24,17 @@ def error_of(found: Any, wanted: Any) -> float:
     return relative_error(found, wanted)
 
 
+def share_of_wrong_integers(found: Any, wanted: Any) -> float:
+    """An index or a count is wrong when it is off by one, however large it is."""
+    are_indices = all(
+        isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.itemsize >= 4
+        for x in (found, wanted)
+    )
+    if not are_indices or found.shape != wanted.shape or not wanted.size:
+        return 0.0
+    return float(np.mean(found != wanted))
+
+
 def is_all_nan(value: Any) -> bool:
     is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fV"
     return is_float and value.size > 0 and bool(np.isnan(value).all())

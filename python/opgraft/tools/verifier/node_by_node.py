@@ -9,7 +9,12 @@ import onnx_ir as ir
 from opgraft.base.accuracy import MODEL_BOUNDS
 from opgraft.graph.nodes import is_random, label, name_of, node_name
 from opgraft.runtimes.node_runner import NodeRunner
-from opgraft.tools.verifier.differences import describe_difference, error_of, is_all_nan
+from opgraft.tools.verifier.differences import (
+    describe_difference,
+    error_of,
+    is_all_nan,
+    share_of_wrong_integers,
+)
 from opgraft.tools.verifier.kernel_checks import KernelChecks, kernel_nodes, nested_nodes, severity
 from opgraft.tools.verifier.row import Row, measured
 from opgraft.tools.verifier.stepper import Baseline, Step, outputs_without_node, steps
@@ -57,9 +62,10 @@ class NodeByNodeComparison:
         if value in self._random:
             return Row(name, kind, "not run", detail=self._random[value])
         bound = self._bound if self._tolerance is None else self._tolerance
-        row = measured(
-            name, kind, error_of(found, wanted), bound, describe_difference(found, wanted)
-        )
+        error = error_of(found, wanted)
+        if not self.is_rounded:  # After 16-bit floats, a cast may well give the next integer.
+            error = max(error, share_of_wrong_integers(found, wanted))
+        row = measured(name, kind, error, bound, describe_difference(found, wanted))
         if row.status == "passed" and is_all_nan(wanted):
             return Row(name, kind, "not run", detail="all its values are NaN, on both sides")
         return row
