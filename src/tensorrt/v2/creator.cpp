@@ -34,7 +34,8 @@ nv8::IPluginV2DynamicExt* Creator::createPlugin(const char* /*name*/,
     if (const auto given = values.extract(kTensorTypesField)) {
       tensors.types = std::get<Integers>(canonical(kTensorTypes, given.mapped()));
     }
-    return new Plugin(make_plugin(*op_, {std::move(values), {}}), std::move(tensors));
+    return std::make_unique<Plugin>(make_plugin(*op_, {std::move(values), {}}), std::move(tensors))
+        .release();
   });
 }
 
@@ -43,7 +44,7 @@ nv8::IPluginV2DynamicExt* Creator::deserializePlugin(const char* /*name*/, const
   return logged<Plugin*>(nullptr, [&] {
     auto [tensors, state] =
         restore_v2_state(*op_, {static_cast<const char*>(bytes), bytes ? size : 0});
-    return new Plugin(make_plugin(*op_, state), std::move(tensors));
+    return std::make_unique<Plugin>(make_plugin(*op_, state), std::move(tensors)).release();
   });
 }
 
