@@ -152,3 +152,24 @@ def test_a_model_grafted_twice_follows_its_own_mode():
     twice = opgraft.graft(opgraft.graft(Model(), X), X)
     torch.testing.assert_close(twice.eval()(X), upsample(X))
     torch.testing.assert_close(twice.train()(X), upsample(X) + 1)
+
+
+class Flags:
+    is_ready = False
+
+
+class MakesItsTableOnce(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.flags = Flags()
+
+    def forward(self, x):
+        if not self.flags.is_ready:
+            self.table, self.flags.is_ready = torch.arange(3.0), True
+        return x + self.table
+
+
+def test_a_flag_in_the_models_own_helper_object_is_restored_with_what_it_guards():
+    model, x = torch.nn.Sequential(MakesItsTableOnce()), torch.ones(3)
+    grafted = opgraft.graft(model, x)
+    assert model(x).tolist() == grafted(x).tolist() == [1, 2, 3]

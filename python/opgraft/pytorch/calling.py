@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
-from opgraft.pytorch.arguments import as_tuple, cloned
+from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _CONSTANTS = (type(None), bool, int, float, str)
@@ -29,8 +29,7 @@ class Example(NamedTuple):
         return cls(args, dict(kwargs or {}))
 
     def tensors(self) -> list[torch.Tensor]:
-        leaves = pytree.tree_leaves((self.args, self.kwargs))
-        return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        return tensors_in((self.args, self.kwargs))
 
     def with_tensors(self, tensors: Sequence[torch.Tensor]) -> "Example":
         remaining = iter(tensors)

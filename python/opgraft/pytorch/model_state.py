@@ -27,8 +27,10 @@ class Snapshot:
         self._containers: list[tuple[str, Any, Any]] = []
         tensors: dict[int, tuple[str, torch.Tensor]] = {}
         seen: set[int] = set()
+        names = {type(module).__module__ for module in modules}
+        files = {name for name in names if not name.startswith("torch.")}
         for module in modules:
-            for label, value in _contents(type(module).__name__, vars(module), seen):
+            for label, value in _contents(type(module).__name__, vars(module), seen, files):
                 if _is_plain_tensor(value):
                     tensors[id(value)] = (label, value)
                 elif isinstance(value, _CONTAINERS):
@@ -95,13 +97,15 @@ def _own_tensors(module: torch.nn.Module) -> Iterator[Any]:
     return itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
 
 
-def _contents(label: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _contents(label: str, value: Any, seen: set[int], files: set[str]) -> Iterator[tuple[str, Any]]:
     """Yields the tensors and containers in `value`, at any depth, each with its name.
 
-    Objects of other classes are not entered, since other threads may own them, as they do a logger.
+    It enters records, and objects whose class is defined in one of the model's own `files`. Other
+    objects are not entered, since other threads may own them, as they do a logger.
     """
     is_record = isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(type(value))
-    if is_record and not isinstance(value, (torch.nn.Module, *_CONTAINERS)):
+    is_own = type(value).__module__ in files and not isinstance(value, torch.Tensor | tuple)
+    if (is_record or is_own) and not isinstance(value, (torch.nn.Module, *_CONTAINERS)):
         value = getattr(value, "__dict__", None)
     if id(value) in seen or not isinstance(value, (torch.Tensor, tuple, *_CONTAINERS)):
         return
@@ -109,7 +113,7 @@ def _contents(label: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any
     yield label, value
     for key, each in [] if isinstance(value, torch.Tensor) else _items(value):
         if type(each) not in _SCALARS:
-            yield from _contents(_joined(label, key), each, seen)
+            yield from _contents(_joined(label, key), each, seen, files)
 
 
 def _items(container: Any) -> list[tuple[Any, Any]]:
