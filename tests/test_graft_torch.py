@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from support import Lambda, op_types, plain_session, run_session
+from support import Lambda, op_types, plain_session, run_python, run_session
 from torch.export import Dim
 from torch.nn import functional
 
@@ -160,3 +160,12 @@ def test_wrong_requests(samples):
         with pytest.raises(opgraft.Error, match=message):
             opgraft.graft(model, x, **options)
     assert blend(1, 2) == 2
+
+
+def test_from_code_that_has_no_file():
+    code = """
+        import torch, opgraft
+        grafted = opgraft.graft(torch.nn.Upsample(scale_factor=2.0), torch.rand(1, 1, 4, 4))
+        print(grafted.graft_report[0].where)
+    """
+    assert run_python(code).stdout.strip() == "<string>:3"

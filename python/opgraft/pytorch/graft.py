@@ -136,8 +136,9 @@ class _Swaps:
     def note(self, function: Any, replacement: Any, advice: Advice) -> None:
         if self.decisions is not None:
             ours = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
-            frames = (each for each, _ in traceback.walk_stack(sys._getframe()))
-            frame = next(each for each in frames if not each.f_code.co_filename.startswith(ours))
+            frames = [each for each, _ in traceback.walk_stack(sys._getframe())]
+            users = (each for each in frames if not each.f_code.co_filename.startswith(ours))
+            frame = next(users, frames[-1])  # Code from a prompt or `python -c` has no file.
             where = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
             self.decisions.append(Decision(where, _name(function), _name(replacement), *advice))
 
