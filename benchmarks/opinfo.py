@@ -26,6 +26,7 @@ from torch.utils import _pytree as pytree
 import onnxruntime
 import opgraft
 from opgraft.base.text import error_summary, table
+from opgraft.pytorch.exporter_registry import registry_reused
 
 RTOL, ATOL = 1e-3, 1e-4
 TIMEOUT = 600  # Seconds for one operator.
@@ -61,7 +62,8 @@ class Sample(torch.nn.Module):
 
 
 def plain(sample: Sample, program: Any) -> tuple[Any, list[str]]:
-    exported: Any = torch.onnx.export(program, opset_version=20, verbose=False)
+    with registry_reused():  # It only saves time.
+        exported: Any = torch.onnx.export(program, opset_version=20, verbose=False)
     session = onnxruntime.InferenceSession(exported.model_proto.SerializeToString())
     inputs = zip(session.get_inputs(), sample.tensors, strict=True)
     return session.run(None, {x.name: tensor.numpy() for x, tensor in inputs}), []

@@ -1,9 +1,10 @@
-"""torchvision's detectors, tiny and with random weights."""
+"""torchvision's detectors and a YOLO, tiny and with random weights."""
 
 import torch
+from torch.nn import functional
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops import Conv2dNormActivation, MultiScaleRoIAlign, box_convert, nms
 
 SIZE = (64, 96)
 CHANNELS = 8
@@ -68,6 +69,53 @@ def retinanet():
     for head in (model.head.classification_head, model.head.regression_head):
         head.conv = torch.nn.Identity()
     return model
+
+
+def _unit(inputs, outputs=CHANNELS, size=1, stride=1):
+    return Conv2dNormActivation(inputs, outputs, size, stride, activation_layer=torch.nn.SiLU)
+
+
+class YoloV8(torch.nn.Module):
+    """One of each of its kinds of block, its head of distributions over distances, and NMS."""
+
+    BINS, CLASSES, LIMIT = 4, 3, 60
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.down = _unit(3, size=9, stride=8), _unit(CHANNELS, size=3, stride=2)
+        self.bottleneck = _unit(CHANNELS // 2, CHANNELS // 2, 3)
+        self.join, self.pooled = _unit(CHANNELS * 3 // 2), _unit(CHANNELS * 3)
+        self.neck = _unit(CHANNELS * 2)
+        self.head = torch.nn.Conv2d(CHANNELS, 4 * self.BINS + self.CLASSES, 1, bias=False)
+
+    def levels(self, image):
+        first, second = self.stem(image * 20 - 10).chunk(2, 1)
+        fine = self.join(torch.cat([first, second, second + self.bottleneck(second)], 1))
+        pools = [self.down(fine)]
+        for _ in range(2):
+            pools.append(functional.max_pool2d(pools[-1], 5, 1, 2))
+        coarse = self.pooled(torch.cat(pools, 1))
+        enlarged = functional.interpolate(coarse, scale_factor=2)
+        return {8: self.neck(torch.cat([enlarged, fine], 1)), 16: coarse}
+
+    def decoded(self, level, stride):
+        cells = torch.meshgrid(*(torch.arange(n) + 0.5 for n in level.shape[:1:-1]), indexing="xy")
+        centres = torch.stack(cells, -1).flatten(0, 1)
+        bins, logits = (self.head(level) * 20)[0].flatten(1).T.split(4 * self.BINS, 1)
+        distances = (bins.unflatten(1, (4, -1)).softmax(2) * torch.arange(self.BINS)).sum(2)
+        before, after = distances.chunk(2, 1)
+        boxes = torch.cat([centres + (after - before) / 2, before + after], 1) * stride
+        return torch.cat([boxes, logits.sigmoid()], 1)
+
+    def forward(self, image):
+        """Returns LIMIT rows of a box, a score and a class, of which the last ones are zeros."""
+        anchors = torch.cat([self.decoded(x, stride) for stride, x in self.levels(image).items()])
+        scores, classes = anchors[:, 4:].max(1)
+        boxes = box_convert(anchors[:, :4], "cxcywh", "xyxy")
+        rows = torch.cat([boxes, scores[:, None], classes[:, None]], 1)[scores > 0.6]
+        apart = rows[:, :4] + rows[:, 5:] * 2 * torch._shape_as_tensor(image).max()
+        rows = rows[nms(apart, rows[:, 4], 0.45)[: self.LIMIT]]
+        return functional.pad(rows, (0, 0, 0, self.LIMIT - rows.shape[0]))
 
 
 def prepared(make):

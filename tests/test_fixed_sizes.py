@@ -95,6 +95,16 @@ def written_rows(boxes, scores, classes):
     return flags, doubled
 
 
+def filled_to_a_limit(boxes, scores, classes):
+    best = boxes[scores > 0.5][nms(boxes[scores > 0.5], scores[scores > 0.5], 0.3)[:12]]
+    good = scores[scores > 0.3]
+    return (
+        functional.pad(best.reshape(-1), (0, (12 - best.shape[0]) * 4)),
+        functional.pad(best, (1, 2, 0, 50 - best.shape[0]), value=-1.0),
+        functional.pad(good, (0, 20 - good.shape[0])),
+    )
+
+
 CASES = [
     filters_in_a_row,
     masks_and_a_limit,
@@ -105,6 +115,7 @@ CASES = [
     joined_and_split,
     unused_rows_do_no_harm,
     written_rows,
+    filled_to_a_limit,
 ]
 
 

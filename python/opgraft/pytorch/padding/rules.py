@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from opgraft.base.mappings import Inexact
 from opgraft.pytorch.padding import selecting
 from opgraft.pytorch.padding.rows import Count, Padded, aligned, data_of, padded_in, values_of
-from opgraft.pytorch.padding.step import Rule, Step
+from opgraft.pytorch.padding.step import Rule, Step, varying_axis
 
 _NO_RULE = "it mixes rows, or has no form for padded ones"
 
@@ -43,6 +43,8 @@ def _by_batch(step: Step, *args: Any, **kwargs: Any) -> Any:
 
 
 def _pad(step: Step, x: Any, pads: list[Any], *args: Any, **kwargs: Any) -> Any:
+    if isinstance(x, Padded) and varying_axis(step.traced) is None:
+        return selecting.fill_rows(step, x, pads, *args, **kwargs)
     if not isinstance(x, Padded) or len(pads) // 2 >= x.data.dim() - x.axis:
         raise Inexact(_NO_RULE)
     return _rowwise(step, x, pads, *args, **kwargs)

@@ -164,6 +164,19 @@ def cat_rows(step: Step, parts: Sequence[Any], dim: int = 0) -> Padded:
     return Padded(data, step.axis, rows)
 
 
+def fill_rows(step: Step, x: Padded, pads: list[Any], *options: Any) -> Tensor:
+    """Pads the rows to a fixed number. `options` are a mode and a value, or the value alone."""
+    pads, end = list(pads), 2 * (x.data.dim() - x.axis) - 1
+    mode = next((each for each in options if isinstance(each, str)), "constant")
+    value = next((each for each in options if not isinstance(each, str)), None) or 0
+    if mode != "constant" or not isinstance(length := step.traced.shape[x.axis], int):
+        raise Inexact("it pads the rows with other rows, or to a dynamic number")
+    pads[end] = torch.sym_max(length - x.rows.bound, 0)
+    if pads[end - 1] != 0 or any(each is None for each in pads):
+        raise Inexact("it pads in front of the rows, or computes with their number")
+    return torch.constant_pad_nd(x.packed().filled(value), pads, value).narrow(x.axis, 0, length)
+
+
 def topk_rows(
     step: Step, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Padded]:

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from opgraft.base.mappings import Inexact
@@ -20,12 +21,13 @@ from opgraft.pytorch.padding.step import Step, varying_axis
 from opgraft.pytorch.removal.calls import line_of
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_PADS = (torch.ops.aten.pad.default, torch.ops.aten.constant_pad_nd.default)
 
 
 def is_filtering_detector(model: Any, exported: ir.Model) -> bool:
     """Whether padding is due unasked. Elsewhere a filter may save more work than it costs."""
     report = getattr(model, "graft_report", ())
-    has_nms = any(each.grafted and each.source == "batched_nms" for each in report)
+    has_nms = any(each.grafted and each.op == "opgraft::nms" for each in report)
     return has_nms and any(node.op_type == "NonZero" for node in exported.graph)
 
 
@@ -54,6 +56,7 @@ def padded_twin(model: Any, program: torch.export.ExportedProgram, packs: bool) 
     if any(spec.kind != OutputKind.USER_OUTPUT for spec in signature.output_specs):
         raise Inexact("the model writes to an argument or a buffer")
     graph = copy.deepcopy(program.graph)
+    _forget_fill_lengths(graph)
     # This also drops the asserts on sizes, as the exporter does.
     graph.eliminate_dead_code(lambda node: node.op != "call_function")
     twin = copy.copy(model)
@@ -79,6 +82,16 @@ def padded_twin(model: Any, program: torch.export.ExportedProgram, packs: bool) 
 
     vars(twin)["forward"] = functools.update_wrapper(forward, model.forward)
     return twin
+
+
+def _forget_fill_lengths(graph: torch.fx.Graph) -> None:
+    """`F.pad(x, (0, limit - len(x)))` has a fixed size, so its rule needs no such difference."""
+    for node in (x for x in graph.nodes if x.target in _PADS and not _varies(x)):
+        if _varies(node.args[0]):
+            lengths = torch.fx.map_arg(
+                node.args[1], lambda n: None if free_unbacked_symbols(n.meta["val"]) else n
+            )
+            node.update_arg(1, lengths)
 
 
 def _trimmed(result: Any, packs: bool, used: dict[Rows, torch.Tensor]) -> Any:

@@ -25,11 +25,13 @@ from opgraft.graph.nodes import all_nodes, label
 from opgraft.pytorch import interception
 from opgraft.pytorch.assumptions import Assumption, recorded_assumptions
 from opgraft.pytorch.calling import Example
+from opgraft.pytorch.exporter_registry import registry_reused
 from opgraft.pytorch.model_state import Snapshot
 from opgraft.pytorch.removal import calls
 from opgraft.pytorch.removal.calls import Call
 from opgraft.pytorch.removal.python_asserts import asserts_as_calls
 from opgraft.pytorch.removal.report import Obstacle, Removal
+from opgraft.pytorch.removal.shape_tensors import shapes_as_tensors
 from opgraft.pytorch.rewrites import rewrite_of
 from opgraft.pytorch.rewrites.rule import Rewrite, Stage
 
@@ -50,7 +52,7 @@ def run_exporter(
     snapshot = Snapshot(model) if isinstance(model, torch.nn.Module) else Snapshot()
     _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
-        with recorded_assumptions() as assumptions:
+        with recorded_assumptions() as assumptions, registry_reused():
             program = torch.onnx.export(
                 model, args, kwargs=kwargs or None, dynamic_shapes=dynamic_shapes, **settings
             )
@@ -90,7 +92,7 @@ class Translation:
     ) -> "Translation":
         """Raises the exporter's error if no call is to blame for it."""
         try:
-            with self._hooks(), asserts_as_calls():
+            with self._hooks(), asserts_as_calls(), shapes_as_tensors():
                 self.program, self.assumptions = run_exporter(
                     model, example, dynamic_shapes, settings
                 )
