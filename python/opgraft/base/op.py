@@ -60,12 +60,16 @@ class Op:
     torch_call_in_place: Callable[..., Any] | None = None
     example_shapes: Sequence[Sequence[int]] = ()
     """Input shapes that the op accepts, for when `verify`, `check` and `selftest` find none."""
+    example_attributes: Mapping[str, Any] = types.MappingProxyType({})
+    """Values for the attributes that have no default, with which `check` and `selftest` call it."""
     equal_axes: Sequence[Sequence[tuple[int, int]]] = ()
     """Pairs of (input, axis) that `verify` keeps equal, though the shape rule does not ask it."""
     value_ranges: Mapping[str, Sequence[float]] = types.MappingProxyType({})
     """The least and the greatest value that `verify` may put into an input, by its name."""
     attribute_choices: Mapping[str, Sequence[Any]] = types.MappingProxyType({})
     """The only values that `verify` tries for an attribute, unless it is told others."""
+    attributes_that_skip_writes: Sequence[str] = ()
+    """Attributes that can leave part of an output unwritten. Comparisons use their defaults."""
     random_call: str | None = None
     """The operator by which the op draws random numbers, if it does."""
     successor_of = ""

@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 import onnxruntime
 from opgraft._core import Error
+from opgraft.base.op import find
 from opgraft.graph import round_trip, stand_ins
 from opgraft.graph.bodies import standard_opset, stored_body
 from opgraft.graph.lower import lower
-from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, subgraphs
+from opgraft.graph.nodes import all_nodes, inputs_and_captures, is_custom, name_of, subgraphs
 from opgraft.graph.widen import HALVES, widen
 from opgraft.runtimes import ort
 
@@ -69,7 +70,11 @@ class NodeRunner:
             value: _placeholder(f"opgraft.input{index}", value, each)
             for index, (value, each) in enumerate(zip(originals, given, strict=True))
         }
-        attributes = [_copied(attribute, inputs) for attribute in node.attributes.values()]
+        op = find(name_of(node)) if is_custom(node) else None
+        left_out = op.attributes_that_skip_writes if op else ()
+        attributes = [
+            _copied(x, inputs) for x in node.attributes.values() if x.name not in left_out
+        ]
         outputs = [
             ir.Value(name=f"opgraft.output{index}" if value.name != "" else "")
             for index, value in enumerate(node.outputs)

@@ -46,7 +46,8 @@ def random_inputs(op: Op, dtypes: Sequence[int], shapes: Shapes) -> list[np.ndar
 
 def find_example(op: Op, attributes: Mapping[str, Any], signature: int = 0) -> Example:
     """Finds a small call with equal extents, and a larger one that the shape rule accepts too."""
-    node = _core.Node(op.schema, dict(attributes))
+    attributes = {**op.example_attributes, **attributes}
+    node = _core.Node(op.schema, attributes)
     large = small = next(accepted_shapes(op, node))
     for group in free_groups(node, small):
         index, axis = group[0]

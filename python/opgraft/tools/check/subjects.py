@@ -93,6 +93,7 @@ def _own_subject(
         if not inputs:
             example = find_example(op, fields)
             calls = [example.arrays(example.small), example.arrays(example.large)]
+            fields = example.attributes
         dtypes = [int(ir.DataType.from_numpy(x.dtype)) for x in calls[0]]
         form = node_form(op, dtypes, fields)
         if interface == _core.Interface.v2:

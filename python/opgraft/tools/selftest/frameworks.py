@@ -1,5 +1,9 @@
 """Self-tests that run the op in PyTorch, in ONNX Runtime and in the plugin host."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import onnxruntime
 from opgraft.runtimes import ort, ort_tensorrt
 from opgraft.tools.selftest.fixture import HAS_TORCH, OpFixture, need, with_pytorch
@@ -11,14 +15,18 @@ def need_torch(trial: OpFixture, device: str) -> None:
     need(device == "cpu" or with_pytorch.has_cuda(), "needs a PyTorch with CUDA")
 
 
+def _call_of(trial: OpFixture) -> Callable[..., Any]:
+    return functools.partial(trial.op.torch_call or trial.op, **trial.example.attributes)
+
+
 def pytorch_cpu(trial: OpFixture) -> None:
     need_torch(trial, "cpu")
-    trial.compare_in_torch(trial.op.torch_call or trial.op, "cpu")
+    trial.compare_in_torch(_call_of(trial), "cpu")
 
 
 def pytorch_cuda(trial: OpFixture) -> None:
     need_torch(trial, "cuda")
-    trial.compare_in_torch(trial.op.torch_call or trial.op, "cuda")
+    trial.compare_in_torch(_call_of(trial), "cuda")
 
 
 def plugin_host(trial: OpFixture) -> None:

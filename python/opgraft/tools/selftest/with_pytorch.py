@@ -21,7 +21,8 @@ def has_cuda() -> bool:
 
 
 def reference_outputs(op: Op, call: Arrays) -> Arrays:
-    return list(map(to_numpy, exact_outputs(op, as_arguments(op, call, "cpu"), {})))
+    arguments = as_arguments(op, call, "cpu")
+    return list(map(to_numpy, exact_outputs(op, arguments, op.example_attributes)))
 
 
 def outputs_of(function: Callable[..., Any], op: Op, call: Arrays, device: str) -> Arrays:
@@ -30,7 +31,7 @@ def outputs_of(function: Callable[..., Any], op: Op, call: Arrays, device: str) 
 
 
 def in_plugin_host(op: Op, calls: Sequence[Arrays]) -> HostedOp:
-    return HostedOp(op, [as_arguments(op, call, "cuda") for call in calls])
+    return HostedOp(op, [as_arguments(op, call, "cuda") for call in calls], op.example_attributes)
 
 
 class CapturedEngine:
