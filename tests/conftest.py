@@ -11,6 +11,7 @@ from support import EXAMPLES, Launcher
 from opgraft.base.jit.toolchain import find_nvcc
 from opgraft.base.op import define, loaded_ops
 from opgraft.cli import main
+from opgraft.pytorch.exporter_registry import registry_reused
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.package import load_package
 
@@ -41,6 +42,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_exports():
+    """Tests that call `torch.onnx.export` themselves save the time that `opgraft.export` does."""
+    with registry_reused():
+        yield
 
 
 @pytest.fixture(autouse=True)

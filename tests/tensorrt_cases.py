@@ -74,7 +74,7 @@ CASES = {
     "LayerNorm's mean": ("RRRRR", 17, X, "<float[4] s = {1, 2, 3, 4}> { n, y = LayerNormalization(x, s) }"),
     "MaxPool indices": ("RRRRR", 20, IMAGE, "{ p, i = MaxPool <kernel_shape = [2, 2]> (x) y = Cast <to = 1> (i) }"),
     # Shapes
-    "ArgMax of a vector": ("RRRRR", 20, "float[8] x", "{ i = ArgMax(x) y = Cast <to = 1> (i) }"),
+    "ArgMax of a vector": ("rrrrr", 20, "float[8] x", "{ i = ArgMax(x) y = Cast <to = 1> (i) }"),
     "4-D Conv": ("RRRRR", 20, "float[1,1,2,2,2,2] x", "<float[1,1,1,1,1,1] w = {1}> { y = Conv(x, w) }"),
     "dynamic EyeLike": ("RRRRR", 20, "float[N,N] x", "{ y = EyeLike(x) }"),
     "vector MatMul": ("RRRRR", 20, "float[4] x, float[2,4,3] w", "{ y = MatMul(x, w) }"),
@@ -99,7 +99,8 @@ CASES = {
     "int8 QDQ": (".....", 13, IMAGE, QDQ % ("int8", 0)),
     "asymmetric QDQ": ("RRRRR", 13, IMAGE, QDQ % ("int8", 3)),
     "uint8 QDQ": ("MMMMM", 13, IMAGE, QDQ % ("uint8", 0)),
-    "int32 bias": ("RRRRR", 13, "float[2] x", "<int32[2] b = {4, 5}, float s = {0.5}, int32 z = {0}> { d = DequantizeLinear(b, s, z) y = Add(x, d) }"),
+    "fed int32": ("RRRRR", 13, "int32[2] x", "<float s = {0.5}, int32 z = {0}> { y = DequantizeLinear(x, s, z) }"),
+    "int32 bias": ("rrrrr", 13, "float[2] x", "<int32[2] b = {4, 5}, float s = {0.5}, int32 z = {0}> { d = DequantizeLinear(b, s, z) y = Add(x, d) }"),
     # Misread
     "GridSample linear": ("mmm..", 20, f"{IMAGE}, float[1,3,3,2] g", '{ y = GridSample <mode = "linear"> (x, g) }'),
     "RoiAlign": ("mmmmR", 20, IMAGE, "<float[1,4] r = {0, 0, 4, 4}, int64[1] i = {0}> { y = RoiAlign(x, r, i) }"),

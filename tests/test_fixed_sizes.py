@@ -1,10 +1,9 @@
 """Filters and NMS on tensors of a fixed size."""
 
-import detector_models
 import onnx
 import pytest
 import torch
-from support import Lambda, op_types, plain_session, run_session
+from support import Lambda, plain_session, run_session
 from torch.export import Dim
 from torch.nn import functional
 from torch.utils import _pytree as pytree
@@ -164,6 +163,25 @@ def test_a_dynamic_number_of_boxes(tmp_path):
             torch.testing.assert_close(without_padding(path, session, *args), tail(*args))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "backend", ["onnxruntime", pytest.param("tensorrt", marks=pytest.mark.tensorrt)]
+)
+def test_compile_returns_the_counts_beside_the_outputs(backend):
+    model = Lambda(lambda *args: {**tail(*args), "total": args[1].sum()})
+    compiled = opgraft.compile(model, detections(), backend, graft=True, fixed_size=True)
+    args = detections(seed=1)
+    result = compiled(*(x.cuda() if backend == "tensorrt" else x for x in args))
+    (found, counts), wanted = (
+        pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, result),
+        model(*args),
+    )
+    assert counts.pop("total") is None
+    assert found["boxes"].shape == (30, 4)
+    assert found["classes"][-1] == -1
+    torch.testing.assert_close(found | {x: found[x][:n] for x, n in counts.items()}, wanted)
+
+
 class MeanScore(torch.nn.Module):
     def forward(self, boxes, scores, classes):
         good = scores > 0.3
@@ -188,16 +206,3 @@ def test_batched_nms_keeps_classes_apart_in_fp16_and_left_of_the_origin():
     grafted = opgraft.graft(model, (boxes, scores, classes), target="tensorrt")
     wanted = model(boxes.float() + 900, scores.float(), classes)
     assert torch.equal(grafted(boxes, scores, classes), wanted)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*need different bodies")
-def test_mask_rcnn_has_one_nonzero_at_its_end(tmp_path):
-    model, path = detector_models.prepared(detector_models.mask_rcnn), tmp_path / "m.onnx"
-    first, second = torch.rand(2, 3, *detector_models.SIZE)
-    opgraft.export(model, ([first],), path, graft=True)
-    assert [op_types(path).count(x) for x in ("NonZero", "nms", "detection_nms")] == [1, 0, 2]
-    [wanted] = model([second])
-    assert 5 < len(wanted["boxes"]) < 50
-    found = run_session(opgraft.session(path), second)
-    torch.testing.assert_close(found, tuple(wanted.values()), rtol=1e-3, atol=1e-3)

@@ -91,6 +91,11 @@ def calls():
     yield aten.mul.Tensor, z, 2 - 1j
     yield aten.sub.Tensor, x, z, {"alpha": 2j}
     yield aten.where.self, x > 0, z, x
+    yield aten.where.ScalarOther, x > 0, z, 0.0
+    yield aten.where.Scalar, x > 0, 2j, 1
+    yield aten.masked_fill.Scalar, z, x > 0, 1 - 2j
+    yield aten.full.default, [2, 3], 1 - 2j
+    yield aten.ones_like.default, z
 
 
 def test_each_rewrite_equals_its_operator_on_edge_cases():
@@ -144,6 +149,10 @@ def transforms(x):
         "linalg_inv": torch.linalg.inv(matrices),
         "fft_irfft2": torch.fft.irfft2(low * x[..., :1] / (spectra + 9), s=x.shape[2:]),
         "where": torch.where(x[..., :1] > 0, spectra, x[..., :1].long() + 2),
+        "masked_fill": torch.where(x[..., :1] > 0.5, spectra, 0.0).masked_fill(
+            x[..., 1:2] > 0.5, 1j
+        ),
+        "argmax": x.argmax(),
         "stft": torch.stft(x[:, 0].flatten(1), 4, 2, 3, window, return_complex=True),
     }
 

@@ -17,6 +17,7 @@ from opgraft.graph.files import load_model
 from opgraft.graph.model_inputs import random_inputs
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.engine import Engine
+from opgraft.runtimes.trt.package import find_builder
 from opgraft.runtimes.trt.profile import make_profile
 
 AXES = "<int64[2] axes = {1, -1}>"
@@ -67,6 +68,10 @@ REWRITTEN = {
     "Mod": (13, "<float s = {1073741824}, int32[7] b = {7, -7, 3, -3, 2, -2, 11}> { l = Mul(x, s) a = Cast <to = 6> (l) m = Mod(a, b) y = Cast <to = 1> (m) }"),
     "a function": (18, '{ y = local.mean(x) } <domain: "local", opset_import: ["": 18]> mean (a) => (b) '
                        "{ c = Constant <value_ints = [1]> () b = ReduceMean(a, c) }"),
+    "ArgMax of a vector": (13, "<int64[1] s = {-1}> { v = Reshape(x, s) i = ArgMax <axis = -1> (v) y = Cast <to = 1> (i) }"),
+    "ArgMin of a vector in a function": (18, '<int64[1] s = {-1}> { v = Reshape(x, s) i = local.least(v) y = Cast <to = 1> (i) } '
+                       '<domain: "local", opset_import: ["": 18]> least (a) => (b) { b = ArgMin <keepdims = 0> (a) }'),
+    "int32 bias": (13, "<int32[7] b = {70000, -3, 1, 2, 3, 4, 5}, float s = {0.5}> { d = DequantizeLinear(b, s) y = Add(x, d) }"),
 }  # fmt: skip
 REFUSED = {
     "reduction='add'": '<int64[1, 1] i = {0}> { u = Slice(x, zero, one) y = ScatterND <reduction = "add"> (x, i, u) }',
@@ -122,6 +127,19 @@ def test_the_real_parser_reads_it_rightly(tmp_path, case):
     profile = make_profile({"x": (2, 4, 3, 7)}, {"x": SHAPES["x"]}, {"x": (2, 4, 9, 7)})
     plan = build_engine(path, profile, BuildOptions(optimization_level=0)).plan
     assert relative_error(Engine(plan).run_arrays(feeds)[0], expected) < 1e-4
+
+
+@pytest.mark.parametrize("case", [x for x in REWRITTEN if "a vector" in x or "bias" in x])
+def test_later_versions_get_the_rewrites_of_what_all_refuse(cli, tmp_path, case):
+    path, output = model_of(tmp_path, *REWRITTEN[case]), tmp_path / "out.onnx"
+    assert not opgraft.diagnose(path, target="tensorrt:10.3").passed
+    cli("prepare", path, "-o", output, "--target", "tensorrt:10.3")
+    assert opgraft.diagnose(output, target="tensorrt:10.3").passed
+    feeds, expected = inputs_and_result(path)
+    np.testing.assert_array_equal(plain_session(output).run(None, feeds)[0], expected)
+    if find_builder():
+        profile = {"x": [SHAPES["x"]] * 3}
+        assert build_engine(path, profile, BuildOptions(optimization_level=0)).plan
 
 
 @pytest.mark.parametrize("cause", REFUSED)

@@ -14,7 +14,7 @@ def dequantize_biases(model: ir.Model) -> list[ir.Node]:
 
     TensorRT takes a bias as floats, and quantises it itself.
     """
-    nodes = [x for x in ir.traversal.RecursiveGraphIterator(model.graph) if _is_int32_constant(x)]
+    nodes = [x for x in ir.traversal.RecursiveGraphIterator(model.graph) if is_stored_bias(x)]
     editor = Editor(model)
     for node in nodes:
         integers, scale, *zero = (x.numpy() for x in map(constant_of, node.inputs) if x is not None)
@@ -29,7 +29,7 @@ def dequantize_biases(model: ir.Model) -> list[ir.Node]:
     return nodes
 
 
-def _is_int32_constant(node: ir.Node) -> bool:
+def is_stored_bias(node: ir.Node) -> bool:
     if node.op_type != "DequantizeLinear" or is_custom(node):
         return False
     if node.attributes.get_int("block_size") or node.attributes.get_int("output_dtype"):

@@ -1,5 +1,6 @@
 """opgraft.compile: a PyTorch model as a module that runs on TensorRT or ONNX Runtime."""
 
+import dataclasses
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,7 @@ from opgraft.pytorch.fusing import grafted_for_export
 from opgraft.pytorch.input_updates import InputUpdates
 from opgraft.pytorch.model_state import state_kept
 from opgraft.pytorch.outputs import absent_outputs, complex_outputs, output_arrays, with_absent
+from opgraft.pytorch.padding.outputs import Padding, keep_padding, used_rows
 from opgraft.pytorch.ranges import profile_of
 from opgraft.pytorch.removal.remover import Goal
 from opgraft.pytorch.removal.report import ExportError, Removal, summary_of
@@ -38,6 +40,7 @@ from opgraft.runtimes.trt.package import find_builder, require_builder
 from opgraft.runtimes.trt.profile import Profile, ShapeRange
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime")
+Paddings = Sequence[Padding | None] | None  # None without `fixed_size`.
 logger = logging.getLogger("opgraft")
 
 
@@ -51,6 +54,7 @@ class CompiledModule(torch.nn.Module):
     _complex_outputs: Sequence[int] = ()
     _updates = InputUpdates()
     _donated: Sequence[int] = ()
+    _paddings: Paddings = None
     _is_positional = True
 
     def __init__(
@@ -64,6 +68,7 @@ class CompiledModule(torch.nn.Module):
         call_form: CallForm | None = None,
         updates: InputUpdates | None = None,
         removals: Sequence[Removal] = (),
+        paddings: Paddings = None,
     ) -> None:
         super().__init__()
         self.runner = runner
@@ -76,7 +81,7 @@ class CompiledModule(torch.nn.Module):
         self.output_spec = program.exported_program.call_spec.out_spec
         self.absent_outputs = absent_outputs(program)
         self._complex_outputs = complex_outputs(program)
-        self.removals = list(removals)
+        self.removals, self._paddings = list(removals), paddings
         self.needs = recorded_libraries(program.model)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +94,14 @@ class CompiledModule(torch.nn.Module):
             self._updates.write_back(tensors, as_tuple(outputs))
         else:
             outputs = self.runner(*tensors)
+        if self._paddings is None:
+            return self._result(outputs)
+        outputs = as_tuple(outputs)
+        counts = [each and outputs[each.count_at] for each in self._paddings]
+        own = one_or_tuple(outputs[: len(counts)])
+        return self._result(own), self._structured(one_or_tuple(counts))
+
+    def _result(self, outputs: Any) -> Any:
         if self._complex_outputs:
             outputs = one_or_tuple(
                 [
@@ -96,6 +109,9 @@ class CompiledModule(torch.nn.Module):
                     for index, x in enumerate(as_tuple(outputs))
                 ]
             )
+        return self._structured(outputs)
+
+    def _structured(self, outputs: Any) -> Any:
         if self.output_spec.is_leaf():
             return outputs
         leaves = with_absent(as_tuple(outputs), self.absent_outputs)
@@ -135,6 +151,7 @@ def compile(
     dynamic_shapes: Any = None,
     graft: bool | Mapping[str, Any] = False,
     fallback: bool = False,
+    fixed_size: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     profile: Profile | None = None,
@@ -155,6 +172,9 @@ def compile(
     the ranges in `dynamic_shapes`, `tolerance` bounds the engine's relative error, and
     `build_options` are the fields of `BuildOptions`.
 
+    With `fixed_size`, outputs whose length depends on data are padded, and a call returns
+    `(outputs, counts)`. `counts` has the outputs' structure, with None for those not padded.
+
     The result is compared with the model at other sizes in those ranges, unless `check_sizes` is
     false. A model that keeps state between calls is refused. `check=False` skips all checks.
     What `forward` writes to its arguments is written by the result too, if `update_inputs`.
@@ -169,7 +189,7 @@ def compile(
     def exported(target: str) -> tuple[Export, torch.nn.Module, InputUpdates, SizeReport]:
         """Also returns the model that the export must equal, and the inputs that it updates."""
         grafted, fusion = grafted_for_export(model, example, graft, target=target)
-        goal = _goal(target, fallback, check)
+        goal = dataclasses.replace(_goal(target, fallback, check), fixed_size=fixed_size)
         names: dict[str, Any] = {"input_names": input_names, "output_names": output_names}
         result = export_example(grafted, example, dynamic_shapes, False, fusion, goal=goal, **names)
         is_module = isinstance(model, torch.nn.Module)
@@ -200,6 +220,7 @@ def compile(
             obstacle = str(refusal)
     if backend != "onnxruntime" and not obstacle:
         program = result.program
+        paddings = keep_padding(program.model) if fixed_size else None
         try:
             runner, notes = _on_tensorrt(program, profile or {}, options, cuda_graphs)
             if check:
@@ -207,9 +228,8 @@ def compile(
                 bound = usual if tolerance is None else tolerance
                 ranges = profile_of(program, profile or {})
                 calls = [example, *(x for x in report.compared if _fits(x, program, ranges))]
-                notes.append(
-                    _compare(runner, expected, calls, bound, output_choices(program.model))
-                )
+                choices = output_choices(program.model)
+                notes.append(_compare(runner, expected, calls, bound, choices, paddings))
         except Error as refusal:
             if backend == "tensorrt":
                 raise
@@ -217,6 +237,7 @@ def compile(
     if backend == "onnxruntime" or obstacle:
         result, _, updates, report = exported("onnxruntime")
         program = result.program
+        paddings = keep_padding(program.model) if fixed_size else None
         runner = _on_onnx_runtime(program, example, updates)
         notes = [ort.describe(runner.session), *filter(None, [obstacle])]
         notes += [f"{options.precision} takes effect on TensorRT only"] if options.precision else []
@@ -237,6 +258,7 @@ def compile(
         call_form=form,
         updates=updates,
         removals=result.removals,
+        paddings=paddings,
     )
 
 
@@ -292,6 +314,7 @@ def _compare(
     calls: Sequence[Example],
     tolerance: float,
     choices: set[str],
+    paddings: Paddings,
 ) -> str:
     if obstacle := why_not_tensorrt():
         return f"not compared with the model: {obstacle}"
@@ -300,10 +323,11 @@ def _compare(
     for call in calls:
         with state_kept(model):
             expected = output_arrays(call.run(model))
-        found = as_tuple(runner(*(tensor.cuda() for tensor in call.tensors())))
-        finding = compare_outputs(
-            dict(zip(names, map(to_numpy, found), strict=True)), expected, tolerance, choices
-        )
+        found = list(map(to_numpy, as_tuple(runner(*(x.cuda() for x in call.tensors())))))
+        if paddings is not None:
+            found = used_rows(found, paddings)
+        by_name = dict(zip(names, found, strict=False))
+        finding = compare_outputs(by_name, expected, tolerance, choices)
         if finding.status == "failed":
             shapes = ", ".join(str(list(tensor.shape)) for tensor in call.tensors())
             switch = "check_sizes" if details else "check"

@@ -24,6 +24,7 @@ from opgraft.graph.needs import record_needs
 from opgraft.graph.nodes import all_nodes, is_custom, label, name_of
 from opgraft.graph.tensorrt import prepare
 from opgraft.graph.tensorrt.misread import spell_out_portably
+from opgraft.graph.tensorrt.refused import rewrite_refused_forms
 from opgraft.graph.tensorrt.target import Target
 from opgraft.graph.tensorrt.version import parse_target
 from opgraft.pytorch.arguments import Arguments
@@ -249,6 +250,7 @@ class _Example:
             AsModule(self._call), arguments, shapes, warn=False, opset_version=opset
         ).model
         lower(model)
+        rewrite_refused_forms(model)
         spell_out_portably(model)
         return normalised(model.graph)
 

@@ -9,6 +9,7 @@ from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch
 from opgraft.bundled.grid_sample import grid_sample
 from opgraft.bundled.grid_sample.nodes import MODES, settings_of
 from opgraft.graph.builder import FLOAT, Builder
+from opgraft.graph.foreign.layers import in_type_of
 from opgraft.graph.inference import Inference
 from opgraft.graph.node_reading import (
     ANY_DOMAIN,
@@ -63,10 +64,6 @@ def _sampled_as_mmcv(g: Builder, x: ir.Value, points: ir.Value) -> ir.Value:
     return g.Mul(g.widened(y), keep)
 
 
-def _like(g: Builder, inference: Inference, y: ir.Value, x: ir.Value) -> NodeMatch:
-    return NodeMatch([g.Cast(y, to=int(inference[x].dtype or FLOAT))], THIRD_PARTY)
-
-
 def _border_align(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     """The largest sample along each side of a box, from that side's quarter of the channels."""
     x, boxes = typed_inputs(node, inference, 2)
@@ -84,7 +81,8 @@ def _border_align(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     points = g.Reshape(points, g.Concat(images, [-1, size + 1, 2], axis=0))
     largest = g.reduced("Max", _sampled_as_mmcv(g, by_side, points), [3])
     largest = g.Reshape(largest, g.Concat([-1, 4], g.extents(largest, 1, 2), axis=0))
-    return _like(g, inference, g.Transpose(largest, perm=[0, 2, 3, 1]), x)
+    y = g.Transpose(largest, perm=[0, 2, 3, 1])
+    return NodeMatch(in_type_of(x, y, g, inference), THIRD_PARTY)
 
 
 def _rotated_feature_align(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
@@ -104,7 +102,8 @@ def _rotated_feature_align(node: ir.Node, g: Builder, inference: Inference) -> N
             points = g.Add(points, g.Mul(g.Mul(length, direction), [[f] for f in fractions]))
     points = g.Mul(points, required_attribute(node, "spatial_scale", 0.0))
     total = g.reduced("Sum", _sampled_as_mmcv(g, x, points), [3])
-    return _like(g, inference, g.Add(g.widened(x), g.Reshape(total, g.Shape(x))), x)
+    y = g.Add(g.widened(x), g.Reshape(total, g.Shape(x)))
+    return NodeMatch(in_type_of(x, y, g, inference), THIRD_PARTY)
 
 
 def _crop_and_resize(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
@@ -123,7 +122,7 @@ def _crop_and_resize(node: ir.Node, g: Builder, inference: Inference) -> NodeMat
     keep = g.unsqueezed(g.Sub(1.0, g.reduced("Max", is_outside, [3])), [1])
     [y] = g.call(grid_sample, [x, g.Sub(g.Mul(points, 2.0), 1.0)], align_corners=True)
     by_box = g.Transpose(g.Mul(g.widened(y), keep), perm=[0, 2, 1, 3])
-    return _like(g, inference, g.Reshape(by_box, [0, 0, 0, *sizes]), x)
+    return NodeMatch(in_type_of(x, g.Reshape(by_box, [0, 0, 0, *sizes]), g, inference), THIRD_PARTY)
 
 
 MAPPINGS = {

@@ -10,6 +10,7 @@ from opgraft.base.op import Op, find
 from opgraft.graph.bodies import stored_body
 from opgraft.graph.edits import gc_paused
 from opgraft.graph.functions import inline
+from opgraft.graph.int32_biases import dequantize_biases
 from opgraft.graph.needs import recorded_libraries
 from opgraft.graph.nodes import TENSORRT8_TYPES, all_nodes, is_custom, name_of, plugin_name_of
 from opgraft.graph.plugin_domain import restore_domains
@@ -18,6 +19,7 @@ from opgraft.graph.tensorrt.aliases import alias_notes
 from opgraft.graph.tensorrt.misread import spell_out_attributes
 from opgraft.graph.tensorrt.older_opset import convert_standard_nodes
 from opgraft.graph.tensorrt.plugins8 import convert_plugin_nodes
+from opgraft.graph.tensorrt.refused import rewrite_refused_forms
 from opgraft.graph.tensorrt.types8 import check_types, fold_weight_casts
 from opgraft.graph.tensorrt.types10 import check_plugin_types
 from opgraft.graph.tensorrt.version import Version
@@ -40,6 +42,7 @@ def prepare(model: ir.Model, version: Version, precision: str | None = None) -> 
         raise Error(f"{version} has no bf16: use fp16")
     restore_domains(model)  # The op's library may have been loaded after the model.
     if precision:
+        dequantize_biases(model)  # They are then narrowed like any other weights.
         reduce_precision(model, precision)
     custom = [node for node in all_nodes(model) if is_custom(node)]
     if version.major > 8 and any(TENSORRT8_TYPES in node.attributes for node in custom):
@@ -54,6 +57,8 @@ def prepare(model: ir.Model, version: Version, precision: str | None = None) -> 
 
     if version.major == 8:
         inline(model)  # Its parser reads no functions.
+    rewrite_refused_forms(model)
+    if version.major == 8:
         passes.RemoveUnusedNodesPass()(model)
         passes.TopologicalSortPass()(model)
         notes += check_types(model, version)

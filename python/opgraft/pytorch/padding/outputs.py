@@ -1,5 +1,9 @@
 """Makes an export of a padded twin return its unused rows too, and their counts."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -13,11 +17,22 @@ from opgraft.graph.patterns import producer
 _VIEWS = ("Cast", "Reshape", "Squeeze", "Transpose")
 
 
-def keep_padding(model: ir.Model) -> None:
-    """The twin's last step for each result is `Gather(padded, NonZero(is_used))`, which goes."""
+class Padding(NamedTuple):
+    """Where an output is padded, and the position of its count among the outputs."""
+
+    axis: int
+    count_at: int
+
+
+def keep_padding(model: ir.Model) -> list[Padding | None]:
+    """Returns an item for each of the model's own outputs.
+
+    The twin's last step for each result is `Gather(padded, NonZero(is_used))`, which goes.
+    """
     graph, editor, g = model.graph, Editor(model), Builder(standard_opset(model))
     named: dict[ir.Value, str | None] = {}
     counted: dict[ir.Value, list[str]] = {}
+    paddings: list[Padding | None] = [None] * len(graph.outputs)
     for index, output in enumerate(list(graph.outputs)):
         gather = producer(_source(output, "Identity"), "Gather")
         found = gather and producer(_source(gather.inputs[1], *_VIEWS), "NonZero")
@@ -25,6 +40,8 @@ def keep_padding(model: ir.Model) -> None:
             graph.outputs[index] = whole = g.Identity(padded)
             whole.type, whole.shape, named[whole] = output.type, padded.shape, output.name
             counted.setdefault(is_used, []).append(output.name or "")
+            count_at = len(paddings) + list(counted).index(is_used)
+            paddings[index] = Padding(gather.attributes.get_int("axis", 0), count_at)
             output.name = editor.fresh_name(output.name)
     taken = {value.name for value in (*graph.inputs, *graph.outputs)} | set(named.values())
     for index, (is_used, outputs) in enumerate(counted.items()):
@@ -46,6 +63,17 @@ def keep_padding(model: ir.Model) -> None:
     for node in all_nodes(model):
         if node.op_type == "NonZero":
             raise Error(f"fixed_size cannot remove {label(node)}, a NonZero")
+    return paddings
+
+
+def used_rows(
+    outputs: Sequence[np.ndarray], paddings: Sequence[Padding | None]
+) -> list[np.ndarray]:
+    """Returns the model's own outputs, as it gives them without padding."""
+    return [
+        x if each is None else x.take(range(outputs[each.count_at].item()), each.axis)
+        for x, each in zip(outputs, paddings, strict=False)
+    ]
 
 
 def _source(value: ir.Value | None, *op_types: str) -> ir.Value | None:

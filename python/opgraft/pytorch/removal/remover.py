@@ -17,6 +17,7 @@ from opgraft.graph.float64_grids import remove_float64_grids
 from opgraft.graph.int32_biases import dequantize_biases
 from opgraft.graph.nodes import is_custom, label
 from opgraft.graph.tensorrt.blockers import find_blockers
+from opgraft.graph.tensorrt.refused import search_vectors_as_matrices
 from opgraft.graph.tensorrt.target import Target
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.export_checks import Export, restore_lost_constants
@@ -132,6 +133,8 @@ class Remover:
             yield node, f"{into}, since it ends a grid in float64"
         for node in dequantize_biases(model) if self.goal.for_tensorrt else ():
             yield node, "a constant of floats, since it dequantises int32"
+        for node in search_vectors_as_matrices(model) if self.goal.for_tensorrt else ():
+            yield node, "a search of a matrix with one row, since TensorRT searches no vector"
 
     def _with_bundled_ops(self, plain: Translation) -> tuple[Translation, list[Removal]]:
         if not isinstance(self.model, torch.nn.Module) or hasattr(self.model, "graft_report"):

@@ -12,7 +12,7 @@ from opgraft.pytorch.arguments import tensors_in
 from opgraft.pytorch.rewrites.rule import Rewrite
 
 aten = torch.ops.aten
-_SELECTORS = ("condition", "index", "indices")  # The parameters whose tensors are not data.
+_SELECTORS = ("index", "indices")  # The parameters whose tensors are not data.
 
 
 class Parts(NamedTuple):
@@ -72,9 +72,9 @@ def _check_padding(x: torch.Tensor, pad: Any, value: complex = 0) -> None:
         raise Inexact("the rewrite pads with zeros only")
 
 
-def _operands(a: Any, b: Any) -> list[Parts]:
+def _operands(a: Any, b: Any, *others: torch.Tensor) -> list[Parts]:
     """Converts tensors and numbers to the type in which PyTorch would combine them."""
-    dtype, device = torch.result_type(a, b).to_real(), tensors_in((a, b))[0].device
+    dtype, device = torch.result_type(a, b).to_real(), tensors_in((a, b, others))[0].device
 
     def constant(number: Any) -> torch.Tensor:
         return torch.full((), number, dtype=dtype, device=device)
@@ -91,6 +91,11 @@ def _operands(a: Any, b: Any) -> list[Parts]:
 
 def _multiply(a: Any, b: Any) -> torch.Tensor:
     return product(torch.mul, *_operands(a, b)).joined()
+
+
+def _where(mask: torch.Tensor, a: Any, b: Any) -> torch.Tensor:
+    x, y = _operands(a, b, mask)
+    return Parts(*map(functools.partial(torch.where, mask), x.filled(), y.filled())).joined()
 
 
 def _add(operator: Any, a: Any, b: Any, *, alpha: complex = 1) -> torch.Tensor:
@@ -131,8 +136,14 @@ def _converted(x: torch.Tensor, *, dtype: torch.dtype | None = None, **_: Any) -
     return parts_of(x).map(lambda y: y.to((dtype or x.dtype).to_real())).joined()
 
 
-def _zeros(size: Any, *, dtype: torch.dtype, **options: Any) -> torch.Tensor:
-    return torch.view_as_complex(torch.zeros([*size, 2], dtype=dtype.to_real(), **options))
+def _filled(size: Any, value: complex, *, dtype: Any = None, **options: Any) -> torch.Tensor:
+    options["dtype"] = dtype.to_real() if dtype else torch.get_default_dtype()
+    parts = (torch.full(size, x, **options) for x in (value.real, value.imag))
+    return Parts(*parts).joined()
+
+
+def _filled_like(x: torch.Tensor, value: complex, *, dtype: Any = None, **_: Any) -> torch.Tensor:
+    return _filled(x.shape, value, dtype=dtype or x.dtype, device=x.device)
 
 
 def _gives_complex(call: torch.fx.Node) -> bool:
@@ -158,7 +169,7 @@ _MOVES = [
     aten.gather.default, aten.index.Tensor, aten.index_put.default, aten.index_select.default,
     aten.repeat.default, aten.select.int, aten.select_scatter.default, aten.slice_scatter.default,
     aten.split.Tensor, aten.split_with_sizes.default, aten.squeeze.dims, aten.unbind.int,
-    aten.unsqueeze.default, aten.where.self,
+    aten.unsqueeze.default,
 ]  # fmt: skip
 REWRITES = [
     *(_rewrite([x], functools.partial(_moved, x)) for x in _MOVES),
@@ -179,5 +190,18 @@ REWRITES = [
     ),
     _rewrite([aten.einsum.default], _einsum, _check_einsum),
     _rewrite([aten._to_copy.default], _converted),
-    _rewrite([aten.zeros.default], _zeros),
+    _rewrite([aten.full.default], _filled),
+    _rewrite([aten.full_like.default], _filled_like),
+    _rewrite([aten.scalar_tensor.default], functools.partial(_filled, [])),
+    _rewrite([aten.zeros.default], functools.partial(_filled, value=0)),
+    _rewrite([aten.ones.default], functools.partial(_filled, value=1)),
+    _rewrite([aten.zeros_like.default], functools.partial(_filled_like, value=0)),
+    _rewrite([aten.ones_like.default], functools.partial(_filled_like, value=1)),
+    _rewrite(
+        [aten.where.Scalar, aten.where.ScalarOther, aten.where.ScalarSelf, aten.where.self], _where
+    ),
+    _rewrite(
+        [aten.masked_fill.Scalar, aten.masked_fill.Tensor],
+        lambda x, mask, value: _where(mask, value, x),
+    ),
 ]

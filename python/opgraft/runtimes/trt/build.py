@@ -19,6 +19,7 @@ from opgraft.graph.tensorrt import Prepared, prepare
 from opgraft.graph.tensorrt.aliases import works_in_place
 from opgraft.graph.tensorrt.blockers import Blocker, find_blockers
 from opgraft.graph.tensorrt.misread import spell_out_portably
+from opgraft.graph.tensorrt.refused import rewrite_refused_forms
 from opgraft.runtimes.trt.context import onnx_dtype
 from opgraft.runtimes.trt.label import Label, PortLabel
 from opgraft.runtimes.trt.package import (
@@ -151,6 +152,7 @@ def _prepare(model: ir.Model, package: TensorRTPackage, precision: str | None) -
 
     # A body is written for its node's types, so it has to be inlined before those change.
     names = ", ".join(lower(model))
+    rewrite_refused_forms(model)
     if precision:
         reduce_precision(model, precision)
     spell_out_portably(model)

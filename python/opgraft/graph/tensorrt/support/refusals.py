@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from opgraft.graph.int32_biases import is_stored_bias
 from opgraft.graph.tensorrt.support import conditions as c
 from opgraft.graph.tensorrt.support import sources
 from opgraft.graph.tensorrt.support.alternatives import GRAFT, OWN_OP
@@ -141,7 +142,7 @@ _OPERANDS = [
 
 _SHAPES = [
     Row("ArgMax ArgMin", lambda site: site.rank() == 1,
-        "its input needs two axes or more", "unsqueeze before it, and squeeze after it", PARSER),
+        "its input needs two axes or more", PREPARE, PARSER),
     Row("AveragePool Conv ConvTranspose LpPool MaxPool", c.rank_is_not(3, 4, 5),
         "it takes up to three spatial axes, and the input has rank {}", OWN_OP, PARSER),
     Row("DeformConv", c.rank_is_not(3, 4), "it takes no input of rank {}", OWN_OP, OPERATOR_TABLE),
@@ -231,7 +232,10 @@ _QUANTISATION = [
     Row("DequantizeLinear", c.both(c.type_is(Type.INT4, Type.FLOAT4E2M1), c.has_odd_volume),
         "it takes 4-bit tensors with an even number of elements only", "pad the tensor",
         sources.RTX, since=AFTER_8),
-    Row("DequantizeLinear", c.type_is(Type.INT32),
+    Row("DequantizeLinear", lambda site: is_stored_bias(site.node),
+        "it cannot dequantise int32", PREPARE, OPERATOR_TABLE),
+    Row("DequantizeLinear", lambda site: not is_stored_bias(site.node)
+        and c.type_is(Type.INT32)(site),
         "it cannot dequantise {}", "leave biases in float", OPERATOR_TABLE),
 ]
 # fmt: on
