@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import runpy
 import tempfile
@@ -23,6 +24,10 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["OPGRAFT_CACHE_DIR"] = cache.name
     torch.set_num_threads(2)  # Enough to use the pools, without workers crowding each other.
+    # pytest adds its handler to each logger that does not propagate. With a handler on this one,
+    # PyTorch prints every graph and stack that it traces.
+    traces = logging.getLogger("torch.__trace")
+    traces.handlers, traces.propagate = [], True
 
 
 def pytest_runtest_setup(item):
