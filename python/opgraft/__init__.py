@@ -73,7 +73,7 @@ _DEFERRED = {
 def __getattr__(name: str) -> Any:
     if name in _DEFERRED:
         return getattr(_DEFERRED[name], name)
-    if name in ("plugin", "torch2trt") or f"{__name__}.{name}" in _aliases.MOVED:
+    if name in ("plugin", "sparse", "torch2trt") or f"{__name__}.{name}" in _aliases.MOVED:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'opgraft' has no attribute {name!r}")
 

@@ -39,6 +39,8 @@ class Fusion(NamedTuple):
     """Builds the replacement. It returns None if the pattern is absent, and raises `Inexact` for a
     near miss. Producers need no check for other users: they are removed only if they have none.
     """
+    needs_graft: bool = True
+    """If not, every export applies it. That suits an op that models call by themselves."""
 
 
 @runtime_checkable
@@ -63,12 +65,16 @@ def with_grown_ops(names: Sequence[str] | None) -> list[str] | None:
     return words + [each.grows.name.qualified for op in chosen for each in fusions_of(op)]
 
 
-def fuse(model: ir.Model, policy: Policy) -> list[Decision]:
-    """Changes the model in place. The caller renews the function bodies."""
+def fuse(model: ir.Model, policy: Policy | None) -> list[Decision]:
+    """Changes the model in place. The caller renews the function bodies.
+
+    Without a policy, it applies just the fusions that need no graft.
+    """
     patterns: dict[OpName, list[tuple[Op, Fusion]]] = collections.defaultdict(list)
     for op in fused_ops():
         for fusion in fusions_of(op):
-            patterns[fusion.grows.name].append((op, fusion))
+            if policy is not None or not fusion.needs_graft:
+                patterns[fusion.grows.name].append((op, fusion))
     nodes = ir.traversal.RecursiveGraphIterator(model.graph)
     pending = collections.deque(x for x in nodes if is_custom(x) and name_of(x) in patterns)
     if not pending:
@@ -87,7 +93,7 @@ def fuse(model: ir.Model, policy: Policy) -> list[Decision]:
                     _require_no_other_users(node, match.last or node, graph.nodes)
                     for new in graph.nodes:
                         inference.infer(new)
-                advice = None if match is None else policy.decide(op, match.advice)
+                advice = None if match is None else _decide(policy, op, match)
             except Error as error:
                 match, advice = None, leave(str(error))
             if advice is not None:
@@ -106,6 +112,10 @@ def fuse(model: ir.Model, policy: Policy) -> list[Decision]:
                 inference.learn(value, fact)
             break
     return decisions
+
+
+def _decide(policy: Policy | None, op: Op, match: FusionMatch) -> Advice:
+    return match.advice["tensorrt"] if policy is None else policy.decide(op, match.advice)
 
 
 def _require_no_other_users(node: ir.Node, last: ir.Node, new: Sequence[ir.Node]) -> None:

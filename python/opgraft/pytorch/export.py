@@ -165,6 +165,7 @@ def export_example(
         for decision in fuse(program.model, fusion):
             verb = "became" if decision.grafted else "did not become"
             logger.info("opgraft: %s %s %s: %s", decision.where, verb, decision.op, decision.why)
+    fuse(program.model, None)
     maker = _BodyMaker(program)
     ops = {node: find(name_of(node)) for node in all_nodes(program.model) if is_custom(node)}
     nodes = [node for node, op in ops.items() if op and not is_fallback(op)]

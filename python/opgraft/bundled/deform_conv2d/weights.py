@@ -6,27 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from opgraft.base.mappings import Inexact
+from opgraft.bundled.common.folding import inference_norm_after, layer_arrays, with_norm
 from opgraft.bundled.deform_conv2d.channels import Channel
 from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
-from opgraft.graph.patterns import constant_array, only_consumer, producer
-
-
-def _constant(value: ir.Value | None, inference: Inference) -> np.ndarray | None:
-    while identity := producer(value, "Identity"):  # Exporters share equal weights this way.
-        value = identity.inputs[0]
-    return constant_array(value, inference)
-
-
-def _arrays(values: Sequence[ir.Value | None], inference: Inference) -> list[np.ndarray] | None:
-    """Returns a weight, a bias and any further constants. A missing bias becomes zeros."""
-    weight, bias, *rest = [*values, None][: max(len(values), 2)]
-    if (filters := _constant(weight, inference)) is None:
-        return None
-    zeros = np.zeros(len(filters), filters.dtype)
-    vectors = [zeros if x is None else _constant(x, inference) for x in (bias, *rest)]
-    known = [each for each in vectors if each is not None and each.shape == zeros.shape]
-    return [filters, *known] if len(known) == len(vectors) else None
+from opgraft.graph.patterns import producer
 
 
 def merged_convolution(
@@ -41,7 +25,7 @@ def merged_convolution(
         conv = producer(source, "Conv")
         if conv is None or conv.attributes.get_int("group", 1) != 1 or _escapes(source, users):
             return None
-        if (arrays := _arrays(conv.inputs[1:], inference)) is None:
+        if (arrays := layer_arrays(conv.inputs[1:], inference)) is None:
             return None
         weights[source] = arrays
         attributes = {name: each.value for name, each in conv.attributes.items()}
@@ -68,10 +52,9 @@ def norm_after(
     node: ir.Node, weight: ir.Value | None, bias: ir.Value | None, inference: Inference
 ) -> ir.Node | None:
     """Returns the BatchNormalization that follows the node, if it can be folded into it."""
-    norm = only_consumer(node.outputs[0], "BatchNormalization")
-    if norm is None or len(norm.outputs) != 1 or norm.attributes.get_int("training_mode"):
+    if (norm := inference_norm_after(node.outputs[0])) is None:
         return None
-    arrays = _arrays([weight, bias, *norm.inputs[1:]], inference)
+    arrays = layer_arrays([weight, bias, *norm.inputs[1:]], inference)
     # Folding would round 16-bit weights a second time.
     return norm if arrays and arrays[0].dtype == np.float32 else None
 
@@ -88,14 +71,11 @@ def folded(
     if norm is None and mask_scale == 1:
         return weight, bias
     if (
-        arrays := _arrays([weight, bias, *norm.inputs[1:]] if norm else [weight], inference)
+        arrays := layer_arrays([weight, bias, *norm.inputs[1:]] if norm else [weight], inference)
     ) is None:
         raise Inexact("its mask has a factor, and its weight is no constant to fold that into")
-    filters, shift, *statistics = (each.astype(np.float64) for each in arrays)
-    filters = filters * mask_scale
+    filters = arrays[0].astype(np.float64)
     if norm is not None:
-        gamma, beta, mean, variance = statistics
-        scale = gamma / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
-        filters = filters * scale[:, None, None, None]
-        bias = graph.constant(((shift - mean) * scale + beta).astype(arrays[0].dtype))
-    return graph.constant(filters.astype(arrays[0].dtype)), bias
+        filters, shift = with_norm(arrays, norm)
+        bias = graph.constant(shift.astype(arrays[0].dtype))
+    return graph.constant((filters * mask_scale).astype(arrays[0].dtype)), bias

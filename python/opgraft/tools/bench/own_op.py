@@ -39,7 +39,8 @@ def own_case(
         raise Error(f"{op.name} has no reference: attach one with @opgraft.reference")
     if device not in op.schema.devices:
         raise Error(f"{op.name} has no kernel for {device}")
-    node = _core.Node(op.schema, dict(attributes))
+    attributes = {**op.example_attributes, **attributes}
+    node = _core.Node(op.schema, attributes)
     if (signature := signature_in(op, dtype)) is None:
         names = dict.fromkeys(
             _core.DTYPES[_floats(x)[0]] for x in op.schema.signatures if _floats(x)

@@ -1,0 +1,63 @@
+// The tuning table of the sparse ops: their tile sizes and table sizes, by architecture.
+#pragma once
+
+namespace opgraft::sparse {
+
+// How a block of the implicit GEMM divides its work.
+template <int RowWarps, int WarpFragments, int ColumnWarps, int WarpColumns, int DepthWarps,
+          int Stages, int BlocksPerSm, bool GathersThroughL1>
+struct TileShape {
+  // Warps along the output rows, and the fragments of 16 rows that each has.
+  static constexpr int kRowWarps = RowWarps;
+  static constexpr int kWarpFragments = WarpFragments;
+  // Warps along the output channels, and the channels that each has.
+  static constexpr int kColumnWarps = ColumnWarps;
+  static constexpr int kWarpColumns = WarpColumns;
+  // Warps that share the depth of a step (split-K), and add their sums at the end.
+  static constexpr int kDepthWarps = DepthWarps;
+  static constexpr int kStages = Stages;
+  static constexpr int kBlocksPerSm = BlocksPerSm;
+  // Whether gathered features are cached in L1, where nearby rows may find them again.
+  static constexpr bool kGathersThroughL1 = GathersThroughL1;
+};
+
+// For sm_90. An H100 is the only GPU on which the ops have been timed.
+struct Sm90Tuning {
+  using For16Channels = TileShape<4, 2, 1, 16, 1, 2, 6, false>;
+  using For32Channels = TileShape<4, 2, 1, 32, 1, 2, 5, false>;
+  using For64Channels = TileShape<4, 2, 2, 32, 1, 3, 2, false>;
+  using For128Channels = TileShape<2, 4, 4, 32, 1, 4, 1, false>;
+};
+
+// The hash tables, on both devices, and the CUDA kernels that use them.
+struct MapTuning {
+  // Runs of four slots for each input of a lookup. Most searches fail, and a failing search goes on
+  // to the next empty slot, so this table is kept at most a quarter full.
+  static constexpr int kRunsPerInput = 1;
+  // Possible outputs for each run of four slots. That bound is loose, since neighbouring inputs
+  // share most of their outputs, so a table that could get three quarters full seldom does.
+  static constexpr int kOutputsPerRun = 3;
+
+  // These fill an SM of sm_90 with threads, since the kernels mostly wait for L2.
+  static constexpr int kBlockThreads = 256;
+  static constexpr int kBlocksPerSm = 8;
+  // Each block of the prefix sum waits for all earlier ones, so they are few and large.
+  static constexpr int kNumberingThreads = 1024;
+  static constexpr int kNumberingBlocksPerSm = 1;
+};
+
+// For x86-64, the only CPU architecture on which the ops have been timed.
+struct X86Tuning {
+  // The output rows in one task of a lookup.
+  static constexpr int kLookupGrain = 1024;
+  // The rows that share one pass over the weights. Their sums have to stay in the cache.
+  static constexpr int kBlockRows = 128;
+  // The rows whose sums are in registers at once, two vectors each. AVX2 has 16 registers.
+  static constexpr int kTileRows = 4;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::sparse

@@ -1,0 +1,86 @@
+"""spconv 2's modules for inference, on opgraft's sparse ops. See docs/sparse.md.
+
+Write `import opgraft.sparse as spconv` in place of `import spconv.pytorch as spconv`.
+"""
+
+from opgraft.sparse.conv import (
+    Activation,
+    ConvAlgo,
+    SparseConv1d,
+    SparseConv2d,
+    SparseConv3d,
+    SparseConvolution,
+    SparseConvTranspose1d,
+    SparseConvTranspose2d,
+    SparseConvTranspose3d,
+    SparseInverseConv1d,
+    SparseInverseConv2d,
+    SparseInverseConv3d,
+    SubMConv1d,
+    SubMConv2d,
+    SubMConv3d,
+)
+from opgraft.sparse.core import SparseConvTensor
+from opgraft.sparse.layer import set_capacity
+from opgraft.sparse.modules import (
+    AddTable,
+    ConcatTable,
+    Identity,
+    JoinTable,
+    RemoveGrid,
+    SparseBatchNorm,
+    SparseIdentity,
+    SparseModule,
+    SparseReLU,
+    SparseSequential,
+    ToDense,
+)
+from opgraft.sparse.pool import (
+    SparseAvgPool1d,
+    SparseAvgPool2d,
+    SparseAvgPool3d,
+    SparseGlobalAvgPool,
+    SparseGlobalMaxPool,
+    SparseMaxPool1d,
+    SparseMaxPool2d,
+    SparseMaxPool3d,
+)
+
+__all__ = [
+    "Activation",
+    "AddTable",
+    "ConcatTable",
+    "ConvAlgo",
+    "Identity",
+    "JoinTable",
+    "RemoveGrid",
+    "SparseAvgPool1d",
+    "SparseAvgPool2d",
+    "SparseAvgPool3d",
+    "SparseBatchNorm",
+    "SparseConv1d",
+    "SparseConv2d",
+    "SparseConv3d",
+    "SparseConvTensor",
+    "SparseConvTranspose1d",
+    "SparseConvTranspose2d",
+    "SparseConvTranspose3d",
+    "SparseConvolution",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
+    "SparseIdentity",
+    "SparseInverseConv1d",
+    "SparseInverseConv2d",
+    "SparseInverseConv3d",
+    "SparseMaxPool1d",
+    "SparseMaxPool2d",
+    "SparseMaxPool3d",
+    "SparseModule",
+    "SparseReLU",
+    "SparseSequential",
+    "SubMConv1d",
+    "SubMConv2d",
+    "SubMConv3d",
+    "ToDense",
+    "set_capacity",
+]

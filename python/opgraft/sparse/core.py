@@ -1,0 +1,153 @@
+"""The sparse tensor, and the neighbour maps that it carries from layer to layer."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from opgraft._core import Error
+from opgraft.bundled.sparse_conv import sparse_to_dense
+from opgraft.bundled.sparse_conv.geometry import Geometry
+
+
+class Sites(NamedTuple):
+    indices: Tensor
+    count: Tensor
+    is_padded: bool
+    """If not, every row of `indices` is in use."""
+    origin: Sites | None = None
+    """The sites that an inverse layer has come back to, if these differ only after an overflow."""
+
+    def is_same_as(self, other: Sites) -> bool:
+        return (self.origin or self) is (other.origin or other)
+
+    def with_overflow_of(self, other: Sites) -> Sites:
+        if not other.is_padded:
+            return self
+        count = torch.where(other.count < 0, other.count, self.count)
+        return Sites(self.indices, count, self.is_padded, self.origin or self)
+
+
+class NeighbourMap(NamedTuple):
+    geometry: Geometry
+    inputs: Sites
+    outputs: Sites
+    neighbours: Tensor
+
+
+class SparseConvTensor:
+    """`features` [N, C] at the sites `indices` [N, 1 + D], each a batch index and D coordinates.
+
+    With `count`, an int32 tensor of one element, N is a capacity and only that many rows are in
+    use. No layer then waits for the device. The arguments from `grid` to `force_algo` are spconv's,
+    and all but `indice_dict` are ignored.
+    """
+
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        grid: Any = None,
+        voxel_num: Any = None,
+        indice_dict: dict[Hashable, NeighbourMap] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: Any = None,
+        *,
+        count: Tensor | None = None,
+    ) -> None:
+        self.features, self.indices = features, indices
+        self.spatial_shape = [int(extent) for extent in spatial_shape]
+        self.batch_size = int(batch_size)
+        self.grid, self.voxel_num, self.benchmark = grid, voxel_num, benchmark
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        if indices.dtype != torch.int32 or indices.shape[1:] != (1 + len(self.spatial_shape),):
+            raise Error(
+                f"indices must be int32 [N, {1 + len(self.spatial_shape)}] for the spatial shape "
+                f"{self.spatial_shape}, got {indices.dtype} {list(indices.shape)}"
+            )
+        if count is not None and (count.dtype != torch.int32 or count.shape != (1,)):
+            count = count.reshape(1).int()
+        self._sites = _all_rows(indices) if count is None else Sites(indices, count, True)
+
+    @classmethod
+    def from_dense(cls, x: Tensor) -> SparseConvTensor:
+        """Takes the sites of a channels-last tensor at which any channel is not zero."""
+        is_active = (x != 0).any(-1)
+        return cls(x[is_active], is_active.nonzero().int(), x.shape[1:-1], x.shape[0])
+
+    @property
+    def sites(self) -> Sites:
+        if self._sites.indices is not self.indices:  # Models assign to `indices`.
+            old = self._sites
+            self._sites = (
+                Sites(self.indices, old.count, True) if old.is_padded else _all_rows(self.indices)
+            )
+        if self.features.dim() != 2 or self.features.shape[0] != self.indices.shape[0]:
+            raise Error(
+                f"features must be [N, C] with the {self.indices.shape[0]} rows of indices, "
+                f"got {list(self.features.shape)}"
+            )
+        return self._sites
+
+    @property
+    def count(self) -> Tensor:
+        """The rows in use. After an overflow it is minus the rows that a layer needed."""
+        return self.sites.count
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self.spatial_shape)
+
+    def shadow_copy(self) -> SparseConvTensor:
+        return copy.copy(self)
+
+    def replace_feature(self, feature: Tensor) -> SparseConvTensor:
+        changed = self.shadow_copy()
+        changed.features = feature
+        return changed
+
+    def at_outputs_of(self, found: NeighbourMap, features: Tensor) -> SparseConvTensor:
+        """Returns a layer's result."""
+        changed = self.replace_feature(features)
+        changed.indices, changed._sites = found.outputs.indices, found.outputs
+        changed.spatial_shape = list(found.geometry.output_shape)
+        changed.indice_dict = dict(self.indice_dict)
+        return changed
+
+    def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
+        rows = (self.features[valid_indices], self.indices[valid_indices])
+        return SparseConvTensor(*rows, self.spatial_shape, self.batch_size)
+
+    def find_indice_pair(self, key: Hashable) -> NeighbourMap | None:
+        return self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> Tensor:
+        grid = [self.batch_size, *self.spatial_shape]
+        y: Tensor = sparse_to_dense(self.features, self.indices, self.count, grid)
+        return y if channels_first else y.movedim(1, -1).contiguous()
+
+    def minus(self) -> SparseConvTensor:
+        return self.replace_feature(-self.features)
+
+    def __add__(self, other: SparseConvTensor | Tensor) -> SparseConvTensor:
+        """Adds row by row, so both must have the same sites in the same order."""
+        term = other.features if isinstance(other, SparseConvTensor) else other
+        return self.replace_feature(self.features + term)
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self.features.shape}]"
+
+
+def _all_rows(indices: Tensor) -> Sites:
+    return Sites(indices, indices.new_full((1,), indices.shape[0]), False)

@@ -1,0 +1,235 @@
+"""opgraft.sparse: spconv's modules, eagerly and exported."""
+
+import collections
+import copy
+import importlib.util
+import pickle
+
+import onnx
+import pytest
+import torch
+from support import engine_of, run_session
+from torch import nn
+from torch.nn import functional
+
+import opgraft
+from opgraft import sparse
+
+SHAPE = [9, 12, 10]
+
+
+def scene(rows, channels=5, device="cpu"):
+    cells = torch.randperm(2 * 9 * 12 * 10)[:rows]
+    indices = torch.stack(torch.unravel_index(cells, [2, *SHAPE]), 1).int()
+    return torch.randn(rows, channels).to(device), indices.to(device)
+
+
+def unet(spconv):
+    """Written as for spconv, which may be either package."""
+
+    def normed(conv):
+        return spconv.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, eps=1e-3), nn.ReLU())
+
+    class Block(spconv.SparseModule):
+        def __init__(self, channels, key):
+            super().__init__()
+            self.first = normed(spconv.SubMConv3d(channels, channels, 3, padding=1, indice_key=key))
+            self.conv = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key=key)
+            self.norm = nn.BatchNorm1d(channels)
+
+        def forward(self, x):
+            y = self.conv(self.first(x))
+            y = y.replace_feature(self.norm(y.features))
+            return y.replace_feature((y.features + x.features).relu())
+
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = spconv.SparseSequential(
+                normed(spconv.SubMConv3d(5, 8, 3, indice_key="top")),
+                normed(spconv.SparseConv3d(8, 16, 3, 2, (0, 1, 1), indice_key="down")),
+                Block(16, "low"),
+                normed(spconv.SparseInverseConv3d(16, 8, 3, "down")),
+                Block(8, "top"),
+                spconv.SubMConv3d(8, 6, 1),
+                spconv.SparseConvTranspose3d(6, 4, (2, 1, 3), (2, 1, 1), (0, 0, 1)),
+            )
+
+        def forward(self, features, indices, count=None):
+            padded = {} if count is None else {"count": count}
+            return self.layers(
+                spconv.SparseConvTensor(features, indices, SHAPE, 2, **padded)
+            ).dense()
+
+    model = Network().eval().requires_grad_(False)
+    for name, tensor in model.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.uniform_(0.1 if name.endswith("var") else -0.3, 0.9)
+    return model
+
+
+def dense_unet(model, features, indices):
+    """The same network with dense convolutions, masked after each layer."""
+    x = torch.zeros(2, *SHAPE, 6).index_put(
+        tuple(indices.long().T), functional.pad(features, (0, 1), value=1)
+    )
+    x, top = x.movedim(-1, 1).split(5, 1)
+    low = functional.max_pool3d(top, 3, 2, (0, 1, 1))
+
+    def convolve(conv, x, padding=1, **options):
+        return functional.conv3d(
+            x, conv.weight.movedim(-1, 1), conv.bias, padding=padding, **options
+        )
+
+    def transposed(conv, x, *sizes):
+        return functional.conv_transpose3d(x, conv.weight.movedim(-1, 0), conv.bias, *sizes)
+
+    def norm(layer, x):
+        return layer(x.flatten(2)).view_as(x)
+
+    def block(layer, x, mask):
+        y = norm(layer.first[1], convolve(layer.first[0], x)).relu() * mask
+        return (norm(layer.norm, convolve(layer.conv, y)) + x).relu() * mask
+
+    first, down, inner, up, outer, pointwise, last = model.layers
+    x = norm(first[1], convolve(first[0], x)).relu() * top
+    x = norm(down[1], convolve(down[0], x, (0, 1, 1), stride=2)).relu() * low
+    x = transposed(up[0], block(inner, x, low), 2, (0, 1, 1), (0, 1, 1))
+    x = block(outer, norm(up[1], x).relu() * top, top)
+    x = (x.movedim(1, -1) @ pointwise.weight.view(8, 6) + pointwise.bias).movedim(-1, 1) * top
+    sizes = ((2, 1, 1), (0, 0, 1))
+    reached = functional.conv_transpose3d(top, torch.ones(1, 1, 2, 1, 3), None, *sizes) > 0
+    return transposed(last, x, *sizes) * reached
+
+
+@pytest.mark.parametrize("rows", [0, 1, 150, 2160])
+def test_a_network_equals_its_dense_form(launch, rows):
+    model, (features, indices) = unet(sparse), scene(rows)
+    expected = dense_unet(model, features, indices)
+    inputs = [x.to(launch.device) for x in (features, indices)]
+    model.to(launch.device)(*inputs)  # cuBLAS cannot start up while a graph is being captured.
+    torch.testing.assert_close(launch(model, *inputs).cpu(), expected, atol=1e-4, rtol=1e-4)
+    padded = [functional.pad(x, (0, 0, 0, 9), value=1) for x in inputs]
+    count = torch.tensor([rows], device=launch.device)
+    torch.testing.assert_close(launch(model, *padded, count).cpu(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not importlib.util.find_spec("spconv"), reason="needs spconv")
+def test_a_checkpoint_of_spconv_gives_its_results():
+    theirs, ours = unet(importlib.import_module("spconv.pytorch")).cuda(), unet(sparse).cuda()
+    ours.load_state_dict(theirs.state_dict())
+    inputs = scene(300, device="cuda")
+    torch.testing.assert_close(ours(*inputs), theirs(*inputs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no function body")
+def test_an_export_folds_norms_shares_maps_and_takes_any_size(cli, tmp_path):
+    model, rows = unet(sparse), {0: torch.export.Dim("rows", min=2, max=3000)}
+    opgraft.export(model, scene(150), path := tmp_path / "unet.onnx", (rows, rows))
+    nodes = onnx.load(path).graph.node
+    kinds = collections.Counter(x.op_type for x in nodes)
+    assert (kinds["BatchNormalization"], kinds["Relu"]) == (0, 0)
+    assert (kinds["sparse_conv"], kinds["sparse_neighbours"], kinds["sparse_output_sites"]) == (
+        8,
+        3,
+        2,
+    )
+    assert {y.i for x in nodes for y in x.attribute if y.name == "fill_padding"} == {0}
+    inputs = scene(700)
+    torch.testing.assert_close(
+        run_session(opgraft.session(path), *inputs), model(*inputs), atol=1e-4, rtol=1e-4
+    )
+
+
+class Features(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.layers = sparse.SparseSequential(*layers)
+        self.eval()
+
+    def forward(self, features, indices, count):
+        y = self.layers(sparse.SparseConvTensor(features, indices, SHAPE, 2, count=count))
+        return y.features if isinstance(y, sparse.SparseConvTensor) else y
+
+
+@pytest.mark.filterwarnings("ignore:.*has no function body")
+def test_padding_that_is_read_stays_as_in_pytorch(tmp_path):
+    layers = [sparse.SubMConv3d(5, 4, 3), sparse.SparseMaxPool3d(2), sparse.SubMConv3d(4, 4, 3)]
+    model = Features(*layers, norm := nn.BatchNorm1d(4))
+    norm.running_mean.fill_(3)
+    inputs = (*scene(40), torch.tensor([25], dtype=torch.int32))
+    opgraft.export(model, inputs, path := tmp_path / "m.onnx")
+    expected = model(*inputs).detach()
+    assert (expected[-1] < -2.9).all()
+    torch.testing.assert_close(run_session(opgraft.session(path), *inputs), expected)
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("fp16", [False, True])
+def test_an_engine_equals_pytorch(fp16):
+    model, rows = unet(sparse).cuda(), {0: torch.export.Dim("rows", min=2, max=3000)}
+    engine = engine_of(model, scene(150, device="cuda"), (rows, rows), fp16=fp16)
+    for inputs in (scene(2000, device="cuda"), scene(2, device="cuda")):
+        assert opgraft.relative_error(engine(*inputs).cpu(), model(*inputs).cpu()) < 3e-3
+
+
+def test_pools(device):
+    features, indices = scene(300, device=device)
+    x = sparse.SparseConvTensor(features, indices, SHAPE, 2)
+    dense, mask = x.dense(), x.replace_feature(torch.ones_like(features)).dense()
+    share = functional.avg_pool3d(mask, 3, 2, 1)
+    largest = functional.max_pool3d(dense.where(mask > 0, -torch.inf), 3, 2, 1)
+    mean = functional.avg_pool3d(dense, 3, 2, 1) / share
+    for pool, expected in [(sparse.SparseMaxPool3d, largest), (sparse.SparseAvgPool3d, mean)]:
+        torch.testing.assert_close(pool(3, 2, 1)(x).dense(), expected.where(share > 0, 0))
+    items = [features[indices[:, 0] == item] for item in range(2)]
+    torch.testing.assert_close(
+        sparse.SparseGlobalMaxPool()(x), torch.stack([y.amax(0) for y in items])
+    )
+    torch.testing.assert_close(
+        sparse.SparseGlobalAvgPool()(x), torch.stack([y.mean(0) for y in items])
+    )
+
+
+def test_an_overflow_is_an_error_or_a_count_and_nans():
+    model, inputs = unet(sparse), scene(150)
+    sparse.set_capacity(model.layers[1], 10)
+    with pytest.raises(opgraft.Error, match=r"needs \d+ rows, but its capacity is 10"):
+        model(*inputs)
+    assert model(*inputs, torch.tensor(150)).isnan().all()
+
+
+def test_a_map_is_not_used_for_other_sites():
+    conv, (features, indices) = sparse.SubMConv3d(5, 5, 3, indice_key="same"), scene(900)
+    x = conv(sparse.SparseConvTensor(features, indices, SHAPE, 2))
+    x.features, x.indices = x.features[100:], x.indices[100:]
+    expected = conv(sparse.SparseConvTensor(x.features, x.indices, SHAPE, 2))
+    assert torch.equal(conv(x).features, expected.features)
+
+
+def test_containers_copies_and_fused_activations():
+    x = sparse.SparseConvTensor.from_dense(dense := torch.randn(2, 6, 7, 3).relu())
+    assert torch.equal(x.dense(channels_first=False), dense)
+    conv = sparse.SubMConv2d(3, 3, 3, act_type=sparse.Activation.LeakyReLU, act_alpha=0.2)
+    plain = pickle.loads(pickle.dumps(copy.deepcopy(conv)))
+    plain.act_type = sparse.Activation.None_
+    branches = sparse.ConcatTable().add(plain).add(sparse.Identity())
+    summed = sparse.SparseSequential(branches, sparse.AddTable(), act=nn.LeakyReLU(0.2))
+    torch.testing.assert_close(conv(x, x).features, summed(x).features)
+    assert sparse.JoinTable()([x, x]).features.shape[1] == 6
+
+
+def test_refusals():
+    features, indices = scene(9)
+    x = sparse.SparseConvTensor(features, indices, SHAPE, 2)
+    for call, message in [
+        (lambda: sparse.SparseConvTensor(features, indices.long(), SHAPE, 2), "must be int32"),
+        (lambda: x.replace_feature(features[1:]).dense(), "with the 9 rows of indices"),
+        (lambda: sparse.SparseInverseConv3d(5, 5, 3, "none")(x), "has the key 'none'"),
+        (lambda: sparse.SubMConv2d(5, 5, 3)(x), "got the spatial shape"),
+        (lambda: sparse.SubMConv3d(5, 5, (3, 3)), "kernel_size must be 1 or 3 numbers"),
+        (lambda: sparse.SubMConv3d(4, 5, 3)(x), "weight must be"),
+    ]:
+        with pytest.raises(opgraft.Error, match=message):
+            call()
