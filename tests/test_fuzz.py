@@ -83,7 +83,7 @@ def test_extreme_extents_and_attributes(op):
             for _ in range(draw.randrange(3))
         }
         shapes = [[swaps.get(extent, extent) for extent in shape] for shape in example.small]
-        attributes = dict(given)
+        attributes = dict(example.attributes)
         for each in draw.sample(numbers, draw.randint(0, min(len(numbers), 2))):
             value = draw.choice(
                 [-1, -(2**63), *extremes, *[math.nan, math.inf] * (each.kind != "int")]
