@@ -70,6 +70,12 @@ def given(page):
             },
             "roi_align": {"rois": rand(2, 5), "turned_rois": rand(2, 6)}
             | {f"p{i}": x for i in range(2, 6)},
+            "voxelize": {
+                "points": rand(9, 4),
+                "voxel_size": [0.5] * 3,
+                "coors_range": [0, 0, 0, 1, 1, 1],
+                "valid": torch.tensor([7]).int(),
+            },
         }
         return {"x": x, **own.get(page.stem, {})}
     if page.stem == "aten-plugins":

@@ -38,7 +38,7 @@ def key_of(function: Any) -> Any:
     if isinstance(function, str):
         name = function.removeprefix("torch.ops.")
         return name if "::" in name else name.replace(".", "::", 1)
-    if _is_autograd_function(function):
+    if is_autograd_function(function):
         return function.apply
     return original_of(function)
 
@@ -65,7 +65,7 @@ def never_called(key: Any) -> Error:
 def name_of(function: Any) -> str:
     if isinstance(function, str):
         return function.removesuffix(".default")
-    if _is_autograd_function(owner := getattr(function, "__self__", None)):
+    if is_autograd_function(owner := getattr(function, "__self__", None)):
         return f"{owner.__name__}.{function.__name__}"  # type: ignore[union-attr]
     name = getattr(function, "name", None)
     return str(name if name and not callable(name) else getattr(function, "__name__", function))
@@ -79,10 +79,10 @@ def keeps_backward(key: Any, replacement: Any) -> bool:
     """Whether gradients should come from the original, which has a backward pass of its own."""
     if isinstance(key, str):
         return not (isinstance(replacement, Op) and replacement.backward)
-    return _is_autograd_function(getattr(key, "__self__", None))
+    return is_autograd_function(getattr(key, "__self__", None))
 
 
-def _is_autograd_function(kind: Any) -> bool:
+def is_autograd_function(kind: Any) -> bool:
     return inspect.isclass(kind) and issubclass(kind, torch.autograd.Function)
 
 

@@ -1,9 +1,10 @@
 """Finds a model's functions whose parameters match an op, and compares the two numerically."""
 
+import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
 from opgraft.base.mappings import FunctionMapping, Inexact
 from opgraft.base.op import Op, loaded_ops
 from opgraft.pytorch.arrays import to_numpy
+from opgraft.pytorch.call_keys import is_autograd_function
 from opgraft.pytorch.interception import Call, original_of
 
 
@@ -20,19 +22,33 @@ def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
     files = {sys.modules.get(kind.__module__) for kind in classes}
     for owner in (*files, *classes, *model.modules()):
         for value in list(getattr(owner, "__dict__", {}).values()):
-            if type(function := original_of(value)) is FunctionType:
+            function = original_of(value)
+            if type(function) is FunctionType or _forward_of(function):
                 yield function
+
+
+def _forward_of(function: Any) -> Any:
+    """If the function is the `apply` of an autograd Function, returns that one's `forward`."""
+    is_apply = type(function) is MethodType and function.__name__ == "apply"
+    return is_apply and is_autograd_function(function.__self__) and function.__self__.forward
+
+
+def _parameters(function: Any) -> Sequence[str]:
+    forward = _forward_of(function)
+    if not (code := getattr(inspect.unwrap(forward or function), "__code__", None)):
+        return ()
+    first = 1 if forward else 0  # `apply` adds the context itself.
+    return code.co_varnames[first : code.co_argcount + code.co_kwonlyargcount]  # type: ignore[no-any-return]
 
 
 def find_candidates(model: torch.nn.Module) -> dict[Callable[..., Any], tuple[Op, FunctionMapping]]:
     mappings = [(op, each) for op in loaded_ops() for each in op.function_mappings()]
-    codes = {function: inspect.unwrap(function) for function in _functions_near(model)}
+    parameters = {function: _parameters(function) for function in _functions_near(model)}
     return {
         function: (op, mapping)
-        for function, inner in codes.items()
-        if (code := getattr(inner, "__code__", None))
+        for function, names in parameters.items()
         for op, mapping in mappings
-        if mapping.fits(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        if mapping.fits(names)
     }
 
 
@@ -48,7 +64,9 @@ def find_known() -> dict[Callable[..., Any], tuple[Op, FunctionMapping]]:
 
 
 def bind(call: Call) -> inspect.BoundArguments:
-    bound = inspect.signature(call.original).bind(*call.args, **call.kwargs)
+    forward = _forward_of(call.key)
+    function = functools.partial(forward, None) if forward else call.original
+    bound = inspect.signature(function).bind(*call.args, **call.kwargs)
     bound.apply_defaults()
     return bound
 
@@ -70,9 +88,14 @@ def check_equivalence(call: Call, mapping: FunctionMapping) -> None:
         expected = call.original(*bound.args, **bound.kwargs)
     except Exception as error:  # The function is the user's code.
         raise Inexact(f"it cannot be compared with the op: {error}") from error
-    is_tensor = isinstance(expected, torch.Tensor)
-    if (
-        not is_tensor
-        or relative_error(*map(to_numpy, (found, expected))) > KERNEL_BOUNDS["float32"]
-    ):
+    ours, theirs = (x if isinstance(x, tuple) else (x,) for x in (found, expected))
+    if len(ours) != len(theirs) or not all(map(_agree, ours, theirs)):
         raise Inexact("it has the op's parameters, but its results differ")
+
+
+def _agree(found: torch.Tensor, expected: Any) -> bool:
+    if not isinstance(expected, torch.Tensor):
+        return False
+    if not found.is_floating_point():
+        return found.dtype == expected.dtype and torch.equal(found, expected)
+    return relative_error(to_numpy(found), to_numpy(expected)) <= KERNEL_BOUNDS["float32"]
