@@ -49,10 +49,10 @@ voxel::Frames make_frames(const In<T>& points, const Maybe<int32_t, 1>& point_co
 }
 
 struct Voxelize {
-  VoxelSize voxel_size = {0.25F, 0.25F, 0.25F};
-  Range coors_range = {-1, -1, -1, 1, 1, 1};
-  int64_t max_points = 35;
-  int64_t max_voxels = 512;
+  VoxelSize voxel_size;
+  Range coors_range;
+  int64_t max_points = 0;
+  int64_t max_voxels = 0;
   bool mean = false;
   bool truncate = false;
 
@@ -60,10 +60,10 @@ struct Voxelize {
       op("opgraft::voxelize")
           .inputs("points", "point_count")
           .outputs("voxels", "indices", "num_points", "count", "occupied")
-          .attr("voxel_size", &Voxelize::voxel_size)
-          .attr("coors_range", &Voxelize::coors_range)
-          .attr("max_points", &Voxelize::max_points)
-          .attr("max_voxels", &Voxelize::max_voxels)
+          .required_attr("voxel_size", &Voxelize::voxel_size)
+          .required_attr("coors_range", &Voxelize::coors_range)
+          .required_attr("max_points", &Voxelize::max_points)
+          .required_attr("max_voxels", &Voxelize::max_voxels)
           .attr("mean", &Voxelize::mean)
           .attr("truncate", &Voxelize::truncate)
           .doc("Groups points into voxels or pillars, in mmcv's order, at a fixed capacity.");
@@ -104,15 +104,15 @@ struct Voxelize {
 };
 
 struct DynamicVoxelize {
-  VoxelSize voxel_size = {0.25F, 0.25F, 0.25F};
-  Range coors_range = {-1, -1, -1, 1, 1, 1};
+  VoxelSize voxel_size;
+  Range coors_range;
 
   static constexpr auto schema =
       op("opgraft::dynamic_voxelize")
           .inputs("points", "point_count")
           .outputs("cells")
-          .attr("voxel_size", &DynamicVoxelize::voxel_size)
-          .attr("coors_range", &DynamicVoxelize::coors_range)
+          .required_attr("voxel_size", &DynamicVoxelize::voxel_size)
+          .required_attr("coors_range", &DynamicVoxelize::coors_range)
           .doc("The z, y and x of each point's voxel, or -1, as mmcv's dynamic voxelization.");
 
   Shape shape(Rule& r, Shape points, std::optional<Shape> point_count) const {

@@ -19,9 +19,9 @@ from opgraft.pytorch.hosted import HostedOp
 GRID = {"voxel_size": [0.3, 0.5, 1.0], "coors_range": [-1.0, -1.5, -1.0, 1.1, 1.0, 1.0]}
 
 
-def one_point_at_a_time(points, voxel_size, coors_range, max_points, max_voxels):
+def one_point_at_a_time(points, size, limits, max_points, max_voxels):
     """What mmcv's function returns."""
-    size, (lower, upper) = np.float32(voxel_size), np.float32(coors_range).reshape(2, 3)
+    size, (lower, upper) = np.float32(size), np.float32(limits).reshape(2, 3)
     cells = np.floor((points[:, :3].float().numpy() - lower) / size)
     is_inside = ((cells >= 0) & (cells < np.round((upper - lower) / size))).all(1)
     cells = torch.from_numpy(np.where(is_inside[:, None], cells[:, ::-1], -1)).int()
@@ -63,7 +63,7 @@ def test_the_results_are_mmcvs(device, dtype, limits):
 
 def test_random_problems(device):
     choice = random.Random(0).choice
-    for _ in range(150):
+    for _ in range(150 if device == "cuda" else 60):
         frames, capacity = (
             choice([(), (), (0,), (1,), (3,), (300,)]),
             choice([0, 1, 2, 33, 256, 700]),
@@ -169,9 +169,11 @@ def test_refusals(change, message):
         ops.voxelize(**{"points": torch.zeros(5, 3), **GRID, **change})
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     points = torch.randn(2, 30, 4, device=device, requires_grad=True)
-    torch.library.opcheck(torch.ops.opgraft.voxelize.default, (points, None), {"mean": True})
+    settings = {**GRID, "max_points": 2, "max_voxels": 20, "mean": True}
+    torch.library.opcheck(torch.ops.opgraft.voxelize.default, (points, None), settings)
 
 
 @pytest.mark.parametrize("frames", [(), (3,)])

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ def _functions_near(model: torch.nn.Module) -> Iterator[Any]:
 
 def _forward_of(function: Any) -> Any:
     """If the function is the `apply` of an autograd Function, returns that one's `forward`."""
-    is_apply = type(function) is MethodType and function.__name__ == "apply"
+    is_apply = type(function) in (MethodType, BuiltinMethodType) and function.__name__ == "apply"
     return is_apply and is_autograd_function(function.__self__) and function.__self__.forward
 
 

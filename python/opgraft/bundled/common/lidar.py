@@ -31,6 +31,6 @@ def lidar_points(count: int, seed: int = 0, reach: float = 70.0) -> Tensor:
     distance = to_wall.minimum(_SENSOR_HEIGHT / (-slope).clamp(min=1e-6))
     ground = torch.view_as_real(torch.polar(distance, 2 * math.pi * bearing))
     xyz = torch.cat([ground, (distance * slope)[:, None]], 1)
-    xyz += 0.015 * torch.randn(count, 3, generator=generator)
-    xyz[:, 1] -= 3 * age
+    xyz += 0.01 * torch.randn(count, 3, generator=generator)
+    xyz[:, 1] -= 1.5 * age
     return torch.cat([xyz, torch.rand(count, 1, generator=generator), age[:, None]], 1)

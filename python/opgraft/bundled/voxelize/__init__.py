@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,13 @@ from opgraft.bundled.common.op import BundledOp, loaded_torch
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
+
+
+_GRID = {"voxel_size": [0.25, 0.5, 0.4], "coors_range": [-1.0, -1.0, -0.8, 1.0, 1.0, 0.8]}
+_GRID_CHOICES = {
+    "voxel_size": [_GRID["voxel_size"], [0.3, 0.1, 2.0]],
+    "coors_range": [_GRID["coors_range"], [0.0, -0.5, -1.0, 0.9, 2.0, 1.0]],
+}
 
 
 class _OnPoints(BundledOp):
@@ -26,11 +32,12 @@ class _OnPoints(BundledOp):
 
 
 class DynamicVoxelize(_OnPoints):
-    pass
+    example_attributes, attribute_choices = _GRID, _GRID_CHOICES
 
 
 class Voxelize(_OnPoints):
-    attribute_choices = types.MappingProxyType({"max_points": (1, 3), "max_voxels": (0, 1, 9)})
+    example_attributes = _GRID | {"max_points": 3, "max_voxels": 40}
+    attribute_choices = _GRID_CHOICES | {"max_points": [3, 1, 35], "max_voxels": [40, 0, 1, 500]}
 
     def __call__(
         self,
