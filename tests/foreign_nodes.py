@@ -140,11 +140,13 @@ def cross_attention():
     return Case([query, packed], attend(query, *packed.unbind(3)))
 
 
-@case("CustomQKVToContextPluginDynamic")
-def bert_attention():
-    x = randn(5, 2, 24, 1, 1)
-    wanted = attend(*x.view(5, 2, 2, 3, 4).transpose(0, 1).unbind(3)).transpose(0, 1)
-    return Case([x], wanted.reshape(5, 2, 8, 1, 1), {"hidden_size": 8, "num_heads": 2})
+@case("CustomQKVToContextPluginDynamic", 0, 1)
+def bert_attention(has_mask):
+    x, lengths = randn(5, 2, 24, 1, 1), torch.tensor([[5 - 2 * has_mask], [5]], dtype=torch.int32)
+    images = zip(*x.view(5, 2, 1, 2, 3, 4).movedim(0, 2).unbind(4), lengths, strict=True)
+    wanted = torch.cat([attend(q, k[:, :n], v[:, :n]) for q, k, v, n in images]).transpose(0, 1)
+    attributes = {"hidden_size": 8, "num_heads": 2, "has_mask": has_mask}
+    return Case([x, lengths][: 1 + has_mask], wanted.reshape(5, 2, 8, 1, 1), attributes)
 
 
 @case("CustomSkipLayerNormPluginDynamic")
@@ -434,3 +436,69 @@ def batched_nms(per_box, is_normalized):
     attributes |= {"isNormalized": is_normalized, "clipBoxes": is_normalized}
     counts = counts if is_normalized else counts[:, None]
     return Case([boxes, scores], [counts, corners, kept[..., 4], kept[..., 5]], attributes)
+
+
+@case("mmcv::SoftNonMaxSuppression", (0, 0), (1, 1), (2, 0))
+def soft_nms(method, offset):
+    boxes, given = crowded(30), rand(30)
+    overlaps = torchvision.ops.box_iou(*[boxes + torch.tensor([0, 0, offset, offset])] * 2)
+    scores, rows, indices = dict(enumerate(given.tolist())), [], []
+    while scores:
+        indices += [best := max(scores, key=scores.get)]
+        rows += [[*boxes[best], scores.pop(best)]]
+        for index, iou in ((each, overlaps[best, each].item()) for each in scores):
+            is_near = iou >= 0.25
+            scores[index] *= [1 - is_near, 1 - iou * is_near, math.exp(-2 * iou**2)][method]
+        scores = {index: score for index, score in scores.items() if score >= 0.125}
+    attributes = {"iou_threshold": 0.25, "sigma": 0.5, "min_score": 0.125}
+    attributes |= {"method": method, "offset": offset}
+    return Case([boxes, given], [torch.tensor(rows), torch.tensor(indices)], attributes)
+
+
+@case("mmcv::MMCVPSAMask", (0, 3, 4), (1, 5, 2))
+def psa_mask(kind, height, width):
+    x, maps = randn(2, height * width, 3, 4), torch.zeros(2, 3, 4, 3, 4)
+    for row, column, i, j in itertools.product(*map(range, (3, 4, height, width))):
+        other_row, other_column = row + i - (height - 1) // 2, column + j - (width - 1) // 2
+        if other_row in range(3) and other_column in range(4):
+            maps[:, other_row, other_column, row, column] = x[:, i * width + j, row, column]
+    wanted = (maps.permute(0, 3, 4, 1, 2) if kind else maps).flatten(1, 2)
+    return Case([x], wanted, {"psa_type": kind, "mask_size": [height, width]})
+
+
+@case("mmcv::PrRoIPool")
+def precise_roi_pool():
+    """The integrals are taken as means of many samples, on maps with a border of zeros."""
+    x = randn(2, 2, 5, 6)
+    rois = torch.tensor([[1, 1, 2.5, 9.25, 7], [0, -3, -1, 13, 4], [1, 4, 2, 3, 6]])
+    shifted = rois + torch.tensor([0, 7, 7, 7, 7])  # By the border, and by half a pixel.
+    wanted = torchvision.ops.roi_align(F.pad(x, [3] * 4), shifted, (2, 3), 0.5, 256, aligned=True)
+    wanted[2] = 0
+    return Case([x, rois], wanted, {"pooled_height": 2, "pooled_width": 3, "spatial_scale": 0.5})
+
+
+@case("CustomEmbLayerNormPluginDynamic")
+def bert_embedding():
+    words, segments = randint(7, (5, 2), dtype=torch.int32), randint(2, (5, 2), dtype=torch.int32)
+    mask = torch.tensor([[1, 1, 0, 1, 0], [1] * 5], dtype=torch.int32).T.contiguous()
+    word, segment, position, (gamma, beta) = randn(7, 4), randn(2, 4), randn(6, 4), randn(2, 4)
+    y = F.layer_norm(word[words] + segment[segments] + position[:5, None], (4,), gamma, beta, 0)
+    tables = {"word": word, "token_type": segment, "position": position}
+    tables = {f"{name}_embeddings": x for name, x in tables.items()}
+    tables |= {"layernorm_gamma": gamma, "layernorm_beta": beta}
+    attributes = {f"bert_embeddings_{name}": x.numpy() for name, x in tables.items()}
+    lengths = torch.tensor([[2], [5]], dtype=torch.int32)
+    return Case([words, segments, mask], [y[..., None, None], lengths], attributes)
+
+
+@case("DisentangledAttention_TRT")
+def disentangled_attention():
+    logits, (by_query, by_key) = randn(2, 64, 64), randn(2, 2, 64, 16)
+    wanted = logits.clone()
+    for query, key in itertools.product(range(64), repeat=2):
+        bucket = abs(query - key)
+        if bucket > 4:
+            bucket = 4 + math.ceil(3 * (math.log(bucket / 4) / math.log(63 / 4)))
+        index = 8 + (bucket if query > key else -bucket)
+        wanted[:, query, key] += by_query[:, query, index] + by_key[:, key, index]
+    return Case([logits, by_query, by_key], wanted / 4, {"span": 8, "factor": 0.25})

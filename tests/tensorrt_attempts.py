@@ -72,3 +72,36 @@ def build(package, builder, network):
             profile.set_shape(x.name, *[[5 if n < 0 else n for n in shape]] * 3)
     config.add_optimization_profile(profile)
     return builder.build_serialized_network(network, config)
+
+
+def run_all(package, jobs, folder):
+    """`jobs` maps names to a model and its inputs. Returns the outputs, or else a message."""
+    paths, messages = [str(folder / f"{index}.onnx") for index in range(len(jobs))], []
+    for path, (model, inputs) in zip(paths, jobs.values(), strict=True):
+        ir.save(model, path)
+        np.savez(
+            f"{path}.in", **{x.name: y for x, y in zip(model.graph.inputs, inputs, strict=True)}
+        )
+    while rest := paths[len(messages) :]:
+        run = run_in_child(run_each, package.module, rest, timeout=240)
+        messages += [*run.items, *filter(None, [run.death])]
+    return {
+        name: message or list(np.load(f"{path}.out.npz").values())
+        for name, path, message in zip(jobs, paths, messages, strict=True)
+    }
+
+
+def run_each(module, paths):
+    package = load_package(module)
+    builder = create_builder(package)
+    for path in paths:
+        network = package.api.create_network(builder)
+        parser = package.trt.OnnxParser(network, package.logger)
+        if parser.parse_from_file(path) and (plan := build(package, builder, network)):
+            engine = Engine(bytes(plan), trusted=True)
+            arrays = engine.run_arrays(dict(np.load(f"{path}.in.npz")))
+            by_name = dict(zip((port.name for port in engine.outputs), arrays, strict=True))
+            np.savez(f"{path}.out", *(by_name[x.name] for x in onnx.load(path).graph.output))
+            yield ""
+        else:
+            yield package.take_errors() or "it was refused"

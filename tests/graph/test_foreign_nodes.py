@@ -1,11 +1,13 @@
 """Files from other projects' exporters: what `graft` maps, what it leaves, and what is said."""
 
 import numpy as np
+import nvidia_nodes  # noqa: F401 (it adds to CASES)
 import onnx_ir as ir
 import pytest
 import torch
 from foreign_nodes import CASES
-from support import op_types, plain_session, run_session, text_model
+from support import op_types, plain_session, run_session, tensorrt_version, text_model
+from tensorrt_attempts import run_all
 
 import opgraft
 from opgraft.graph import foreign
@@ -13,6 +15,12 @@ from opgraft.graph.diagnosis import diagnose
 from opgraft.graph.files import save_model
 from opgraft.graph.graft import graft_model
 from opgraft.graph.lower import lower
+from opgraft.runtimes.trt.build import BuildOptions, build_engine
+from opgraft.runtimes.trt.engine import Engine
+from opgraft.runtimes.trt.package import load_package
+
+# The first output whose type does not follow the inputs'.
+FIXED_TYPES_FROM = {"NMS_TRT": 1, "NMSDynamic_TRT": 1, "CustomEmbLayerNormPluginDynamic": 0}
 
 
 def model_of(name, opset, is_dynamic=False, dtype=torch.float32):
@@ -20,8 +28,10 @@ def model_of(name, opset, is_dynamic=False, dtype=torch.float32):
     node, make, arguments = CASES[name]
     inputs, outputs, attributes = make(*arguments)
     outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
-    inputs, outputs = (
-        [x.to(dtype) if x.is_floating_point() else x for x in xs] for xs in (inputs, outputs)
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+    typed_outputs = FIXED_TYPES_FROM.get(node, len(outputs))
+    outputs[:typed_outputs] = (
+        x.to(dtype) if x.is_floating_point() else x for x in outputs[:typed_outputs]
     )
 
     def typed(tensor, name, shape):
@@ -61,7 +71,13 @@ def results(session, inputs):
 
 
 def assert_gives(session, inputs, outputs, tolerance=1e-4):
-    torch.testing.assert_close(results(session, inputs), outputs, rtol=tolerance, atol=tolerance)
+    assert_equal(results(session, inputs), outputs, tolerance)
+
+
+def assert_equal(found, outputs, tolerance=1e-4):
+    for x, y in zip(found, outputs, strict=True):
+        is_bits = y.is_floating_point() and y.abs().max() < 1e-38  # As NMS_TRT's counts are.
+        torch.testing.assert_close(x, y, rtol=tolerance, atol=0 if is_bits else tolerance)
 
 
 @pytest.mark.parametrize(("opset", "is_dynamic"), [(11, False), (18, True)])
@@ -80,12 +96,53 @@ def test_the_result_is_kept_grafted_and_lowered(tmp_path, name, opset, is_dynami
 def test_fp16_keeps_its_type(tmp_path, name):
     model, inputs, outputs = model_of(name, 13, dtype=torch.float16)
     save_model(grafted(model), path := tmp_path / "m.onnx")
-    if any(word in name for word in ("NMS", "NonMax", "RotateTRT2", "GridSample3D")):
+    if any(
+        word in name
+        for word in ("NMS", "NonMax", "Propos", "RPROI", "Detection", "RotateTRT2", "GridSample3D")
+    ):
         # Rounding the inputs changes which boxes are kept and which pixel is nearest.
         found = results(opgraft.session(path), inputs)
         assert [y.dtype for y in found] == [y.dtype for y in outputs]
     else:
         assert_gives(opgraft.session(path), inputs, outputs, 5e-2)
+
+
+def differences(found, outputs):
+    try:
+        assert not isinstance(found, str), found
+        assert_equal([torch.as_tensor(x) for x in found], outputs, 2e-3)  # TF32 rounds so much.
+    except AssertionError as error:
+        return " ".join(str(error).split())[:300]
+    return None
+
+
+NVIDIAS = [name for name, (node, make, _) in CASES.items() if make.__module__ == "nvidia_nodes"]
+NVIDIAS += [x for x in CASES if x.startswith(("Batched", "Crop", "CustomEmb", "Disentangled"))]
+
+
+@pytest.mark.tensorrt
+@pytest.mark.slow
+def test_nvidias_own_plugins_give_the_results_of_the_cases(tmp_path):
+    if tensorrt_version().major > 8:
+        pytest.skip("later versions lack many of these plugins")
+    cases = {name: model_of(name, 13) for name in NVIDIAS}
+    jobs = {name: (model, [x.numpy() for x in xs]) for name, (model, xs, _) in cases.items()}
+    found = run_all(load_package("tensorrt"), jobs, tmp_path)
+    wrong = [f"{x}: {why}" for x in cases if (why := differences(found[x], cases[x][2]))]
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.tensorrt
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in CASES if x != "RPROI_TRT"])
+def test_an_engine_of_the_grafted_node_gives_the_result(tmp_path, name):
+    model, inputs, outputs = model_of(name, 17)
+    save_model(grafted(model), path := tmp_path / "m.onnx")
+    plan = build_engine(path, {}, BuildOptions(optimization_level=0)).plan
+    found = Engine(plan, trusted=True).run_arrays(
+        {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
+    )
+    assert differences(found, outputs) is None
 
 
 def test_every_rewrite_has_a_case():
@@ -102,6 +159,12 @@ def test_every_rewrite_has_a_case():
         ("mmcv::MMCVCARAFE-3-2-2", {"kernel_size": 4}, "kernel_size must be odd"),
         ("mmcv::cummin", {"dim": 2}, "one of 2 axes"),
         ("BatchedNMSDynamic_TRT-3-0", {"caffeSemantics": 0}, "without caffeSemantics"),
+        ("CustomQKVToContextPluginDynamic-1", {"type_id": 1}, "depends on the GPU"),
+        ("CustomEmbLayerNormPluginDynamic", {"full_mask": 1}, "depends on the GPU"),
+        ("NMS_TRT-0-1-0", {"inputOrder": [0, 1, 3]}, "inputOrder must have 0, 1 and 2"),
+        ("PriorBox_TRT-1", {"maxSize": [9.0, 20.0]}, "maxSize must be 1 positive numbers"),
+        ("ProposalLayer_TRT", {"image_size": [3, 10**6, 10**6]}, "from 1 to 8192"),
+        ("PyramidROIAlign_TRT-0-2", {"sampling_ratio": 0}, "roi_coords_transform=0"),
     ],
 )
 def test_a_form_that_differs_is_left_and_listed(cli, tmp_path, name, change, why):

@@ -14,6 +14,7 @@ Choice = TypeVar("Choice")
 ANY_DOMAIN = ("*",)
 OPEN_MMLAB_DOMAINS = ("mmdeploy", "mmcv", *ANY_DOMAIN)
 NVIDIA_DOMAINS = ("", "TRT", "trt.plugins", *ANY_DOMAIN)
+_MAX_IMAGE_SIDE = 2**13  # The anchors of such an image are stored in the file.
 
 
 def find_attribute(node: ir.Node, name: str) -> ir.Attr | None:
@@ -41,6 +42,32 @@ def required_attribute(node: ir.Node, name: str, example: Any) -> Any:
     if find_attribute(node, name) is None:
         raise Inexact(f"it must have the attribute {name}")
     return attribute(node, name, example)
+
+
+def positive_attribute(node: ir.Node, name: str) -> int:
+    number: int = required_attribute(node, name, 0)
+    if number < 1:
+        raise Inexact(f"its {name} must be positive, got {number}")
+    return number
+
+
+def positive_numbers(node: ir.Node, name: str, count: int | None = None) -> list[float]:
+    """Returns a list attribute, which must have `count` items, or by default at least one."""
+    numbers = required_attribute(node, name, [])
+    is_positive = all(isinstance(x, int | float) and x > 0 for x in numbers)
+    if not numbers or not is_positive or count not in (None, len(numbers)):
+        wanted = f"{count} positive numbers" if count else "positive numbers"
+        raise Inexact(f"its {name} must be {wanted}, got {numbers!r:.60}")
+    return list(map(float, numbers))
+
+
+def image_size(node: ir.Node, default: list[int]) -> list[int]:
+    """Returns the height and the width, which end the attribute of NVIDIA's Mask R-CNN plugins."""
+    size: list[int] = attribute(node, "image_size", default)
+    if len(size) != len(default) or not 1 <= min(size) <= max(size) <= _MAX_IMAGE_SIDE:
+        wanted = f"{len(default)} numbers from 1 to {_MAX_IMAGE_SIDE}"
+        raise Inexact(f"its image_size must be {wanted}, got {size}")
+    return size[-2:]
 
 
 def _in_form_of(example: Any, value: Any) -> Any:

@@ -31,7 +31,7 @@ LIMITED_TO_5000_BOXES = take("TensorRT's layer looks at only the best 5000 boxes
 _ADVICE = {"tensorrt": LIMITED_TO_5000_BOXES, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
 
 
-def _just_below(threshold: float) -> float:
+def just_below(threshold: float) -> float:
     """Returns the next lower float32, so that the ops' `>` acts as `>=`."""
     return float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
 
@@ -104,6 +104,14 @@ def _decoded(g: Builder, boxes: ir.Value, anchors: ir.Value, is_centred: bool) -
     return g.Concat(g.Add(g.Mul(shift, extent), centre), g.Mul(extent, g.Exp(growth)), axis=-1)
 
 
+def efficient_thresholds(node: ir.Node) -> dict[str, float]:
+    """EfficientNMS keeps a score at its threshold, and drops an overlap at its threshold."""
+    return {
+        "score_threshold": just_below(attribute(node, "score_threshold", 0.5)),
+        "iou_threshold": max(just_below(attribute(node, "iou_threshold", 0.5)), 0),
+    }
+
+
 def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     boxes, scores = typed_inputs(node, inference, 2, optional=1, outputs=4)
     is_centred = _is_centred(node, "box_coding")
@@ -121,8 +129,7 @@ def _efficient(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     count, kept, best, labels, _ = g.call(
         detection_nms,
         [boxes, scores],
-        score_threshold=_just_below(attribute(node, "score_threshold", 0.5)),
-        iou_threshold=max(_just_below(attribute(node, "iou_threshold", 0.5)), 0),
+        **efficient_thresholds(node),
         max_detections=attribute(node, "max_output_boxes", 100),
         background_class=attribute(node, "background_class", -1),
         class_agnostic=bool(attribute(node, "class_agnostic", 0)),

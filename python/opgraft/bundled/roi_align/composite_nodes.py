@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -10,9 +11,25 @@ from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch
 from opgraft.bundled.roi_align import roi_align, roi_align_rotated
 from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
-from opgraft.graph.node_reading import ANY_DOMAIN, attribute, required_attribute, typed_inputs
+from opgraft.graph.node_reading import (
+    ANY_DOMAIN,
+    attribute,
+    image_size,
+    positive_attribute,
+    required_attribute,
+    typed_inputs,
+)
 
 _MAX_BINS = 2**16
+_SHORTEST_SIDE = 1e-4  # In pixels. A box without a size would have no samples.
+_PYRAMID_DEFAULTS = {
+    "roi_coords_absolute": 1,
+    "roi_coords_plusone": 0,
+    "roi_coords_swap": 0,
+    "roi_coords_transform": 2,
+    "sampling_ratio": 0,
+}
+_PYRAMID_LEGACY = dict(zip(_PYRAMID_DEFAULTS, (0, 0, 1, -1, 1), strict=True))
 
 
 def _columns(g: Builder, rois: ir.Value, *indices: int) -> ir.Value:
@@ -84,8 +101,84 @@ def _deformable(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     return NodeMatch([g.Transpose(y, perm=[0, 3, 1, 2])], THIRD_PARTY)
 
 
+def _on_pyramid(
+    g: Builder,
+    maps: list[ir.Value],
+    boxes: list[ir.Value],
+    area: ir.Value,
+    first_limit: float,
+    **options: Any,
+) -> ir.Value:
+    """Pools [images, boxes, 4] for each level, on the first whose limit the area is not above.
+
+    Each limit is four times the one before. A box with an area of -1 gives zeros.
+    """
+    images = g.Reshape(g.widened(g.positions(area, 0)), [-1, 1, 1])
+    limits = [-1.0, *(first_limit * 4**level for level in range(len(maps) - 1)), 3e38]
+    results = []
+    for x, own, low, high in zip(maps, boxes, limits, limits[1:], strict=False):
+        is_here = g.And(g.Greater(area, low), g.Not(g.Greater(area, high)))
+        rois = g.Reshape(g.Concat(g.Where(is_here, images, -1.0), own, axis=2), [-1, 5])
+        results += g.call(roi_align, [x, rois], aligned=True, **options)
+    y = functools.reduce(g.Add, results)
+    return g.Reshape(y, g.Concat(g.extents(area, 0, 1), g.extents(y, 1, 2, 3), axis=0))
+
+
+def _pyramid(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    """NVIDIA's, for Matterport's Mask R-CNN and for Detectron 2."""
+    rois, *maps = typed_inputs(node, inference, 5)
+    given = {name: attribute(node, name, x) for name, x in _PYRAMID_DEFAULTS.items()}
+    height, width = image_size(node, [1024, 1024])
+    first_limit = attribute(node, "fpn_scale", 224) ** 2 / (4 * height * width)
+    if attribute(node, "legacy", 0):
+        given, first_limit = _PYRAMID_LEGACY, 224**2 / (8 * 1024**2)
+    transform, ratio = given["roi_coords_transform"], given["sampling_ratio"]
+    bins = attribute(node, "pooled_size", 7)
+    if not {-1: ratio == 1 and bins > 1, 0: ratio > 0, 1: True, 2: True}.get(transform):
+        raise Inexact(f"it has roi_coords_transform={transform} with sampling_ratio={ratio}")
+    rois, image = g.widened(rois), [float(width), float(height)]
+    order = (1, 0) if given["roi_coords_swap"] else (0, 1)
+    corners = [_columns(g, rois, *(first + axis for axis in order)) for first in (0, 2)]
+    corners = [g.Div(each, image) if given["roi_coords_absolute"] else each for each in corners]
+    start, end = (g.Clip(pick(*corners), 0.0, 1.0) for pick in (g.Min, g.Max))
+    sides = g.Add(g.Sub(end, start), [given["roi_coords_plusone"] / each for each in image])
+
+    def box_on(level: ir.Value) -> ir.Value:
+        """Returns the box for which an aligned RoIAlign takes the same samples."""
+        extent = g.Sub(g.widened(g.extents(level, 3, 2)), float(transform == -1))
+        first, length = g.Mul(start, extent), g.Mul(g.Sub(end, start), extent)
+        length = g.Mul(length, bins / (bins - 1)) if transform == -1 else length
+        first = g.Add(first, 0.5) if transform < 2 else first
+        first = g.Sub(first, g.Div(length, 2.0 * bins * ratio)) if transform < 1 else first
+        return g.Concat(first, g.Add(first, g.Max(length, _SHORTEST_SIDE)), axis=2)
+
+    area = g.reduced("Prod", sides, [2], keepdims=True)
+    options = {"output_size": [bins, bins], "sampling_ratio": ratio}
+    y = _on_pyramid(g, maps, list(map(box_on, maps)), area, first_limit, **options)
+    return NodeMatch([y], THIRD_PARTY)
+
+
+def _multilevel_crop(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
+    """For TAO's Mask R-CNN. The plugin leaves a box unwritten if it is empty or off the image."""
+    rois, *maps = typed_inputs(node, inference, 6)
+    height, width = image_size(node, [3, 832, 1344])
+    boxes = _columns(g, g.widened(rois), 1, 0, 3, 2)
+    sides = g.Sub(_columns(g, boxes, 2, 3), _columns(g, boxes, 0, 1))
+    is_outside = g.Or(g.Less(boxes, 0.0), g.Greater(boxes, [float(width), float(height)] * 2))
+    faults = g.widened(g.Concat(is_outside, g.Not(g.Greater(sides, 0.0)), axis=2))
+    is_faulty = g.Greater(g.reduced("Max", faults, [2], keepdims=True), 0.0)
+    area = g.Where(is_faulty, -1.0, g.reduced("Prod", sides, [2], keepdims=True))
+    on_levels = [g.Add(g.Div(boxes, 4.0 * 2**level), 0.5) for level in range(len(maps))]
+    options = {"output_size": [positive_attribute(node, "pooled_size")] * 2, "sampling_ratio": 1}
+    return NodeMatch([_on_pyramid(g, maps, on_levels, area, 224**2 / 4, **options)], THIRD_PARTY)
+
+
 MAPPINGS = {
-    "roi_align": [NodeMapping(ANY_DOMAIN, "MMCVDeformRoIPool", _deformable)],
+    "roi_align": [
+        NodeMapping(ANY_DOMAIN, "MMCVDeformRoIPool", _deformable),
+        NodeMapping(ANY_DOMAIN, "PyramidROIAlign_TRT", _pyramid),
+        NodeMapping(ANY_DOMAIN, "MultilevelCropAndResize_TRT", _multilevel_crop),
+    ],
     "roi_align_rotated": [
         NodeMapping(ANY_DOMAIN, "MMCVMultiLevelRotatedRoiAlign", _multilevel_rotated)
     ],

@@ -10,7 +10,17 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import THIRD_PARTY, NodeMapping, NodeMatch
 from opgraft.graph.builder import Builder
-from opgraft.graph.foreign import layers, matrices, scans, selections, transformers
+from opgraft.graph.foreign import (
+    anchors,
+    detector_layers,
+    layers,
+    matrices,
+    regions,
+    scans,
+    selections,
+    soft_nms,
+    transformers,
+)
 from opgraft.graph.inference import Inference
 from opgraft.graph.node_reading import ANY_DOMAIN
 
@@ -30,6 +40,9 @@ _REWRITES: list[tuple[Collection[str], Sequence[str], Rewrite]] = [
     (ANY_DOMAIN, ["MMCVCornerPool"], scans.corner_pool),
     (ANY_DOMAIN, ["MMCVCARAFE", "MMCVCARAFENaive"], matrices.carafe),
     (ANY_DOMAIN, ["MMCVMaskedConv2d"], layers.masked_convolution),
+    (ANY_DOMAIN, ["MMCVPSAMask"], regions.psa_mask),
+    (ANY_DOMAIN, ["PrRoIPool"], regions.precise_roi_pool),
+    (["mmcv"], ["SoftNonMaxSuppression"], soft_nms.soft_nms),
     (ANY_DOMAIN, ["QKVTRT", "QKVTRT2"], matrices.attention),
     (ANY_DOMAIN, ["InverseTRT"], matrices.inverse),
     (ANY_DOMAIN, ["Clip_TRT"], layers.clip),
@@ -38,6 +51,17 @@ _REWRITES: list[tuple[Collection[str], Sequence[str], Rewrite]] = [
     (ANY_DOMAIN, ["GroupNormalizationPlugin"], layers.group_norm),
     (ANY_DOMAIN, ["InstanceNormalization_TRT"], layers.instance_norm_with_attributes),
     (ANY_DOMAIN, ["ResizeNearest_TRT"], layers.nearest_upsampling),
+    (ANY_DOMAIN, ["BatchTilePlugin_TRT"], detector_layers.batch_tile),
+    (ANY_DOMAIN, ["CoordConvAC"], detector_layers.with_coordinates),
+    (ANY_DOMAIN, ["FlattenConcat_TRT"], detector_layers.flatten_and_join),
+    (ANY_DOMAIN, ["Normalize_TRT"], detector_layers.l2_norm),
+    (ANY_DOMAIN, ["Reorg_TRT"], detector_layers.reorg),
+    (ANY_DOMAIN, ["Region_TRT"], detector_layers.region),
+    (ANY_DOMAIN, ["SpecialSlice_TRT"], detector_layers.boxes_of_detections),
+    (ANY_DOMAIN, ["PriorBox_TRT"], anchors.prior_boxes),
+    (ANY_DOMAIN, ["GridAnchor_TRT", "GridAnchorRect_TRT"], anchors.grid_anchors),
+    (ANY_DOMAIN, ["CustomEmbLayerNormPluginDynamic"], transformers.embedding),
+    (ANY_DOMAIN, ["DisentangledAttention_TRT"], transformers.disentangled_logits),
     (ANY_DOMAIN, ["CustomSkipLayerNormPluginDynamic"], transformers.skip_layer_norm),
     (ANY_DOMAIN, ["CustomFCPluginDynamic"], transformers.fully_connected),
     (ANY_DOMAIN, ["CustomQKVToContextPluginDynamic"], transformers.bert_attention),
