@@ -1,0 +1,242 @@
+// Reduces segments of rows without atomics, so the same input always gives the same bits.
+//
+// In a block, threadIdx.x selects N adjacent channels, and threadIdx.y a segment and a lane within
+// it. The work is balanced in three steps: the number of lanes follows the mean length of a
+// segment; a much longer one is reduced by its whole block; and where it covers whole chunks of
+// rows, it takes their totals from another kernel, which has a block for each chunk.
+#pragma once
+
+#include <opgraft/device.cuh>
+
+#include "problem.h"
+
+namespace opgraft::reducing {
+
+inline constexpr int kChunk = CudaTuning::kChunkRows;
+
+template <class T>
+struct SegmentPlan {
+  SegmentProblem<T> p;
+  FastDivmod tiles;  // The blocks side by side that cover the channels.
+  int lane_bits;     // A segment has 2^lane_bits lanes.
+  bool* has_total;   // For each chunk.
+  Accumulator<T>* chunk_totals;
+};
+
+// One thread's totals for N channels.
+template <class T, int N>
+class Totals {
+ public:
+  using A = Accumulator<T>;
+
+  __device__ Totals(const SegmentProblem<T>& p, int tile)
+      : p_(p), channel_((tile * blockDim.x + threadIdx.x) * N) {
+#pragma unroll
+    for (A& total : totals_) total = p.reduction.template identity<A>();
+  }
+
+  // Adds the rows of `span` that belong to one of `lanes` lanes.
+  __device__ void add_rows(Span span, int lane, int lanes) {
+    constexpr int kRows = CudaTuning::kRowsInFlight;
+    if (channel_ >= p_.channels) return;
+    for (int first = span.begin + lane; first < span.end; first += kRows * lanes) {
+      int rows[kRows];
+      Pack<T, N> terms[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        rows[i] = first + i * lanes;
+        if (p_.order && rows[i] < span.end) rows[i] = p_.order[rows[i]];
+      }
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        if (first + i * lanes < span.end) terms[i] = *pack_at(p_.src, rows[i]);
+      }
+      p_.reduction.template with_combiner<A>([&](auto combine) {
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          if (first + i * lanes >= span.end) break;
+#pragma unroll
+          for (int j = 0; j < N; ++j) totals_[j] = combine(totals_[j], A(terms[i].items[j]));
+        }
+      });
+    }
+  }
+
+  __device__ void add_chunk(const A* chunk_totals, int chunk) {
+    if (channel_ < p_.channels) add(chunk_totals + chunk * p_.channels + channel_, 1);
+  }
+
+  // Leaves the totals of all lanes in lane 0. The whole block must call it.
+  __device__ void combine_lanes(int lanes) {
+    __shared__ A shared[N][CudaTuning::kThreads];
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    const int lane = threadIdx.y & (lanes - 1);
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+      if (lane >= distance && lane < 2 * distance) {
+#pragma unroll
+        for (int j = 0; j < N; ++j) shared[j][thread] = totals_[j];
+      }
+      __syncthreads();
+      if (lane < distance) add(&shared[0][thread + distance * blockDim.x], CudaTuning::kThreads);
+    }
+  }
+
+  __device__ void write_chunk(A* chunk_totals, int chunk) const {
+    if (channel_ >= p_.channels) return;
+#pragma unroll
+    for (int j = 0; j < N; ++j) chunk_totals[chunk * p_.channels + channel_ + j] = totals_[j];
+  }
+
+  __device__ void write_segment(int segment, int count) {
+    if (channel_ >= p_.channels) return;
+    Pack<T, N> selves{};
+    if (p_.x && (count == 0 || p_.reduction.includes_self)) selves = *pack_at(p_.x, segment);
+    Pack<T, N> outputs;
+    p_.reduction.template finish<N>(totals_, count, selves.items, outputs.items);
+    *reinterpret_cast<Pack<T, N>*>(p_.y + segment * p_.channels + channel_) = outputs;
+  }
+
+ private:
+  __device__ const Pack<T, N>* pack_at(const T* tensor, int row) const {
+    return reinterpret_cast<const Pack<T, N>*>(tensor + row * p_.channels + channel_);
+  }
+
+  __device__ void add(const A* from, int stride) {
+    A terms[N];
+#pragma unroll
+    for (int j = 0; j < N; ++j) terms[j] = from[j * stride];
+    p_.reduction.template with_combiner<A>([&](auto combine) {
+#pragma unroll
+      for (int j = 0; j < N; ++j) totals_[j] = combine(totals_[j], terms[j]);
+    });
+  }
+
+  const SegmentProblem<T>& p_;
+  int channel_;
+  A totals_[N];
+};
+
+// Whether one segment covers the rows. The whole block searches for it together.
+template <class T>
+__device__ bool is_within_a_segment(const SegmentProblem<T>& p, Span rows) {
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  const int batch = rows.begin / p.rows;
+  int first = 0;
+  for (int count = p.segments; count > 1;) {
+    const int step = divide_up(count, CudaTuning::kThreads);
+    const bool is_before =
+        thread * step < count && p.start(batch, first + thread * step) <= rows.begin;
+    const int skipped = ::max(__syncthreads_count(is_before) - 1, 0) * step;
+    first += skipped;
+    count = ::min(step, count - skipped);
+  }
+  return p.start(batch, first) <= rows.begin && p.start(batch, first + 1) >= rows.end;
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPlan<T> plan) {
+  pdl_wait();  // The next kernel reads its inputs at once, so they must be complete by then.
+  pdl_launch_dependents();
+  const int chunk = blockIdx.x;
+  const Span rows{chunk * kChunk, (chunk + 1) * kChunk};
+  const bool is_needed = is_within_a_segment(plan.p, rows);
+  if (threadIdx.x == 0 && threadIdx.y == 0) plan.has_total[chunk] = is_needed;
+  if (!is_needed) return;
+  for (int tile = 0; tile < plan.tiles; ++tile) {
+    Totals<T, N> totals(plan.p, tile);
+    totals.add_rows(rows, threadIdx.y, blockDim.y);
+    totals.combine_lanes(blockDim.y);
+    if (threadIdx.y == 0) totals.write_chunk(plan.chunk_totals, chunk);
+    __syncthreads();
+  }
+}
+
+// The whole block reduces one segment.
+template <class T, int N>
+__device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, Span span, int tile) {
+  Totals<T, N> totals(plan.p, tile);
+  const int first_chunk = divide_up(span.begin, kChunk);
+  const int end_chunk = span.end / kChunk;
+  // The search for a chunk's segment can miss it if indptr is not sorted.
+  bool lacks_total = false;
+  if (first_chunk < end_chunk) pdl_wait();
+  for (int chunk = first_chunk + threadIdx.y; chunk < end_chunk; chunk += blockDim.y) {
+    lacks_total |= !plan.has_total[chunk];
+  }
+  const bool uses_chunks = !__syncthreads_or(lacks_total) && first_chunk < end_chunk;
+  const Span covered =
+      uses_chunks ? Span{first_chunk * kChunk, end_chunk * kChunk} : Span{span.end, span.end};
+#pragma unroll 1
+  for (int side = 0; side < 2; ++side) {
+    const Span rest = side == 0 ? Span{span.begin, covered.begin} : Span{covered.end, span.end};
+    totals.add_rows(rest, threadIdx.y, blockDim.y);
+  }
+#pragma unroll 1
+  for (int chunk = first_chunk + threadIdx.y; uses_chunks && chunk < end_chunk;
+       chunk += blockDim.y) {
+    totals.add_chunk(plan.chunk_totals, chunk);
+  }
+  totals.combine_lanes(blockDim.y);
+  if (threadIdx.y == 0) totals.write_segment(segment, span.size());
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(CudaTuning::kThreads) segments_kernel(SegmentPlan<T> plan) {
+  const SegmentProblem<T>& p = plan.p;
+  const int lanes = 1 << plan.lane_bits;
+  const int longest = ::min(CudaTuning::kMaxRowsPerLane * lanes, 2 * kChunk);
+  const int per_block = blockDim.y >> plan.lane_bits;
+  int group = blockIdx.x;
+  const int tile = plan.tiles.divmod(group);
+  const int first = group * per_block;
+  const int end = ::min(first + per_block, p.batches * p.segments);
+
+  const int segment = first + (threadIdx.y >> plan.lane_bits);
+  const int lane = threadIdx.y & (lanes - 1);
+  const Span span = segment < end ? p.span(segment) : Span{};
+  const bool is_long = span.size() > longest;
+  Totals<T, N> totals(p, tile);
+  totals.add_rows(is_long ? Span{} : span, lane, lanes);
+  totals.combine_lanes(lanes);
+  if (segment < end && !is_long && lane == 0) totals.write_segment(segment, span.size());
+
+  if (__syncthreads_or(is_long)) {
+    for (int each = first; each < end; ++each) {
+      const Span rows = p.span(each);
+      if (rows.size() > longest) reduce_long_segment<T, N>(plan, each, rows, tile);
+    }
+  }
+  // What follows in the stream waits only for this kernel, which must outlast the one before it.
+  if (blockIdx.x == gridDim.x - 1) pdl_wait();
+}
+
+template <class T, int N>
+void launch_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
+  const int packs = p.channels / N;
+  int width = 1;
+  while (width < std::min(packs, CudaTuning::kMaxThreadsPerRow)) width *= 2;
+  const int height = CudaTuning::kThreads / width;
+  const int chunks = p.batches * p.rows / kChunk;
+
+  SegmentPlan<T> plan{p, divide_up(packs, width)};
+  const int wanted_lanes = divide_up(p.rows / p.segments, CudaTuning::kMeanRowsPerLane);
+  while (1 << plan.lane_bits < std::min(wanted_lanes, height)) ++plan.lane_bits;
+  plan.has_total = ctx.scratch<bool>(chunks);
+  plan.chunk_totals = ctx.scratch<Accumulator<T>>(int64_t{chunks} * p.channels);
+
+  const int64_t groups = divide_up(p.batches * p.segments, height >> plan.lane_bits);
+  ctx.launch({chunks, {width, height}, 0, kProgrammaticDependentLaunch}, chunks_kernel<T, N>, plan);
+  ctx.launch({groups * plan.tiles, {width, height}, 0, chunks > 0}, segments_kernel<T, N>, plan);
+}
+
+template <class T>
+void reduce_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
+  if constexpr (!std::is_integral_v<T>) {  // Wide rows of integers are too rare to compile for.
+    if (is_pack_aligned(p.src, p.channels) && misalignment(p.x) == 0 && misalignment(p.y) == 0) {
+      return launch_segments<T, kPack<T>>(ctx, p);
+    }
+  }
+  launch_segments<T, 1>(ctx, p);
+}
+
+}  // namespace opgraft::reducing

@@ -1,0 +1,51 @@
+// The tuning table of scatter_reduce and segment_csr: thresholds and tile sizes, by architecture.
+//
+// docs/benchmarks.md times the ops as a whole. No figure is recorded for a single value unless its
+// comment gives one, so the comments say what each value trades off.
+#pragma once
+
+#include <cstdint>
+
+namespace opgraft::reducing {
+
+// For sm_90. An H100 is the only GPU on which the ops have been timed.
+struct Sm90Tuning {
+  static constexpr int kThreads = 256;
+
+  // A scatter of whole rows sorts them by their index if it has more elements than this, in rows of
+  // at least so many channels. Sorting takes a fixed time, and atomics one for each element.
+  static constexpr int64_t kMaxAtomicElements = 2'000'000;
+  static constexpr int kMinSortedChannels = 8;
+  // It also does if the output is larger than this, which bounds the accumulators' memory.
+  static constexpr int64_t kMaxAtomicCells = 16'000'000;
+  // If the output has this many times more elements than the source, only the accumulators that
+  // the source reaches are initialised and read.
+  static constexpr int kSparseRatio = 4;
+  static constexpr int kAtomicItemsPerThread = 2;
+
+  // The most threads side by side in one row of a segment. The others take further rows or
+  // segments.
+  static constexpr int kMaxThreadsPerRow = 16;
+  // The rows that a thread loads before it uses the first.
+  static constexpr int kRowsInFlight = 4;
+  // A segment gets enough lanes that, on average, none has more rows than this.
+  static constexpr int kMeanRowsPerLane = 8;
+  // A segment with more rows for each lane is left to the whole block.
+  static constexpr int kMaxRowsPerLane = 32;
+  // Chunks of this many rows that lie within one segment are reduced by blocks of their own.
+  static constexpr int kChunkRows = 1024;
+};
+
+// For x86-64, the only CPU architecture on which the ops have been timed.
+struct X86Tuning {
+  // Larger tasks cost less to schedule, and smaller ones balance better across threads.
+  static constexpr int64_t kElementsPerTask = 32768;
+  // The channels reduced in one pass over a segment's rows.
+  static constexpr int kChannelsPerPass = 64;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::reducing

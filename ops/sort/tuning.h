@@ -1,0 +1,47 @@
+// The tuning table of sort, topk and unique: thresholds and tile sizes, by architecture.
+//
+// docs/benchmarks.md times the ops as a whole. No figure is recorded for a single value unless its
+// comment gives one, so the comments say what each value trades off.
+#pragma once
+
+#include <cstdint>
+
+namespace opgraft::sorting {
+
+// For sm_90. An H100 is the only GPU on which the ops have been timed.
+struct Sm90Tuning {
+  // Rows up to this length are sorted in shared memory, of which they need 40 KiB in int64.
+  static constexpr int kMaxShortRow = 4096;
+  static constexpr int kMaxBlockSortThreads = 1024;
+  // Short rows share a block until it has this many elements.
+  static constexpr int kBlockSortElements = 1024;
+  // Runs of this length are sorted by counting, which needs fewer barriers than merging.
+  static constexpr int kFirstRun = 8;
+
+  // A radix pass has one thread for each digit. Nine bits sort indices below 262,144 in two passes,
+  // and positive fp32 scores often in three.
+  static constexpr int kRadixBits = 9;
+  static constexpr int kItemsPerThread = 8;
+  // A long row is split among blocks. Smaller parts use more SMs, but each adds a histogram.
+  static constexpr int kMinPartLength = 1024;
+  // Histograms are also summed in groups of parts, so a block reads at most twice this many.
+  static constexpr int kPartsPerGroup = 12;
+
+  // Radix select stores nothing between its passes, so it can afford wider digits.
+  static constexpr int kSelectBits = 11;
+  // In a smaller tensor a pass takes about the same time for any length, so a long selection would
+  // be sorted no faster than the whole row.
+  static constexpr int64_t kMinElementsForLongSelection = 1 << 20;
+};
+
+// For x86-64, the only CPU architecture on which the ops have been timed.
+struct X86Tuning {
+  // Larger tasks cost less to schedule, and smaller ones balance better across threads.
+  static constexpr int64_t kElementsPerTask = 8192;
+};
+
+// No other architecture has been measured, so every GPU and every CPU uses these values.
+using CudaTuning = Sm90Tuning;
+using CpuTuning = X86Tuning;
+
+}  // namespace opgraft::sorting
