@@ -44,7 +44,7 @@ struct SegmentCsr {
   template <class T, class Index, class Ctx>
   static void run(Ctx ctx, const SegmentCsr& op, In<T> src, In<Index> indptr, Out<T> y) {
     if (y.numel() == 0) return;
-    const int dim = indptr.rank() - 1;
+    const int dim = std::max(indptr.rank(), 1) - 1;
     reducing::SegmentProblem<T> p{};
     p.src = src.data();
     p.indptr = indptr;

@@ -11,7 +11,7 @@ PLUGIN_BACKED = ("RoiAlign", "DeformConv")
 def unsupported_node(model: ir.Model) -> str | None:
     """Describes the first node that TensorRT-RTX is known to lack, or returns None."""
     for node in all_nodes(model):
-        if node.op_type in (*PLUGIN_BACKED, "NonMaxSuppression"):
+        if node.op_type in (*PLUGIN_BACKED, "NonMaxSuppression", "Unique"):
             return node.op_type
         reduction = node.attributes.get("reduction")
         if node.op_type == "ScatterElements" and reduction and reduction.value != "none":
