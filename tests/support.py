@@ -17,6 +17,8 @@ from torch.utils import _pytree as pytree
 import onnxruntime
 import opgraft
 from opgraft.base.accuracy import error_bound, relative_error
+from opgraft.graph.lower import lower
+from opgraft.graph.single_node import single_node_model
 from opgraft.pytorch.arguments import dense
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.export import AsModule
@@ -107,6 +109,16 @@ def run_session(session, *tensors):
     names = [each.name for each in session.get_inputs()]
     arrays = ort.run(session, dict(zip(names, map(to_numpy, tensors), strict=True)))
     return from_numpy(arrays[0]) if len(arrays) == 1 else tuple(map(from_numpy, arrays))
+
+
+def assert_standard_form_agrees(op, args, **attributes):
+    """Runs the op's lowering on ONNX Runtime. `args` has a list for each size input."""
+    tensors = [x for x in args if torch.is_tensor(x)]
+    dtypes = [int(ir.DataType.from_numpy(to_numpy(torch.as_tensor(x)).dtype)) for x in args]
+    shapes = [list(x.shape) if torch.is_tensor(x) else x for x in args]
+    lower(model := single_node_model(op, dtypes, shapes, attributes))
+    found = run_session(plain_session(ir.to_proto(model).SerializeToString()), *tensors)
+    torch.testing.assert_close(found, op.torch_call(*args, **attributes), equal_nan=True)
 
 
 def node_model(path, op_type, domain, inputs, outputs, opset=20, **attributes):

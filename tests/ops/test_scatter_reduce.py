@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import Lambda, Launcher, unaligned
+from support import Lambda, Launcher, assert_standard_form_agrees, unaligned
 
 import opgraft
 from opgraft import ops
@@ -207,3 +207,19 @@ def test_torch_compile_traces_the_calls():
     args = (torch.randn(4, 3), torch.tensor([0, 1, 1, 3]))
     compiled = torch.compile(Lambda(function), backend="eager", fullgraph=True, dynamic=True)
     torch.testing.assert_close(compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int32], ids=str)
+def test_the_standard_forms(dtype):
+    x, src = drawn((2, 6, 3), dtype), drawn((2, 7, 3), dtype)
+    if dtype.is_floating_point:
+        x[0, 0, 0], src[0, :3, 1], src[1, 2:4, 2] = math.nan, math.nan, -math.inf
+    index = torch.randint(-2, 8, (2, 7, 1))
+    for reduce in REDUCTIONS:
+        for flag in (False, True):
+            options = {"dim": -2, "reduce": reduce, "include_self": flag, "wrap_negative": flag}
+            assert_standard_form_agrees(ops.scatter_reduce, [x, index, src], **options)
+    indptr = torch.tensor([[-1, 2, 2, 5], [1, 4, 7, 9]])
+    for reduce in ("sum", "mean", "min", "max"):
+        assert_standard_form_agrees(ops.segment_csr, [src, indptr], reduce=reduce)
+    assert_standard_form_agrees(ops.segment_csr, [src[0, :0], indptr[0]])

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import Lambda, unaligned
+from support import Lambda, assert_standard_form_agrees, unaligned
 
 import opgraft
 from opgraft import ops
@@ -176,3 +176,13 @@ def test_torch_compile_traces_the_calls():
     x = torch.randn(3, 5)
     compiled = torch.compile(Lambda(function), backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), function(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int32], ids=str)
+def test_the_standard_forms(dtype):
+    for shape in [(4, 9), (30, 2), (0, 3)]:
+        x = drawn(shape, dtype, "ties")
+        for dim, flag in [(0, True), (-1, False)]:
+            assert_standard_form_agrees(ops.sort, [x], dim=dim, descending=flag)
+            assert_standard_form_agrees(ops.topk, [x, [shape[dim] // 2]], dim=dim, largest=flag)
+            assert_standard_form_agrees(ops.unique, [x if flag else x.flatten()], padded=flag)
