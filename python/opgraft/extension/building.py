@@ -71,7 +71,8 @@ def compile_extension(
     symbols = cuda_calls.imported_symbols(objects)
     _refuse_global_registrations(sources, symbols)
     prebuilt = _prebuilt(symbols, options)
-    unwatched = [*cuda_calls.default_stream_calls(cuda_calls.called_symbols(objects)), *prebuilt]
+    called = cuda_calls.called_symbols(objects, symbols)
+    unwatched = [*cuda_calls.default_stream_calls(called), *prebuilt]
     reason = ", ".join(unwatched)
     if default_stream is not None:
         reason = "default_stream=True" if default_stream else ""

@@ -45,7 +45,7 @@ def imported_symbols(objects: Sequence[Path]) -> set[str]:
     return set(re.findall(r"^(\S+) U", _listing("nm", "-Pu", *objects), re.MULTILINE))
 
 
-def called_symbols(objects: Sequence[Path]) -> set[str]:
+def called_symbols(objects: Sequence[Path], imports: set[str]) -> set[str]:
     """Returns the imports, but for those that only come with a device guard.
 
     In PyTorch 2.11 a guard brings all virtual functions of CUDAGuardImpl, which use events and the
@@ -53,7 +53,7 @@ def called_symbols(objects: Sequence[Path]) -> set[str]:
     """
     sections = _listing("readelf", "--relocs", "--wide", *objects).split("Relocation section ")
     own = (each for each in sections if _GUARD_METHOD not in each.partition("\n")[0])
-    return imported_symbols(objects) & {word for each in own for word in each.split()}
+    return imports & {word for each in own for word in each.split()}
 
 
 def default_stream_calls(symbols: Iterable[str]) -> list[str]:

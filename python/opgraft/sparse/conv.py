@@ -161,7 +161,8 @@ class _Strided(SparseConvolution):
         **options: Any,
     ) -> None:
         sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
-        super().__init__(self._rank, *sizes, bias, indice_key=indice_key, **self._kind, **options)
+        options = {**options, **self._kind, "indice_key": indice_key}
+        super().__init__(self._rank, *sizes, bias, **options)
 
 
 class _Submanifold(_Strided):

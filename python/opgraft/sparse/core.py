@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,8 @@ from opgraft.bundled.sparse_conv import sparse_to_dense
 from opgraft.bundled.sparse_conv.geometry import Geometry
 
 
-class Sites(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sites:
     indices: Tensor
     count: Tensor
     is_padded: bool

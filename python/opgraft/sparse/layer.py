@@ -89,7 +89,9 @@ class SparseLayer(SparseModule):
 
 
 def look_up(geometry: Geometry, inputs: Sites, outputs: Sites) -> NeighbourMap:
-    neighbours = sparse_neighbours(*inputs[:2], *outputs[:2], **geometry.attributes())
+    neighbours = sparse_neighbours(
+        inputs.indices, inputs.count, outputs.indices, outputs.count, **geometry.attributes()
+    )
     return NeighbourMap(geometry, inputs, outputs, neighbours)
 
 

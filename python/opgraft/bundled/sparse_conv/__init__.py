@@ -71,7 +71,7 @@ class SparseToDense(BundledOp):
     example_shapes = ((40, 5), (40, 4), (1,), _EXAMPLE_GRID)
 
     def refine_example(self, arrays: list[np.ndarray]) -> None:
-        _draw_sites(*arrays[1:])
+        _draw_sites(arrays[1], arrays[2], grid=arrays[3])
 
 
 sparse_neighbours = SparseNeighbours.declare("sparse_neighbours")
