@@ -251,9 +251,8 @@ def test_a_device_guard_does_not_count_as_work_on_the_default_stream(tmp_path):
           cudaEventRecord(event);
         }""")
     objects = cache.build_objects([source], **libtorch_options())
-    assert cuda_calls.default_stream_calls(cuda_calls.called_symbols(objects)) == [
-        "cudaEventRecord"
-    ]
+    called = cuda_calls.called_symbols(objects, cuda_calls.imported_symbols(objects))
+    assert cuda_calls.default_stream_calls(called) == ["cudaEventRecord"]
 
 
 def test_calls_that_may_use_the_default_stream_are_found():
