@@ -85,6 +85,8 @@ def given(page):
             p = Sigmoid(logits) y = Concat<axis = 1>(boxes_in, p) }"""
         text_model("yolov8n.onnx", head)
         return {}
+    if page.stem == "point-clouds":
+        return {}
     if page.stem == "diagnosing":
         text_model("model.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }")
         return {}
@@ -115,6 +117,7 @@ SLOW_PAGES = {
     "aten-plugins.md",
     "in-place.md",
     "installing.md",
+    "point-clouds.md",
     "tutorial.md",
     "your-model.md",
 }

@@ -83,6 +83,17 @@ class NodeMapping(NamedTuple):
     """
 
 
+class NetworkMapping(NamedTuple):
+    """For nodes that make sense only together. Either all of them are replaced, or none."""
+
+    domains: Collection[str]
+    op_types: Collection[str]
+    convert: Callable[[ir.Model], str]
+    """Rewrites the model's main graph in place. Returns what the user must know, or ""."""
+    ops: Sequence[Any]
+    """The ops whose nodes it may add."""
+
+
 @dataclasses.dataclass
 class CallMatch:
     run: Callable[[], Any]

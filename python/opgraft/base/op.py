@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.base.mappings import CallMappings, CallMatch, FunctionMapping, NodeMapping
+from opgraft.base.mappings import (
+    CallMappings,
+    CallMatch,
+    FunctionMapping,
+    NetworkMapping,
+    NodeMapping,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -119,6 +125,10 @@ class Op:
     def node_mappings(self) -> Sequence[NodeMapping]:
         """The ONNX nodes that `opgraft graft` may replace with this op."""
         return list(self.attached_nodes.values())
+
+    def network_mappings(self) -> Sequence[NetworkMapping]:
+        """The kinds of network that `opgraft graft` may rewrite as a whole, with this op."""
+        return ()
 
     def call_mappings(self) -> CallMappings:
         """The PyTorch calls that `opgraft.graft` may replace with this op."""

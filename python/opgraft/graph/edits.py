@@ -36,6 +36,12 @@ class Editor:
     def fresh_name(self, stem: str | None) -> str:
         return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self._taken)
 
+    def free_name(self, name: str) -> str:
+        """Returns `name` itself, unless the model has it already."""
+        name = self.fresh_name(name) if name in self._taken else name
+        self._taken.add(name)
+        return name
+
     def replace(self, node: ir.Node, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> None:
         """Replaces `node` with `nodes`, and removes the nodes and weights that become unused.
 

@@ -18,6 +18,7 @@ from opgraft.graph.functions import inline, own_functions
 from opgraft.graph.fusion import fuse, fusions_of, with_grown_ops
 from opgraft.graph.inference import Inference
 from opgraft.graph.needs import record_needs
+from opgraft.graph.networks import graft_networks
 from opgraft.graph.node_reading import ANY_DOMAIN
 from opgraft.graph.nodes import all_nodes, domain_of, is_custom, name_of, node_name
 
@@ -38,8 +39,11 @@ def graft_model(
     choices: Choices | None = None,
 ) -> tuple[ir.Model, list[Decision]]:
     """Gives a grafted copy, which shares the weights, and a decision for each candidate node."""
-    candidates = [op for op in loaded_ops() if op.node_mappings() or fusions_of(op)]
+    candidates = [
+        op for op in loaded_ops() if op.node_mappings() or op.network_mappings() or fusions_of(op)
+    ]
     policy = Policy(target, TARGETS, with_grown_ops(ops), candidates, choices)
+    model, of_networks, network_ops = graft_networks(model, candidates, policy)
     offered: _Candidates = [(op, each) for op in candidates for each in op.node_mappings()]
     offered += [(None, each) for each in foreign.MAPPINGS if policy.takes_rewrites]
     whole, single = _mappings_for(model, offered, only_custom)
@@ -54,11 +58,12 @@ def graft_model(
         decisions, outside = graft_all(inlined), decisions
         if sum(each.grafted for each in decisions) > sum(each.grafted for each in outside):
             result = inlined
+    decisions = of_networks + decisions
     if not only_custom:
         decisions += fuse(result, policy)
     if not any(each.grafted for each in decisions):
         return model, decisions
-    renew_bodies(result, {each.op for each in decisions if each.grafted})
+    renew_bodies(result, {each.op for each in decisions if each.grafted} | network_ops)
     remove_unused_opsets(result)
     record_needs(result)
     return result, decisions

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opgraft.base.mappings import CallMappings, FunctionMapping, NodeMapping
+from opgraft.base.mappings import CallMappings, FunctionMapping, NetworkMapping, NodeMapping
 from opgraft.base.op import Op, OpName, declare
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class BundledOp(Op):
     |--------------------|---------------------------------------------------------------------|
     | reference.py       | the PyTorch reference, as a function with the op's name             |
     | lowering.py        | the standard ONNX form, as a function with the op's name            |
-    | nodes.py           | `MAPPINGS`: the ONNX nodes that the op can replace                  |
+    | nodes.py           | `MAPPINGS`: the ONNX nodes that it replaces; `NETWORKS`: whole ones |
     | composite_nodes.py | `MAPPINGS`: those that need arithmetic around the op                |
     | calls.py           | `MAPPINGS`: the PyTorch calls; `FUNCTIONS`: a model's own functions |
     | fusions.py         | `FUSIONS`: how it grows from another op's node and its neighbours   |
@@ -68,6 +68,9 @@ class BundledOp(Op):
     def node_mappings(self) -> Sequence[NodeMapping]:
         own = (self.part(module, "MAPPINGS", ()) for module in ("nodes", "composite_nodes"))
         return [*super().node_mappings(), *itertools.chain(*own)]
+
+    def network_mappings(self) -> Sequence[NetworkMapping]:
+        return list(self.part("nodes", "NETWORKS", ()))
 
     def call_mappings(self) -> CallMappings:
         return {**self.part("calls", "MAPPINGS", {}), **super().call_mappings()}
