@@ -49,7 +49,7 @@ class ResidualBlock(spconv.SparseModule):
         self.norm = nn.BatchNorm1d(channels, 1e-3)
 
     def forward(self, x: spconv.SparseConvTensor) -> spconv.SparseConvTensor:
-        y = self.conv(self.first(x))
+        y: spconv.SparseConvTensor = self.conv(self.first(x))
         return y.replace_feature(torch.relu(self.norm(y.features) + x.features))
 
 
@@ -109,7 +109,7 @@ class CentreHeads(nn.Module):
 
 
 class Detections(NamedTuple):
-    count: Tensor
+    kept: Tensor
     """For each task, the rows in use of the next three."""
     boxes: Tensor
     """[tasks, MAX_BOXES, 9]: x, y, z, length, width, height, yaw, and the velocity's x and y."""
@@ -227,14 +227,14 @@ def main(arguments: list[str] | None = None) -> None:
     for frame in frames:
         found, expected = Detections(*(x.to(device) for x in compiled(*frame))), model(*frame)
         error = opgraft.relative_error(found.heat.cpu(), expected.heat.cpu())
-        matches, boxes = count_matches(found, expected, tolerance), int(expected.count.sum())
+        matches, boxes = count_matches(found, expected, tolerance), int(expected.kept.sum())
         print(
-            f"{int(frame[1]):7} points, {int(found.sites):6} sites: {int(found.count.sum()):3} "
+            f"{int(frame[1]):7} points, {int(found.sites):6} sites: {int(found.kept.sum()):3} "
             f"boxes, {matches} of PyTorch's {boxes}; the heat maps' error is {error:.1e}"
         )
         if found.sites != expected.sites or found.sites < 0:
             raise SystemExit("The sites differ, or a capacity is too small.")
-        if error > tolerance / 5 or matches < 0.9 * max(boxes, int(found.count.sum())):
+        if error > tolerance / 5 or matches < 0.9 * max(boxes, int(found.kept.sum())):
             raise SystemExit("The results differ from PyTorch's.")
     if compiled.backend == "tensorrt":
         print(f"CUDA graphs: {compiled.runner.num_graphs}")

@@ -319,19 +319,19 @@ class AutowareModel(nn.Module):
     def forward(self, features, indices):
         bias = [self.bias] if self.options else []
         x, indices = self.layer(features, indices, self.weights[0], GRID, 1, *bias, **self.options)
-        x, indices = self.layer(x, indices, self.weights[1], GRID, 2)
-        x = self.norm(x).relu()
+        x, indices = self.layer(x.relu(), indices, self.weights[1], GRID, 2)
+        x = self.norm(x).relu() + self.bias
         y, indices = self.layer(x, indices, self.weights[2], [3, 5, 4], 1)
-        return self.ending((y + self.bias + x).relu(), indices)
+        return self.ending((y + x).relu(), indices)
 
     @torch.no_grad()
     def expected(self, features, indices):
         x, mask = densified(features, indices), densified(torch.ones(len(indices), 1), indices)
         x, _ = dense_layer(x, mask, self.weights[0], self.bias if self.options else None)
         x = functional.leaky_relu(x, self.options.get("act_alpha_f", 1.0))
-        x, mask = dense_layer(x, mask, self.weights[1], stride=2)
-        x = self.norm(x.flatten(2)).view_as(x).relu() * mask
-        return (dense_layer(x, mask, self.weights[2], self.bias)[0] + x).relu(), mask
+        x, mask = dense_layer(x.relu(), mask, self.weights[1], stride=2)
+        x = (self.norm(x.flatten(2)).relu() + self.bias[:, None]).view_as(x) * mask
+        return (dense_layer(x, mask, self.weights[2])[0] + x).relu(), mask
 
     def export(self, path):
         names = ["features", "indices"]
@@ -343,18 +343,20 @@ class AutowareModel(nn.Module):
 
 def like_spconvs_dense(features, indices, background=0.0, order=range(4)):
     dense = features.new_full((1, 3, 5, 4, features.shape[1]), background)
-    rows = indices.long().view(-1, 4)
+    rows = indices.to(features.device).long().view(-1, indices.shape[1])
     dense[(*(rows[:, i] for i in order), ...)] = features.view(indices.shape[0], features.shape[1])
     return dense.permute(0, 4, 1, 2, 3).contiguous()
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"is_native": True}, {"act_type_i": 3, "act_alpha_f": 0.25}], ids=str
+    "options", [{}, {"is_native": True}, {"act_type_i": 3, "act_alpha_f": -0.25}], ids=str
 )
 def test_autowares_nodes_lose_their_data_dependent_sizes(cli, tmp_path, options):
     model = AutowareModel(like_spconvs_dense, **options)
     path, _ = graft(cli, model.export(tmp_path / "m.onnx"))
     assert not {"NonZero", "ScatterND", "BatchNormalization"} & set(op_types(path))
+    # What the convolutions could not take in: the bias, and a ReLU after a leaky one.
+    assert [op_types(path).count(x) for x in ("Add", "Relu")] == [1, "act_type_i" in options]
     session = opgraft.session(path)
     for inputs in map(random_sites, (0, 1, 14, 200)):
         torch.testing.assert_close(run_session(session, *inputs), model.expected(*inputs)[0])

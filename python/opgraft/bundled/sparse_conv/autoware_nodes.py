@@ -9,7 +9,7 @@ import dataclasses
 import onnx_ir as ir
 
 from opgraft.base.mappings import Inexact
-from opgraft.bundled.sparse_conv.dense_scatter import read_dense_scatter
+from opgraft.bundled.sparse_conv.dense_scatter import original_indices, read_dense_scatter
 from opgraft.bundled.sparse_conv.network import NeighbourMap, Network, Sites, read_geometry
 from opgraft.graph.builder import INT32, INT64
 from opgraft.graph.node_reading import attribute, numbered, required_attribute, typed_inputs
@@ -35,8 +35,10 @@ class _Autoware(Network):
         super().__init__(model)
         self._maps: dict[ir.Value | None, NeighbourMap] = {}
         """By the outputs that describe the map in spconv's own terms."""
+        # These keep each node from being added twice.
+        self._lengths: dict[ir.Value, ir.Value] = {}
+        self._rows_in_use: dict[ir.Value, ir.Value] = {}
         self._trimmed: dict[ir.Value, ir.Value] = {}
-        self._rows: dict[ir.Value, ir.Value] = {}
 
     def visit(self, node: ir.Node) -> None:
         if node.domain == "autoware" and node.op_type in NODES:
@@ -62,12 +64,7 @@ class _Autoware(Network):
         geometry = read_geometry(
             node, (required_attribute(node, "batch_size", 0), *extents), "ksize"
         )
-        if indices in self.sites and self.sites[indices].indices is indices:
-            sites = self.sites[indices]
-        else:
-            indices = self._trim(indices) if indices in self.sites else indices
-            sites = Sites(indices, self.g.Cast(self.g.extents(indices, 0), to=INT32), geometry.grid)
-
+        sites = self._sites_at(indices, geometry.grid)
         if attribute(node, "subm", 0):
             found = self.submanifold_map(sites, geometry)
         else:
@@ -96,6 +93,14 @@ class _Autoware(Network):
                     self.sites[copy] = self.sites[new]
             old.replace_all_uses_with(new)
         self.insert(node)
+
+    def _sites_at(self, indices: ir.Value, grid: tuple[int, ...]) -> Sites:
+        if (padded := self.sites.get(indices)) and padded.indices is original_indices(indices):
+            return padded
+        indices = self._trim(indices) if padded else indices
+        if indices not in self._lengths:
+            self._lengths[indices] = self.g.Cast(self.g.extents(indices, 0), to=INT32)
+        return Sites(indices, self._lengths[indices], grid)
 
     def _convolve(self, node: ir.Node) -> None:
         has_options = node.op_type == "ImplicitGemm"
@@ -134,13 +139,13 @@ class _Autoware(Network):
 
     def _trim(self, value: ir.Value) -> ir.Value:
         """Keeps the rows in use. After an overflow it keeps all, whose features are then NaN."""
-        g, (indices, count, _) = self.g, self.sites[value]
-        if count not in self._rows:
+        g, (indices, count) = self.g, self.sites[value].tensors
+        if count not in self._rows_in_use:
             limit = g.Cast(count, to=INT64)
             is_kept = g.Or(g.Less(g.positions(indices, 0), limit), g.Less(limit, 0))
-            self._rows[count] = g.squeezed(g.NonZero(is_kept), [0])
+            self._rows_in_use[count] = g.squeezed(g.NonZero(is_kept), [0])
         if value not in self._trimmed:
-            self._trimmed[value] = g.Gather(value, self._rows[count])
+            self._trimmed[value] = g.Gather(value, self._rows_in_use[count])
         return self._trimmed[value]
 
     def trim_outputs(self) -> None:

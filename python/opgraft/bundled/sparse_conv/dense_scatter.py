@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opgraft.graph.inference import Inference, fixed_tensor
-from opgraft.graph.patterns import producer
+from opgraft.graph.builder import INT32, INT64
+from opgraft.graph.inference import Inference
+from opgraft.graph.patterns import constant_array, producer
 
 _Sources = Mapping[ir.Value, ir.Value]
 # The scatter's own rule fixes the shapes, so these can only pass the elements on in their order.
@@ -41,8 +42,8 @@ def _is_zeros(value: ir.Value | None, inference: Inference) -> bool:
     if fill := producer(value, "ConstantOfShape"):
         tensor = fill.attributes.get_tensor("value")
         return tensor is None or not tensor.numpy().any()
-    tensor = value and fixed_tensor(inference.model, value)
-    return tensor is not None and not tensor.numpy().any()
+    array = constant_array(value, inference)
+    return array is not None and not array.any()
 
 
 def _indices_of(
@@ -62,6 +63,13 @@ def _indices_of(
     if len(matrices) != 1 or (inference[matrix := matrices.pop()].dims or [])[1:] != [columns]:
         return None
     found = sources.get(_behind(matrix, sources, *_SHAPING))
-    if (cast := producer(found, "Cast")) and cast.attributes.get_int("to") == ir.DataType.INT64:
-        return cast.inputs[0]
-    return found
+    return found and original_indices(found)
+
+
+def original_indices(value: ir.Value) -> ir.Value:
+    """Looks through copies of a sparse layer's int32 indices, such as `indices.long()`."""
+    while (node := producer(value, "Cast", "Identity")) and (source := node.inputs[0]):
+        if node.attributes.get_int("to") not in (None, INT32, INT64):
+            break
+        value = source
+    return value

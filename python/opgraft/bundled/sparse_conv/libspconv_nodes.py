@@ -9,7 +9,13 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import Inexact
 from opgraft.bundled.sparse_conv.geometry import Geometry
-from opgraft.bundled.sparse_conv.network import NeighbourMap, Network, Sites, read_geometry
+from opgraft.bundled.sparse_conv.network import (
+    NeighbourMap,
+    Network,
+    Sites,
+    declare_int32,
+    read_geometry,
+)
 from opgraft.graph.inference import ValueInfo
 from opgraft.graph.node_reading import attribute, required_attribute, typed_inputs
 from opgraft.graph.nodes import inputs_and_captures
@@ -116,17 +122,15 @@ class _Libspconv(Network):
         features.shape = ir.Shape([rows := f"{prefix}capacity", dims[1]])
         self.inference.learn(features, ValueInfo())
         indices, count = (
-            ir.Value(name=name, type=ir.TensorType(ir.DataType.INT32), shape=ir.Shape(shape))
-            for stem, shape in {"indices": [rows, len(grid)], "count": [1]}.items()
-            for name in [self.editor.free_name(prefix + stem)]
+            ir.Value(name=self.editor.free_name(prefix + x)) for x in ("indices", "count")
         )
-        self.graph.inputs.extend([indices, count])
+        self.graph.inputs.extend([declare_int32(indices, rows, len(grid)), declare_int32(count, 1)])
         self.new_inputs += [indices.name or "", count.name or ""]
         self.sites[features] = Sites(indices, count, grid)
 
     def add_outputs(self) -> None:
         for features in [x for x in self.graph.outputs if x in self.sites]:
-            indices, count = map(self.g.Identity, self.sites[features][:2])
+            indices, count = map(self.g.Identity, self.sites[features].tensors)
             self.insert(None)
             indices.name = self.editor.free_name(f"{features.name}_indices")
             count.name = self.editor.free_name(f"{features.name}_count")

@@ -1,6 +1,8 @@
 """Rewrites another project's sparse network in place, and tracks which rows each tensor has."""
 
 import contextlib
+import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,10 +32,15 @@ _ELEMENTWISE = (
 )  # fmt: skip
 
 
-class Sites(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sites:
     indices: ir.Value
     count: ir.Value
     grid: tuple[int, ...]
+
+    @property
+    def tensors(self) -> list[ir.Value]:
+        return [self.indices, self.count]
 
 
 class NeighbourMap(NamedTuple):
@@ -41,6 +48,11 @@ class NeighbourMap(NamedTuple):
     inputs: Sites
     outputs: Sites
     neighbours: ir.Value
+
+
+def declare_int32(value: ir.Value, *dims: int | str) -> ir.Value:
+    value.type, value.shape = ir.TensorType(ir.DataType.INT32), ir.Shape(dims)
+    return value
 
 
 def read_geometry(node: ir.Node, grid: Sequence[int], kernel_name: str) -> Geometry:
@@ -112,10 +124,10 @@ class Network:
         if sites:
             self.sites[output] = sites
 
-    def describe(self, value: ir.Value, otherwise: ir.Value | None = None) -> None:
+    def describe(self, value: ir.Value, otherwise: ir.Value) -> None:
         """Declares the value's inferred type and shape, as a graph's output needs."""
         fact = self.inference[value]
-        value.type = ir.TensorType(fact.dtype) if fact.dtype else otherwise and otherwise.type
+        value.type = ir.TensorType(fact.dtype) if fact.dtype else otherwise.type
         value.shape = fact.shape() if value.type else None
 
     def keeps_rows(self, node: ir.Node) -> bool:
@@ -152,7 +164,9 @@ class Network:
         if other.count is sites.count:
             return sites
         has_overflowed = self.g.Less(other.count, np.int32(0))
-        return sites._replace(count=self.g.Where(has_overflowed, other.count, sites.count))
+        return Sites(
+            sites.indices, self.g.Where(has_overflowed, other.count, sites.count), sites.grid
+        )
 
     def submanifold_map(self, sites: Sites, geometry: Geometry) -> NeighbourMap:
         """Layers with one kernel on the same sites share their map."""
@@ -162,8 +176,12 @@ class Network:
 
     def strided_map(self, sites: Sites, geometry: Geometry, capacity: int) -> NeighbourMap:
         indices, count, neighbours = self.g.call(
-            sparse_output_sites, sites[:2], **geometry.attributes(), capacity=capacity
+            sparse_output_sites, sites.tensors, **geometry.attributes(), capacity=capacity
         )
+        # One name for both extents lets the fusion see that a residual has its layer's rows.
+        rows, taps = self.editor.fresh_name("sparse_rows"), math.prod(geometry.kernel_size)
+        declare_int32(indices, rows, len(geometry.grid))
+        declare_int32(neighbours, taps, rows)
         outputs = Sites(indices, count, geometry.output_grid)
         return NeighbourMap(geometry, sites, outputs, neighbours)
 
@@ -172,7 +190,7 @@ class Network:
         return NeighbourMap(geometry, sites, outputs, self._look_up(geometry, sites, outputs))
 
     def _look_up(self, geometry: Geometry, inputs: Sites, outputs: Sites) -> ir.Value:
-        tensors = [*inputs[:2], *outputs[:2]]
+        tensors = inputs.tensors + outputs.tensors
         return self.g.call(sparse_neighbours, tensors, **geometry.attributes())[0]
 
     def convolve(
@@ -187,8 +205,9 @@ class Network:
         return self.g.call(sparse_conv, inputs, negative_slope=slope)[0]
 
     def dense(self, features: ir.Value) -> ir.Value:
-        indices, count, grid = self.sites[features]
-        return self.g.call(sparse_to_dense, [features, indices, count, self.g.constant(grid)])[0]
+        sites = self.sites[features]
+        inputs = [features, *sites.tensors, self.g.constant(sites.grid)]
+        return self.g.call(sparse_to_dense, inputs)[0]
 
 
 @contextlib.contextmanager
