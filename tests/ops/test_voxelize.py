@@ -69,7 +69,9 @@ def test_random_problems(device):
             choice([0, 1, 2, 33, 256, 700]),
         )
         capacity = min(capacity, 33) if frames == (300,) else capacity
-        points = torch.randn(*frames, capacity, choice([3, 4, 5, 9])) * choice([0.01, 0.2, 1])
+        points = torch.randn(
+            *frames, capacity, choice([3, 4, 5, 5, 9, 300 if capacity < 50 else 4])
+        ) * choice([0.01, 0.2, 1])
         points = points.to(device, choice([torch.float32, torch.float16, torch.bfloat16]))
         counts = torch.randint(-2, capacity + 3, frames or (1,)).to(device, torch.int32)
         points, counts = choice([points, unaligned(points)]), choice([counts, None])
