@@ -104,6 +104,52 @@ def test_a_call_that_exports_wrongly_falls_back_too(tmp_path):
     torch.testing.assert_close(run_session(opgraft.session(path), X), model(X))
 
 
+def awkward_calls(x):
+    """The exporter's erfcx is 0 for large arguments, which its huge values for others hide."""
+    counts, edges = torch.histogramdd(x[0, :, :2], [2, 3])
+    statistics = x[0, :, 0].clone(), x[1, :, 0].clone()
+    return (
+        torch.special.erfcx(16 * x - 8),
+        counts,
+        edges[1],
+        functional.batch_norm(x, *statistics, training=True),
+        statistics,
+        functional.cross_entropy(x[0, 0], x[0, 0].argmax()),  # ONNX Runtime names no node for it.
+    )
+
+
+@pytest.mark.slow
+def test_wrong_elements_nested_results_and_hidden_writes_fall_back():
+    x = torch.linspace(0, 1, 24).view(2, 3, 4)
+    compiled = opgraft.compile(Lambda(awkward_calls), x, "onnxruntime", fallback=True)
+    torch.testing.assert_close(compiled(x.flip(1)), awkward_calls(x.flip(1)))
+
+
+@pytest.mark.slow
+def test_random_and_uninitialised_results_are_no_differences():
+    compiled = opgraft.compile(Lambda(torch.poisson), 100 * X, "onnxruntime", fallback=True)
+    assert not torch.equal(compiled(100 * X), compiled(100 * X))
+    model = Lambda(lambda x: torch.cat([x, torch.empty_like(x)]))
+    torch.use_deterministic_algorithms(True)  # Uninitialised memory is then NaN.
+    try:
+        assert not opgraft.compile(model, X, "onnxruntime", fallback=True).removals
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_write_to_a_diagonal_and_a_masked_selection_need_no_fallback():
+    def function(x):
+        (y := x.clone()).diagonal(1, 1, 2).mul_(2)
+        return y.masked_select(x > 0.5)
+
+    torch.testing.assert_close(opgraft.compile(Lambda(function), X, "onnxruntime")(X), function(X))
+
+
+def test_a_type_that_onnx_lacks_is_named_with_its_call(tmp_path):
+    with pytest.raises(opgraft.Error, match=r"aten::chalf.*the exporter fails on it"):
+        opgraft.export(Lambda(lambda x: torch.view_as_real(x.chalf())), X, tmp_path / "m.onnx")
+
+
 def sample_volume(x):
     return functional.grid_sample(x, x[..., :3], align_corners=False)
 

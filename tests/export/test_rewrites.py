@@ -60,6 +60,16 @@ def calls():
         yield aten.linalg_solve.default, shuffled, torch.randn(2, n)
         yield aten.linalg_solve.default, shuffled, torch.randn(5, 1, 4, n), {"left": False}
     yield aten.linalg_det.default, torch.tensor([[0.0, 1, 2], [0, 3, 4], [0, 5, 7]])
+    for x, offset in itertools.product((awkward(4, 2, 3), awkward(4, 2, 3) > 0), (0, 1, -2, 5)):
+        new = x.flip(1).diagonal(offset, 2, 0)
+        yield aten.diagonal_scatter.default, x, new, offset, 2, 0
+    for operator in (aten.fmax, aten.fmin, aten.hypot):
+        yield operator.default, awkward(50, 1) * 1e30, awkward(50) * 1e30
+    yield aten.fmax.default, torch.arange(3), torch.tensor(1, dtype=torch.int32)
+    yield aten.amax.default, torch.rand(2, 3), [], True
+    yield aten.amin.default, torch.rand(())
+    yield aten.aminmax.default, torch.rand(2, 3), {"dim": 1}
+    yield aten.masked_select.default, awkward(3, 1), torch.rand(4) > 0.3
     yield aten.linalg_inv.default, torch.eye(3).flip(0).expand(0, 3, 3)
     for settings in itertools.product(([3, 2], [1, 1]), ([1, 1], [2, 3]), ([0, 0], [1, 2])):
         for stride in ([1, 1], [2, 3]):
@@ -133,6 +143,8 @@ def selections(x):
         "cdist": [torch.cdist(x[:, 0], x[:, 1], p) for p in (1, inf)],
         "adaptive_max_pool2d": functional.adaptive_max_pool2d(x, (2, 3), return_indices=True),
         "max_unpool2d": functional.max_unpool2d(pooled, indices, 2, output_size=x.shape),
+        "fmax": torch.fmax(x, x.flip(-1)),
+        "hypot": torch.hypot(x, x.flip(-1)),
         "col2im": functional.fold(blocks, (x.shape[2] + 1, x.shape[3] + 1), 2),
     }
 
@@ -153,6 +165,9 @@ def transforms(x):
             x[..., 1:2] > 0.5, 1j
         ),
         "argmax": x.argmax(),
+        "amax": x.amax(),
+        "aminmax": tuple(x.aminmax()),
+        "diagonal_scatter": matrices.diagonal_scatter(x[:, :, 0, :2], 1, 2, 3),
         "stft": torch.stft(x[:, 0].flatten(1), 4, 2, 3, window, return_complex=True),
     }
 

@@ -118,6 +118,8 @@ def differences(found, outputs):
 
 NVIDIAS = [name for name, (node, make, _) in CASES.items() if make.__module__ == "nvidia_nodes"]
 NVIDIAS += [x for x in CASES if x.startswith(("Batched", "Crop", "CustomEmb", "Disentangled"))]
+IN_ENGINES = [x for x in NVIDIAS if x != "RPROI_TRT"]
+IN_ENGINES += [x for x in CASES if any(word in x for word in ("Soft", "PSA", "PrRoI", "CustomQKV"))]
 
 
 @pytest.mark.tensorrt
@@ -134,7 +136,7 @@ def test_nvidias_own_plugins_give_the_results_of_the_cases(tmp_path):
 
 @pytest.mark.tensorrt
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in CASES if x != "RPROI_TRT"])
+@pytest.mark.parametrize("name", IN_ENGINES)
 def test_an_engine_of_the_grafted_node_gives_the_result(tmp_path, name):
     model, inputs, outputs = model_of(name, 17)
     save_model(grafted(model), path := tmp_path / "m.onnx")

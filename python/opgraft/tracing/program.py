@@ -10,13 +10,12 @@ import torch
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
+from opgraft.pytorch.randomness import is_random
 
 # The arguments that some operators write to, though their schemas do not say so.
 _STATISTICS = ("running_mean", "running_var")
 _OBSERVED = ("running_min", "running_max", "scale", "zero_point")
 _ALWAYS_UPDATES = ("aten::batch_norm_update_stats", "aten::batch_norm_gather_stats")
-# If one of these arguments is 0 or False, an operator that can draw random numbers draws none.
-_SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
 
 Architectures = Sequence[int | str] | None
 Layout = tuple[torch.dtype, tuple[sympy.Expr, ...], tuple[sympy.Expr, ...], sympy.Expr, int]
@@ -69,7 +68,8 @@ class Call(NamedTuple):
         names = [x.name for x in parameters if x.alias_info and x.alias_info.is_write]
         operator = self.operator._schema.name
         is_training = self.arguments.get("training") or self.arguments.get("use_input_stats")
-        if is_training or operator.startswith(_ALWAYS_UPDATES):
+        updates = is_training or operator.startswith(_ALWAYS_UPDATES)
+        if updates and not operator.endswith("_functional"):  # That returns the new statistics.
             names += _STATISTICS
         if operator == "aten::fused_moving_avg_obs_fake_quant":
             names += _OBSERVED
@@ -77,8 +77,7 @@ class Call(NamedTuple):
 
     @property
     def is_random(self) -> bool:
-        is_off = any(self.arguments.get(name) == 0 for name in _SWITCHES)
-        return torch.Tag.nondeterministic_seeded in self.operator.tags and not is_off
+        return is_random(self.operator, self.arguments)
 
     def allocates(self, result: Tensor) -> bool:
         return all(result.storage != x.storage for x in tensors_in(self.arguments))

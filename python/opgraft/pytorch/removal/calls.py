@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from opgraft.pytorch.assumptions import frames_in
 from opgraft.pytorch.fake import example_value
+from opgraft.pytorch.randomness import is_random
 
 Call = torch.fx.Node
 _TAG = "opgraft"
@@ -73,6 +74,15 @@ def traced_arguments(call: Call) -> tuple[Any, Any]:
     return torch.fx.map_arg((call.args, call.kwargs), lambda each: each.meta.get("val"))
 
 
+def draws_random_numbers(call: Call) -> bool:
+    if not isinstance(call.target, torch._ops.OpOverload):
+        return False
+    defaults = {each.name: each.default_value for each in call.target._schema.arguments}
+    return is_random(
+        call.target, defaults | dict(zip(defaults, call.args, strict=False)) | call.kwargs
+    )
+
+
 @contextlib.contextmanager
 def replaced(program: Any, functions: Mapping[Call, Callable[..., Any]]) -> Iterator[None]:
     """Makes calls run other functions, which PyTorch traces when it decomposes the program."""
@@ -93,16 +103,15 @@ def replaced(program: Any, functions: Mapping[Call, Callable[..., Any]]) -> Iter
 
 def _stand_in(function: Callable[..., Any], traced: Any) -> Callable[..., Any]:
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if isinstance(result, tuple | list):
-            return tuple(map(_laid_out_like, result, traced))
-        return _laid_out_like(result, traced)
+        return _laid_out_like(function(*args, **kwargs), traced)
 
     return replacement
 
 
 def _laid_out_like(x: Any, traced: Any) -> Any:
     """Later views rely on the order of the axes in memory. ONNX has none, so this costs nothing."""
+    if isinstance(x, tuple | list):
+        return tuple(map(_laid_out_like, x, traced))
     if not isinstance(x, torch.Tensor) or pytree.tree_leaves(traced) == [None]:
         return x
     strides = list(map(example_value, traced.stride()))

@@ -1,5 +1,6 @@
 """Runs an export on ONNX Runtime, and finds the calls that it lacks or computes wrongly."""
 
+import bisect
 import operator
 import re
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
+from torch.overrides import TorchFunctionMode
 
 from opgraft._core import Error
 from opgraft.base.accuracy import MODEL_BOUNDS, relative_error
@@ -22,7 +24,7 @@ from opgraft.pytorch.arrays import from_numpy
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import state_kept
 from opgraft.pytorch.outputs import output_arrays
-from opgraft.pytorch.removal.calls import Call, name_of
+from opgraft.pytorch.removal.calls import Call, draws_random_numbers, name_of
 from opgraft.pytorch.removal.report import Obstacle
 from opgraft.pytorch.removal.translation import Translation
 from opgraft.runtimes.ort import MODEL_FILE
@@ -30,6 +32,15 @@ from opgraft.runtimes.source_model import SourceModel
 from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
 
 _SELECTIONS = ("aten::sort", "aten::topk")  # Runtimes may order their ties differently.
+_UNINITIALISED = (
+    torch.empty,
+    torch.empty_like,
+    torch.empty_permuted,
+    torch.empty_strided,
+    torch.Tensor.new_empty,
+    torch.Tensor.new_empty_strided,
+)
+_ELEMENT_SLACK = 10  # One element's error may be this many times the bound of a model's.
 
 
 def run(model: ir.Model, example: Example) -> dict[str, np.ndarray]:
@@ -52,41 +63,76 @@ def _inputs(model: ir.Model, example: Example) -> dict[str, np.ndarray]:
     return dict(zip(names, output_arrays(example.tensors()), strict=True))
 
 
+class _ZerosForEmpty(TorchFunctionMode):
+    """The exporter writes zeros for uninitialised memory, which a model may return in part."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func in _UNINITIALISED:
+            result.untyped_storage().fill_(0)
+        return result
+
+
 def expected_results(model: Any, example: Example) -> list[np.ndarray] | None:
     """Returns None if the model can be traced but not run here."""
     module = model if isinstance(model, torch.nn.Module) else model.module()
     try:
-        with state_kept(module):
+        with state_kept(module), _ZerosForEmpty():
             return output_arrays(example.run(module))
     except Exception:  # The model is the user's code.
         return None
 
 
 def compare(
-    model: ir.Model, example: Example, expected: Sequence[np.ndarray], allows_ties: bool = True
+    model: ir.Model,
+    example: Example,
+    expected: Sequence[np.ndarray],
+    allows_ties: bool = True,
+    has_random_calls: bool = False,
 ) -> tuple[Finding, Finding]:
-    """Compares strictly, to see whether to look for a cause, and loosely, to accept the export."""
+    """Compares strictly, to see whether to look for a cause, and loosely, to accept the export.
+
+    If only single elements are far off, neither passes, and the loose one does not fail.
+    """
     found, choices = run(model, example), output_choices(model) if allows_ties else ()
     if len(found) != len(expected) or not found:
         raise Error(f"it has {len(found)} outputs, and PyTorch {len(expected)}")
-    if any(is_random(node, {}) for node in all_nodes(model)):
+    if has_random_calls or any(is_random(node, {}) for node in all_nodes(model)):
         found = {name: np.zeros_like(array) for name, array in found.items()}
         expected = list(map(np.zeros_like, expected))  # So only the shapes are compared.
-    strict = max(MODEL_BOUNDS.get(x.dtype.name, 0) for x in expected) / 10
-    loose = default_tolerance(model, None)
-    return compare_outputs(found, expected, strict), compare_outputs(
-        found, expected, loose, choices
-    )
+    bound = max(MODEL_BOUNDS.get(x.dtype.name, 0) for x in expected) / 10
+    strict = compare_outputs(found, expected, bound)
+    loose = compare_outputs(found, expected, default_tolerance(model, None), choices)
+    if loose.status == "passed" and (error := max(map(_element_error, found.values(), expected))):
+        detail = f"an element has a relative error of {error:.1e}"
+        strict = loose = Finding(loose.subject, loose.check, "not run", detail)
+    return strict, loose
 
 
-def refused_by_runtime(translation: Translation, error: Error) -> Obstacle:
-    """ONNX Runtime names the first node that it refuses, in one of several ways."""
+def refused_by_runtime(translation: Translation, example: Example, error: Error) -> Obstacle:
+    """ONNX Runtime names the first node that it refuses, in one of several ways, or not at all."""
     why = f"ONNX Runtime refuses it ({error_summary(error)})"
     words = set(re.findall(r"[\w./]+", str(error)))
     for node in all_nodes(translation.program.model):
         if node.name in words:
             return translation.obstacle_at(node, why)
+    if node_found := _first_refused(translation.program.model, example):
+        return translation.obstacle_at(node_found, why)
     return Obstacle(None, "the model", "", why)
+
+
+def _first_refused(model: ir.Model, example: Example) -> ir.Node | None:
+    """Bisects for the shortest beginning of the graph that does not run."""
+
+    def fails(last: int) -> bool:
+        part = model.clone()
+        nodes = list(part.graph)
+        part.graph.outputs[:] = nodes[last].outputs[:1]
+        part.graph.remove(nodes[last + 1 :], safe=True)
+        return not runs(part, example)
+
+    index = bisect.bisect_left(range(len(model.graph)), True, key=fails)
+    return model.graph[index] if index < len(model.graph) else None
 
 
 def wrong_calls(translation: Translation, example: Example) -> Iterator[Obstacle]:
@@ -123,7 +169,7 @@ def wrong_calls(translation: Translation, example: Example) -> Iterator[Obstacle
 def _is_comparable(call: Call) -> bool:
     return (
         isinstance(call.target, torch._ops.OpOverload)
-        and torch.Tag.nondeterministic_seeded not in call.target.tags
+        and not draws_random_numbers(call)
         and "empty" not in name_of(call)
         and bool(tensors_in(call.meta.get("val")))
     )
@@ -151,4 +197,20 @@ def _error(found: np.ndarray, result: torch.Tensor) -> float:
     """Returns the relative error, or 0 if rounding explains it."""
     [wanted] = output_arrays(result)
     error = relative_error(found, wanted) if found.shape == wanted.shape else np.inf
-    return error if error > MODEL_BOUNDS.get(wanted.dtype.name, 0) / 10 else 0
+    is_large = error > MODEL_BOUNDS.get(wanted.dtype.name, 0) / 10
+    return error if is_large else _element_error(found, wanted)
+
+
+def _element_error(found: np.ndarray, wanted: np.ndarray) -> float:
+    """As `_error`, of the worst element: a few huge values hide all others from the L2 error.
+
+    The median size is added to each element's own, since a small one may be what a sum has left.
+    """
+    if wanted.dtype.name not in MODEL_BOUNDS or found.shape != wanted.shape:
+        return 0
+    is_finite = np.isfinite(wanted) & np.isfinite(found)
+    actual, exact = (x[is_finite].astype(np.float64) for x in (found, wanted))
+    if not (sizes := np.abs(exact)).any():
+        return 0
+    error = float(np.max(np.abs(actual - exact) / (sizes + np.median(sizes[sizes > 0]))))
+    return error if error > MODEL_BOUNDS[wanted.dtype.name] * _ELEMENT_SLACK else 0

@@ -28,9 +28,12 @@ def is_fallback(op: Op) -> bool:
 
 
 def needs_functional_graph(name: str, call: Call) -> bool:
-    """An op neither writes to its inputs nor returns views, and ignores a region of autocast."""
-    schema = getattr(call.target, "_schema", None)
-    has_aliases = schema is not None and any(x.alias_info for x in schema.arguments)
+    """An op neither writes to its inputs nor returns views, and ignores a region of autocast.
+
+    A norm's schema does not say that it writes to its statistics.
+    """
+    parameters = getattr(getattr(call.target, "_schema", None), "arguments", ())
+    has_aliases = any(x.alias_info or x.name == "running_mean" for x in parameters)
     return has_aliases or not name.startswith("/")
 
 
@@ -40,21 +43,21 @@ class Fallback:
     def __init__(self, call: Call) -> None:
         if not isinstance(call.target, torch._ops.OpOverload):
             raise Error("it is not an operator on tensors")
-        self._operator, self._traced = call.target, call.meta.get("val")
+        self._operator = call.target
         self._leaves, self._structure = pytree.tree_flatten(traced_arguments(call))
         if any(isinstance(x, torch.SymFloat | torch.SymBool) for x in self._leaves):
             raise Error("it takes a number that is computed at run time")
         self._varying = [i for i, x in enumerate(self._leaves) if _varies(x)]
-        results = self._traced if isinstance(self._traced, tuple | list) else [self._traced]
+        results, self._form = pytree.tree_flatten_with_path(call.meta.get("val"))
         picked = {x.args[1] for x in call.users if x.target is operator.getitem and x.users}
         self._used = [
             index
-            for index, result in enumerate(results)
-            if isinstance(result, torch.Tensor) and (index in picked or not picked)
+            for index, (path, result) in enumerate(results)
+            if isinstance(result, torch.Tensor) and (not picked or path[0].idx in picked)
         ]
         if not self._used:
             raise Error("it returns no tensor")
-        self._results: list[Any] = list(results)
+        self._results = [result for _, result in results]
         described = list(map(_described, self._leaves))
         self.key = repr((str(self._operator), described, self._structure, self._used))
         self.stem = re.sub(r"\W+", "_", self._operator._schema.name.partition("::")[2]).strip("_")
@@ -86,8 +89,7 @@ class Fallback:
             else:
                 leaves[index] = torch.view_as_complex(x) if leaves[index].is_complex() else x
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        result = self._operator(*args, **kwargs)
-        results = result if isinstance(result, tuple | list) else [result]
+        results = pytree.tree_leaves(self._operator(*args, **kwargs))
         return tuple(as_real(results[index]) for index in self._used)
 
     def call(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +105,7 @@ class Fallback:
         outputs = op(*inputs or [torch.zeros(1, device=device)])
         for index, y in zip(self._used, outputs, strict=True):
             results[index] = torch.view_as_complex(y) if self._results[index].is_complex() else y
-        return results if isinstance(self._traced, tuple | list) else results[0]
+        return pytree.tree_unflatten(results, self._form)
 
 
 def _varies(leaf: Any) -> bool:

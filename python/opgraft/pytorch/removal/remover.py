@@ -227,13 +227,17 @@ class Remover:
             return
         if (expected := comparison.expected_results(self.model, self.example)) is None:
             return
+        is_random = any(map(calls.draws_random_numbers, calls.calls_of(program).values()))
         try:
-            strict, loose = comparison.compare(translation.program.model, self.example, expected)
+            strict, loose = comparison.compare(
+                translation.program.model, self.example, expected, has_random_calls=is_random
+            )
         except Error as error:
             if self.goal.onnxruntime:
-                translation.obstacles.append(comparison.refused_by_runtime(translation, error))
+                refusal = comparison.refused_by_runtime(translation, self.example, error)
+                translation.obstacles.append(refusal)
             return
-        if strict.status == "passed" or (loose.status != "failed" and self.goal.tensorrt):
+        if strict.status == "passed" or (loose.status == "passed" and self.goal.tensorrt):
             return
         functions = {tag: function for tag, (_, function) in made.items()}
         wrong: list[Obstacle] = []

@@ -1,7 +1,7 @@
 """One run of `torch.onnx.export`, which applies the rewrites and notes all that it cannot export.
 
-The exporter has no public hook between its steps. So two of its functions are intercepted, for
-this thread alone: the one that decomposes the program, and the one that picks a call's translation.
+The exporter has no public hook between its steps. So its functions are intercepted, for this
+thread alone: those that decompose the program, and the one that picks a call's translation.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
 from onnxscript import evaluator
-from torch.onnx._internal.exporter import _dispatching, _fx_passes
+from torch.onnx._internal.exporter import _decomp, _dispatching, _fx_passes
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
@@ -23,6 +23,7 @@ from opgraft.base.mappings import Inexact
 from opgraft.base.text import error_summary
 from opgraft.graph.nodes import all_nodes, label
 from opgraft.pytorch import interception
+from opgraft.pytorch.arguments import tensors_in
 from opgraft.pytorch.assumptions import Assumption, recorded_assumptions
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.exporter_registry import registry_reused
@@ -30,7 +31,7 @@ from opgraft.pytorch.model_state import Snapshot
 from opgraft.pytorch.removal import calls
 from opgraft.pytorch.removal.calls import Call
 from opgraft.pytorch.removal.python_asserts import asserts_as_calls
-from opgraft.pytorch.removal.report import Obstacle, Removal
+from opgraft.pytorch.removal.report import ExportError, Obstacle, Removal
 from opgraft.pytorch.removal.shape_tensors import shapes_as_tensors
 from opgraft.pytorch.rewrites import rewrite_of
 from opgraft.pytorch.rewrites.rule import Rewrite, Stage
@@ -69,6 +70,13 @@ def run_exporter(
 def _is_not_torchvision_warning(record: logging.LogRecord) -> bool:
     """Filters out the exporter's torchvision warning, which it repeats for every function body."""
     return not record.getMessage().startswith("torchvision is not installed")
+
+
+def _working_decompositions(call: interception.Call) -> dict[Any, Any]:
+    """That of `diagonal_scatter` writes to a view, which ends the export. It has a rewrite."""
+    table: dict[Any, Any] = call.run()
+    table.pop(torch.ops.aten.diagonal_scatter.default, None)
+    return table
 
 
 class Translation:
@@ -130,8 +138,8 @@ class Translation:
             yield self.obstacle(call, f"the exporter fails on it ({error_summary(error)})")
 
     def _executing(self, error: BaseException) -> list[Call]:
-        """PyTorch's interpreter adds the name of the call to the error, the innermost first."""
-        names = re.findall(r"While executing %(\w+)", str(error))[:1]
+        """PyTorch adds the name of the call to the error, the innermost first."""
+        names = re.findall(r"(?:While executing|when translating node) %(\w+)", str(error))[:1]
         return [call for call in self._latest.values() if call.name in names]
 
     @contextlib.contextmanager
@@ -146,9 +154,13 @@ class Translation:
     def _decompose(self, intercepted: interception.Call) -> Any:
         self.captured, *others = intercepted.args
         self._origins = calls.calls_of(self.captured)
+        if not tensors_in([node.meta.get("val") for node in self.captured.graph.nodes]):
+            raise ExportError("the model neither takes nor computes a tensor")
 
         def decompose(program: Any) -> Any:
-            return intercepted.original(program, *others, **intercepted.kwargs)
+            place = interception.Place(_decomp, "create_onnx_friendly_decomposition_table", "table")
+            with interception.intercepted([place], _working_decompositions):
+                return intercepted.original(program, *others, **intercepted.kwargs)
 
         # Rewrites come before PyTorch's decompositions, and also take what those have produced.
         given = {self._origins[tag]: function for tag, function in self._functions.items()}

@@ -9,6 +9,7 @@ from opgraft.pytorch.rewrites import (
     asserts,
     complex_numbers,
     distances,
+    extremes,
     fourier,
     matrices,
     scans,
@@ -17,7 +18,17 @@ from opgraft.pytorch.rewrites import (
 )
 from opgraft.pytorch.rewrites.rule import Rewrite
 
-_MODULES = (asserts, complex_numbers, distances, fourier, matrices, scans, search, windows)
+_MODULES = (
+    asserts,
+    complex_numbers,
+    distances,
+    extremes,
+    fourier,
+    matrices,
+    scans,
+    search,
+    windows,
+)
 _BY_OPERATOR = {x: each for module in _MODULES for each in module.REWRITES for x in each.operators}
 
 

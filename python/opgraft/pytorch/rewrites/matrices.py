@@ -1,11 +1,11 @@
-"""Inverses, solutions and determinants of small matrices, by unrolled Gauss-Jordan elimination."""
+"""Writes to a diagonal; and inverses, solutions and determinants by Gauss-Jordan elimination."""
 
 from typing import Any, NamedTuple
 
 import torch
 
 from opgraft.base.mappings import Inexact
-from opgraft.pytorch.rewrites.rule import Rewrite, positions, require_real
+from opgraft.pytorch.rewrites.rule import Rewrite, padded, positions, require_real, taken
 
 aten = torch.ops.aten
 MAX_ROWS = 8  # Each row costs about 25 nodes.
@@ -68,6 +68,20 @@ def _determinant(matrix: torch.Tensor) -> torch.Tensor:
     return _eliminate(matrix, matrix[..., :1]).determinant
 
 
+def _diagonal_scatter(
+    x: torch.Tensor, new: torch.Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> torch.Tensor:
+    matrices = x.movedim((dim1, dim2), (-2, -1))
+    rows, columns = positions(x.shape[dim1], x).unsqueeze(-1), positions(x.shape[dim2], x)
+    # A last zero stands for the places that are off the diagonal.
+    is_on = columns - rows == offset
+    places = torch.where(is_on, torch.minimum(rows, columns), new.shape[-1])
+    spread = taken(padded(new.to(x.dtype), -1, 0, 1), -1, places)
+    if x.dtype == torch.bool:  # ONNX Runtime has no Where for it.
+        return (spread | (matrices & ~is_on)).movedim((-2, -1), (dim1, dim2))
+    return torch.where(is_on, spread, matrices).movedim((-2, -1), (dim1, dim2))
+
+
 def _check(matrix: torch.Tensor, *_: Any, **__: Any) -> None:
     require_real(matrix)
     if not isinstance(count := matrix.shape[-1], int) or count > MAX_ROWS:
@@ -86,4 +100,5 @@ REWRITES = [
     ),
     Rewrite([aten.linalg_solve.default], _solve, _UNCHECKED, _check),
     Rewrite([aten.linalg_det.default, aten.det.default], _determinant, _INTO, _check, ["Det"]),
+    Rewrite([aten.diagonal_scatter.default], _diagonal_scatter, "a gather under a mask"),
 ]
