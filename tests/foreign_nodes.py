@@ -438,6 +438,25 @@ def batched_nms(per_box, is_normalized):
     return Case([boxes, scores], [counts, corners, kept[..., 4], kept[..., 5]], attributes)
 
 
+@case("autoware::Argsort")
+def autoware_argsort():
+    return Case([codes := torch.randperm(9) * 2**40], codes.argsort())
+
+
+@case("autoware::CustomUnique", (), 1)
+def autoware_unique(*count_shape):
+    values, inverse, counts = torch.unique(codes := randint(4, (9,)) * 2**40, True, True, True)
+    return Case([codes], [values, inverse, counts, torch.full(count_shape, len(values))])
+
+
+@case("autoware::SegmentCSR", "sum", "mean", "max")
+def autoware_segment_csr(reduce):
+    src, indptr = randn(7, 3), torch.tensor([0, 1, 5, 7])
+    return Case(
+        [src, indptr], torch.segment_reduce(src, reduce, offsets=indptr), {"reduce": reduce}
+    )
+
+
 @case("mmcv::SoftNonMaxSuppression", (0, 0), (1, 1), (2, 0))
 def soft_nms(method, offset):
     boxes, given = crowded(30), rand(30)

@@ -94,7 +94,7 @@ CASES = {
     "Pow of integers": ("RRR..", 20, "int32[2,2] x", "{ m = Pow(x, x) y = Cast <to = 1> (m) }"),
     "integer exponent": ("RRR..", 20, X, "<int64 e = {2}> { y = Pow(x, e) }"),
     "Relu of integers": ("RRRRR", 20, "int32[2,2] x", "{ m = Relu(x) y = Cast <to = 1> (m) }"),
-    "TopK of integers": ("R....", 20, "int32[2,4] x", "<int64[1] k = {2}> { m, i = TopK(x, k) y = Cast <to = 1> (m) }"),
+    "TopK of integers": ("R?...", 20, "int32[2,4] x", "<int64[1] k = {2}> { m, i = TopK(x, k) y = Cast <to = 1> (m) }"),
     "any": ("RRRRR", 20, "bool[2,2] x", "{ m = ReduceMax(x) y = Cast <to = 1> (m) }"),
     "int8 QDQ": (".....", 13, IMAGE, QDQ % ("int8", 0)),
     "asymmetric QDQ": ("RRRRR", 13, IMAGE, QDQ % ("int8", 3)),

@@ -54,12 +54,12 @@ def test_one_pass_gives_each_call_its_line_and_its_remedy():
         "values": ("unexportable", "fallback", True),
         "smooth": ("refused", "prepare", False),
         "narrow": ("refused", "edit", True),
-        "return": ("limit", "fallback", True),
+        "return": ("replaced", "bundled op", False),
     }
     assert not report.passed
     line = inspect.getsourcelines(Head)[1] + 2
     assert f"{__file__}:{line}: return scores.sort().values" in str(report)
-    assert "aten::sort (TopK)" in str(report)
+    assert "as opgraft::sort" in str(report)
     assert json.loads(json.dumps(report.to_dict()))["passed"] is False
 
 
@@ -81,7 +81,7 @@ def test_a_branch_on_data_is_named_and_the_rest_is_still_checked(threshold, reme
     report = opgraft.diagnose(model, torch.rand(4000), "tensorrt:10.3", ask_parser=False)
     branch, top_k = report.problems
     assert (branch.source.code, branch.remedy) == ("if x.sum() > self.threshold:", remedy)
-    assert (top_k.op, top_k.effect) == ("TopK", "limit")
+    assert (top_k.op, top_k.remedy) == ("TopK", "bundled op")
 
 
 def test_bad_input(tmp_path):

@@ -81,8 +81,8 @@ def test_a_detector_has_fixed_sizes_up_to_its_outputs(make, tmp_path):
 def test_a_scatter_with_a_maximum_becomes_a_plugin_for_tensorrt_8(tmp_path):
     (model, calls, _), path = case(GraphNetwork), tmp_path / "m.onnx"
     [removal] = opgraft.export(model, calls[0], path, target="tensorrt:8.6", fallback=True)
-    assert (removal.source, removal.means) == ("aten::scatter_reduce", "fallback")
-    assert "scatter_reduce_0" in {node.op_type for node in onnx.load(path).graph.node}
+    assert (removal.source, removal.means) == ("scatter_reduce_", "bundled op")
+    assert [node.op_type for node in onnx.load(path).graph.node].count("scatter_reduce") == 1
 
 
 @pytest.mark.tensorrt

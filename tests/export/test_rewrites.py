@@ -51,6 +51,11 @@ def calls():
         yield aten.searchsorted.Tensor, rows.sort().values, values, {"right": right}
         yield aten.searchsorted.Tensor, rows, values, {"sorter": rows.argsort(), "right": right}
         yield aten.bucketize.Tensor, values, rows[0], {"right": right, "out_int32": True}
+    for make, include_self in itertools.product(
+        (awkward, lambda *shape: torch.randint(-9, 9, shape)), (False, True)
+    ):
+        scatter = make(5, 3), 0, torch.randint(4, (6, 2)), make(7, 3)
+        yield aten.scatter_reduce.two, *scatter, "mean", {"include_self": include_self}
     yield aten.searchsorted.Scalar, torch.arange(5), 2.5, {"side": "right"}
     yield aten.bucketize.Tensor, torch.tensor([1.5, 2]), torch.arange(5)
     for n in (0, 1, 2, 3, 8):

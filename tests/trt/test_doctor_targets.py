@@ -46,7 +46,7 @@ def test_one_pass_names_every_node_with_its_remedy(tmp_path):
     assert [(x.node, x.effect, x.remedy) for x in report.blockers] == [
         ("shrink", "misread", "graft"),
         ("det", "refused", "edit"),
-        ("top", "limit", "edit"),
+        ("top", "limit", "graft"),
         ("mean", "misread", "prepare"),
     ]
     assert "`opgraft graft` replaces it with opgraft::interpolate" in str(report)

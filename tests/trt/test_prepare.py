@@ -74,8 +74,7 @@ REWRITTEN = {
     "int32 bias": (13, "<int32[7] b = {70000, -3, 1, 2, 3, 4, 5}, float s = {0.5}> { d = DequantizeLinear(b, s) y = Add(x, d) }"),
 }  # fmt: skip
 REFUSED = {
-    "reduction='add'": '<int64[1, 1] i = {0}> { u = Slice(x, zero, one) y = ScatterND <reduction = "add"> (x, i, u) }',
-    "reduction='max'": '{ i = Cast <to = 7> (x) y = ScatterElements <reduction = "max"> (x, i, x) }',
+    "reduction='max'": '{ i = Cast <to = 7> (x) b = Cast <to = 3> (x) s = ScatterElements <reduction = "max"> (b, i, b) y = Cast <to = 1> (s) }',
     "antialias=1": '<float[4] s = {1, 1, 0.5, 0.5}> { y = Resize <mode = "linear", antialias = 1> (x, , s) }',
     "keep_aspect_ratio_policy": '{ s = Shape(x) y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, , , s) }',
     "mode='wrap'": '<int64[8] p = {0, 0, 0, 1, 0, 0, 0, 1}> { y = Pad <mode = "wrap"> (x, p) }',

@@ -1,6 +1,7 @@
 """Replaces standard and third-party ONNX nodes with ops, using the ops' own mappings."""
 
 import collections
+from collections.abc import Collection
 
 import onnx.defs
 import onnx_ir as ir
@@ -69,6 +70,14 @@ def graft_model(
     return result, decisions
 
 
+def graft_nodes(model: ir.Model, nodes: Collection[ir.Node]) -> list[Decision]:
+    """Grafts just these nodes, in place and whatever the advice. It adds no function bodies."""
+    candidates = [op for op in loaded_ops() if op.node_mappings()]
+    offered: _Candidates = [(op, each) for op in candidates for each in op.node_mappings()]
+    _, single = _mappings_for(model, offered, only_custom=False)
+    return _graft(model, single, Policy(TARGETS[0], TARGETS, ["all"], candidates), nodes)
+
+
 def _mappings_for(
     model: ir.Model, offered: _Candidates, only_custom: bool
 ) -> tuple[_Mappings, _Mappings]:
@@ -120,13 +129,17 @@ def _decide(policy: Policy, op: Op | None, match: NodeMatch) -> Advice:
     return match.advice[policy.target] if op is None else policy.decide(op, match.advice)
 
 
-def _graft(model: ir.Model, mappings: _Mappings, policy: Policy) -> list[Decision]:
+def _graft(
+    model: ir.Model, mappings: _Mappings, policy: Policy, only: Collection[ir.Node] | None = None
+) -> list[Decision]:
     inference, editor = Inference(model), Editor(model)
     decisions = []
     constant: set[ir.Node] = set()
     for node in inference.walk(model.graph):
         if is_folded_by_runtimes(node, inference, constant):
             constant.add(node)
+        if only is not None and node not in only:
+            continue
         source = "::".join(filter(None, _key(node)))
         for op, mapping in _candidates_for(node, model, mappings):
             graph = Builder(standard_opset(model))

@@ -1,6 +1,7 @@
 """Helpers for the bundled ops' mappings of PyTorch calls."""
 
 import numbers
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from opgraft.base.mappings import FASTER_THAN_ONNX_RUNTIME, FASTER_THAN_PYTORCH, Advice, Inexact
+from opgraft.pytorch.fake import example_value
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_INTEGERS = (torch.int32, torch.int64)
 
 
 def check_floats(x: Tensor, ranks: range | None = None) -> None:
@@ -17,6 +20,21 @@ def check_floats(x: Tensor, ranks: range | None = None) -> None:
         raise Inexact(f"the op takes dense fp32, fp16 and bf16, got {x.dtype}")
     if ranks is not None and x.dim() not in ranks:
         raise Inexact(f"the op takes {ranks[0]} to {ranks[-1]} axes, got {x.dim()}")
+
+
+def check_numbers(x: Tensor) -> None:
+    """For the ops that take integers too."""
+    if x.dtype not in (*_FLOATS, *_INTEGERS) or x.layout != torch.strided or x.is_nested:
+        raise Inexact(f"the op takes dense fp32, fp16, bf16, int32 and int64, got {x.dtype}")
+
+
+def traced_size(size: Any) -> int | None:
+    """Returns a size's value in the example, without a guard, or None if it depends on data."""
+    if isinstance(size, int | torch.SymInt):
+        return example_value(size)
+    with warnings.catch_warnings():  # TorchScript would warn that the trace keeps the number.
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+        return int(size)
 
 
 def check_not_empty(extents: Iterable[Any]) -> None:

@@ -52,11 +52,12 @@ class Unique(BundledOp):
         With `padded`, the values and the counts have room for all of the input, and are followed by
         zeros. The number of distinct values is then a last result, which stays on the device.
         """
-        x = input.reshape(-1) if dim is None else input.movedim(dim, 0)
+        is_flattened = dim is None and input.dim() != 1
+        x = input.reshape(-1) if is_flattened else input.movedim(dim, 0) if dim else input
         values, inverse, counts, _, count = super().__call__(x, padded=padded)
-        results = [values if dim is None else values.movedim(0, dim)]
+        results = [values.movedim(0, dim) if dim else values]
         if return_inverse:
-            results.append(inverse.view(input.shape) if dim is None else inverse)
+            results.append(inverse.view(input.shape) if is_flattened else inverse)
         results += [counts] if return_counts else []
         results += [count] if padded else []
         return tuple(results) if len(results) > 1 else results[0]

@@ -16,10 +16,12 @@ from opgraft.graph.nodes import TENSORRT8_TYPES, all_nodes, is_custom, name_of, 
 from opgraft.graph.plugin_domain import restore_domains
 from opgraft.graph.precision import reduce_precision
 from opgraft.graph.tensorrt.aliases import alias_notes
+from opgraft.graph.tensorrt.bundled_ops import graft_blockers
 from opgraft.graph.tensorrt.misread import spell_out_attributes
 from opgraft.graph.tensorrt.older_opset import convert_standard_nodes
 from opgraft.graph.tensorrt.plugins8 import convert_plugin_nodes
 from opgraft.graph.tensorrt.refused import rewrite_refused_forms
+from opgraft.graph.tensorrt.target import Target
 from opgraft.graph.tensorrt.types8 import check_types, fold_weight_casts
 from opgraft.graph.tensorrt.types10 import check_plugin_types
 from opgraft.graph.tensorrt.version import Version
@@ -44,6 +46,7 @@ def prepare(model: ir.Model, version: Version, precision: str | None = None) -> 
     if precision:
         dequantize_biases(model)  # They are then narrowed like any other weights.
         reduce_precision(model, precision)
+    grafted = graft_blockers(model, Target(version))
     custom = [node for node in all_nodes(model) if is_custom(node)]
     if version.major > 8 and any(TENSORRT8_TYPES in node.attributes for node in custom):
         raise Error(f"the model has been prepared for TensorRT 8, so {version} cannot take it")
@@ -54,6 +57,7 @@ def prepare(model: ir.Model, version: Version, precision: str | None = None) -> 
         model.functions.pop((op.name.domain, op.name.name, ""), None)
     passes.RemoveUnusedFunctionsPass()(model)
     notes = _bodies_in_use(model) + alias_notes(version, ops)
+    notes += [f"{x.label} ({x.node.op_type}) is written {x.detail}" for x in grafted]
 
     if version.major == 8:
         inline(model)  # Its parser reads no functions.

@@ -53,6 +53,7 @@ class Blocker:
     """Where the fact comes from."""
     is_confirmed: bool = True
     """False if the evidence is of another version, and is assumed to hold for the target too."""
+    has_bundled_op: bool = False
 
     @property
     def is_removed_by_prepare(self) -> bool:
@@ -132,7 +133,9 @@ class _Walk:
             source = sources.RTX
         elif not domain_of(node) and (added := operators.OPERATORS.get(name)):
             cause, source = f"{cause}, which {added.version} has", added.source
-        return self._blocker(node, Row(name, always, cause, fix, source))
+        return self._blocker(
+            node, Row(name, always, cause, fix, source, has_bundled_op=name == "Unique")
+        )
 
     def _of_types(self, site: Site) -> Iterator[Blocker]:
         """Reports a type where it enters the graph, and not at every node after that."""
@@ -224,5 +227,12 @@ class _Walk:
         source = sources.RTX if self._target.is_rtx else row.source
         is_confirmed = row.is_confirmed_for(self._target)
         return Blocker(
-            node, row.effect, cause, row.fix, source_line(node), source.text, is_confirmed
+            node,
+            row.effect,
+            cause,
+            row.fix,
+            source_line(node),
+            source.text,
+            is_confirmed,
+            row.has_bundled_op,
         )

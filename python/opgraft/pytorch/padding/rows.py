@@ -22,6 +22,8 @@ class Rows:
     is_used: Tensor
     is_packed: bool = False
     """Whether the used rows come first."""
+    safe_indices: set[Tensor] = dataclasses.field(default_factory=set)
+    """Tensors that point only at used rows, as the inverse of `unique` does."""
     _derived: dict[Hashable, "Rows"] = dataclasses.field(default_factory=dict)
 
     @classmethod

@@ -48,6 +48,8 @@ def index(step: Step, x: Any, indices: Sequence[Any]) -> Any:
     )
     data = data_of(x) if moves_nothing else torch.ops.aten.index.Tensor(data_of(x), positions)
     if not padded_in(given) and x.axis in given:
+        if given[x.axis] in x.rows.safe_indices:
+            return data
         raise Inexact("it takes rows that may not exist")
     return Padded(data, step.axis, rows, x.positions_in if isinstance(x, Padded) else None)
 

@@ -17,6 +17,7 @@ from opgraft.graph.float64_grids import remove_float64_grids
 from opgraft.graph.int32_biases import dequantize_biases
 from opgraft.graph.nodes import is_custom, label
 from opgraft.graph.tensorrt.blockers import find_blockers
+from opgraft.graph.tensorrt.bundled_ops import Grafted, graft_blockers
 from opgraft.graph.tensorrt.refused import search_vectors_as_matrices
 from opgraft.graph.tensorrt.target import Target
 from opgraft.pytorch.calling import Example
@@ -90,7 +91,7 @@ class Remover:
         """Applies the rewrites and the bundled ops. The list has the latter. It builds nothing."""
         translation = self._translate(self.model)
         removals: list[Removal] = []
-        if translation.obstacles:
+        if any(_cost(translation)):
             translation, removals = self._with_bundled_ops(translation)
         return self._with_padding(translation), removals
 
@@ -111,8 +112,14 @@ class Remover:
                 _, source, where, *_ = translation.obstacle_at(node, "")
                 if (source, where) not in reported:  # An FFT's rewrite has a grid of its own.
                     translation.removals.append(Removal(source, where, "rewrite", f"as {into}"))
+            for each in self._graft_nodes(translation.program.model):
+                _, source, where, *_ = translation.obstacle_at(each.node, "")
+                translation.removals.append(Removal(source, where, "bundled op", each.detail))
             translation.obstacles += self._refused_by_tensorrt(translation)
         return translation
+
+    def _graft_nodes(self, model: ir.Model) -> list[Grafted]:
+        return graft_blockers(model, self.goal.tensorrt) if self.goal.tensorrt else []
 
     def _refused_by_tensorrt(self, translation: Translation) -> list[Obstacle]:
         target = self.goal.tensorrt
@@ -150,7 +157,7 @@ class Remover:
         found = comparison.expected_results(grafted, self.example) or []
         if [x.shape for x in found] != [x.shape for x in expected]:
             return plain, []
-        if len((better := self._translate(grafted)).obstacles) >= len(plain.obstacles):
+        if _cost(better := self._translate(grafted)) >= _cost(plain):
             return plain, []
         return better, [
             Removal(x.source, x.where, "bundled op", f"as {x.op}, since {x.why}") for x in decisions
@@ -275,6 +282,10 @@ class Remover:
             Removal(node.op_type, label(node), "rewrite", f"as {into}")
             for node, into in self._rewrite_nodes(program.model)
         ]
+        removals += [
+            Removal(x.node.op_type, x.label, "bundled op", x.detail)
+            for x in self._graft_nodes(program.model)
+        ]
         return Export(program, self.example, self.dynamic_shapes, [], removals)
 
     def _difference_of_trace(self, traced: ir.Model, is_frozen: bool) -> str | None:
@@ -306,6 +317,11 @@ _VARIATIONS = {
         x if x.is_floating_point() else torch.zeros_like(x)
     ),
 }
+
+
+def _cost(translation: Translation) -> tuple[int, int]:
+    """An op is better in place of a call than of its nodes, of which there may be several."""
+    return len(translation.obstacles), sum(x.means == "bundled op" for x in translation.removals)
 
 
 def _is_worth_tracing(model: Any, error: Exception) -> bool:

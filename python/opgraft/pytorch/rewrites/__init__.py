@@ -12,12 +12,23 @@ from opgraft.pytorch.rewrites import (
     fourier,
     matrices,
     scans,
+    scatters,
     search,
     windows,
 )
 from opgraft.pytorch.rewrites.rule import Rewrite
 
-_MODULES = (asserts, complex_numbers, distances, fourier, matrices, scans, search, windows)
+_MODULES = (
+    asserts,
+    complex_numbers,
+    distances,
+    fourier,
+    matrices,
+    scans,
+    scatters,
+    search,
+    windows,
+)
 _BY_OPERATOR = {x: each for module in _MODULES for each in module.REWRITES for x in each.operators}
 
 

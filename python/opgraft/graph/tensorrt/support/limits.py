@@ -17,9 +17,15 @@ _TAKE_UINT8 = ("Cast", "CastLike", "Equal", "Identity", "QuantizeLinear", "Shape
 _SMALLER_K = "select fewer, or select in rounds and mask what has been taken"
 
 
+def _sorts_dynamic_axis(site: Site) -> bool:
+    [k, *_], dims = site.inference[site.input(1)].contents or [None], site.dims()
+    return isinstance(k, str) and dims is not None and k == dims[site.attributes.get("axis", -1)]
+
+
 def _may_pass_max_k(site: Site) -> bool:
     extent = site.extent(site.attributes.get("axis", -1))
-    return c.top_k(site) is None and (extent is None or extent > MAX_K)
+    is_bounded = c.top_k(site) is not None or (extent is not None and extent <= MAX_K)
+    return not is_bounded and not _sorts_dynamic_axis(site)
 
 
 def _holds_inner_uint8(site: Site) -> bool:
@@ -52,7 +58,11 @@ def _enters_float64(site: Site) -> bool:
 # fmt: off
 ROWS = [
     Row("TopK", lambda site: (k := c.top_k(site) or 0) > MAX_K and k,
-        f"K is {{}}, and it takes at most {MAX_K}", _SMALLER_K, HEADERS, "limit"),
+        f"K is {{}}, and it takes at most {MAX_K}", _SMALLER_K, HEADERS, "limit",
+        has_bundled_op=True),
+    Row("TopK", _sorts_dynamic_axis,
+        f"K is a dynamic extent, and the engine fails above {MAX_K}", _SMALLER_K, HEADERS, "risk",
+        has_bundled_op=True),
     Row("TopK", _may_pass_max_k,
         f"K is computed, and the engine fails above {MAX_K}", _SMALLER_K, HEADERS, "risk"),
     Row("NonMaxSuppression", lambda site: (n := c.nms_candidates(site) or 0) > MAX_CANDIDATES and n,

@@ -74,7 +74,7 @@ _ATTRIBUTES = [
         sources.RTX, since=ONLY_RTX),
     Row("ScatterND", c.attribute_is_not("reduction", "none"),
         "it lacks {}", "flatten the indices for scatter_reduce, which full TensorRT has",
-        OPERATOR_TABLE, since=AFTER_8),
+        OPERATOR_TABLE, since=AFTER_8, has_bundled_op=True),
     Row("ScatterND", c.attribute_is("reduction", "none"),
         "it refuses the attribute even as {}", PREPARE, release_notes(10, 9),
         since=AFTER_8, until=(10, 9), in_rtx=False),

@@ -33,6 +33,8 @@ class Row:
     until: tuple[int, int] | None = None
     """The first version without it. None if no source tells of one."""
     in_rtx: bool = True
+    has_bundled_op: bool = False
+    """Whether `prepare` and the exports put a bundled op in the node's place, where one fits."""
 
     def holds_for(self, target: Target) -> bool:
         if target.is_rtx:
