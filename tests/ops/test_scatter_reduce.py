@@ -68,11 +68,10 @@ def test_random_scatters(launch, dtype):
 @pytest.mark.parametrize(
     ("shape", "index_shape", "cells"),
     [
-        ((1, 70_001, 64), (1, 70_001, 1), 20_000),  # Rows, which are sorted.
-        ((1, 300_000, 15), (1, 300_000, 1), 3),
-        ((3, 20_000, 72), (3, 20_000, 1), 900),
-        ((3, 20_000, 72), (1, 20_000, 1), 30_000),
-        ((1, 3, 40), (1, 3, 1), 500_000),
+        ((1, 80_001, 64), (1, 80_001, 1), 20_000),  # Rows, which are sorted.
+        ((1, 300_000, 17), (1, 300_000, 1), 3),
+        ((3, 24_000, 72), (3, 24_000, 1), 900),
+        ((3, 24_000, 72), (1, 24_000, 1), 9000),
         ((2, 100_000, 3), (2, 100_000, 3), 700),  # Atomics.
         ((64, 3000, 1), (1, 3000, 1), 40_000),
     ],
@@ -85,7 +84,15 @@ def test_large_scatters(dtype, shape, index_shape, cells):
         check_scatter(launch, x, 1, index, src, reduce, (number + cells) % 2 == 0)
 
 
-@pytest.mark.parametrize("channels", [2, pytest.param(2**19, marks=pytest.mark.gpu)])
+@pytest.mark.gpu
+def test_a_few_rows_into_a_huge_output():
+    x, src = (torch.randint(99, (rows, 40), device="cuda").half() for rows in (900_000, 3))
+    index = torch.tensor([899_999, 5, 899_999], device="cuda")
+    found = ops.scatter_reduce(x, 0, index[:, None].expand_as(src), src, "sum")
+    assert torch.equal(found, x.index_add(0, index, src))
+
+
+@pytest.mark.parametrize("channels", [2, pytest.param(2**20, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("wraps", [False, True])
 def test_an_index_out_of_range_is_skipped(device, channels, wraps):
     index = torch.tensor([-1, 3, 2**32, -(2**63), 2**63 - 1, 1, -4, 2**32 - 3, 1], device=device)
@@ -146,6 +153,7 @@ def segments_by_loop(src, indptr, reduce):
 
 
 @each_type
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_random_segments(launch, dtype):
     draw = random.Random(0)
     lengths = [0, 1, 9, 200] + [5000, 40_000] * (launch.device == "cuda")

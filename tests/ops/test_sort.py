@@ -14,11 +14,11 @@ TYPES = [torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64]
 each_type = pytest.mark.parametrize("dtype", TYPES, ids=str)
 # Rows that share a block, that fill one, that have one of their own, and that are split among many,
 # with one tile or several in each part.
-SHAPES = [(1,), (2,), (900, 7), (300, 33), (5, 1025), (4096,), (4097,), (3, 20_001)]
+SHAPES = [(1,), (2,), (900, 7), (300, 33), (9, 300), (5, 1025), (4096,), (4097,), (3, 20_001)]
 ON_GPU = [
     (20_000, 64),
     (300, 700),
-    (150, 4000),
+    (150, 3000),
     (140, 9001),
     (20, 70_000),
     (300_007,),
