@@ -100,7 +100,7 @@ CASES = {
     "asymmetric QDQ": ("RRRRR", 13, IMAGE, QDQ % ("int8", 3)),
     "uint8 QDQ": ("MMMMM", 13, IMAGE, QDQ % ("uint8", 0)),
     "fed int32": ("RRRRR", 13, "int32[2] x", "<float s = {0.5}, int32 z = {0}> { y = DequantizeLinear(x, s, z) }"),
-    "int32 bias": ("rrrrr", 13, "float[2] x", "<int32[2] b = {4, 5}, float s = {0.5}, int32 z = {0}> { d = DequantizeLinear(b, s, z) y = Add(x, d) }"),
+    "int32 bias": ("rrrrr", 13, "float[2] x", "<int32[2] b = {4, 5}, float s = {0.5}> { d = DequantizeLinear(b, s) y = Add(x, d) }"),
     # Misread
     "GridSample linear": ("mmm..", 20, f"{IMAGE}, float[1,3,3,2] g", '{ y = GridSample <mode = "linear"> (x, g) }'),
     "RoiAlign": ("mmmmR", 20, IMAGE, "<float[1,4] r = {0, 0, 4, 4}, int64[1] i = {0}> { y = RoiAlign(x, r, i) }"),

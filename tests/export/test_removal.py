@@ -145,6 +145,13 @@ def test_a_write_to_a_diagonal_and_a_masked_selection_need_no_fallback():
     torch.testing.assert_close(opgraft.compile(Lambda(function), X, "onnxruntime")(X), function(X))
 
 
+def test_a_shape_as_a_tensor_stays_dynamic():
+    model, shapes = Lambda(lambda x: x * torch._shape_as_tensor(x)[0]), (({0: Dim("n")},),)
+    compiled = opgraft.compile(model, X, "onnxruntime", dynamic_shapes=shapes, check_sizes=False)
+    assert not compiled.removals
+    torch.testing.assert_close(compiled(x := torch.rand(5, 3, 4)), model(x))
+
+
 def test_a_type_that_onnx_lacks_is_named_with_its_call(tmp_path):
     with pytest.raises(opgraft.Error, match=r"aten::chalf.*the exporter fails on it"):
         opgraft.export(Lambda(lambda x: torch.view_as_real(x.chalf())), X, tmp_path / "m.onnx")
@@ -177,7 +184,7 @@ class Branching(torch.nn.Module):
         self.linear = torch.nn.Linear(4, 4)
 
     def forward(self, unused, batch):
-        if batch["x"].sum() > -1e9:
+        if functional.silu(batch["x"]).sum() > -1e9:
             return {"y": self.linear(batch["x"]), "none": None}
         return {"y": -batch["x"], "none": None}
 
@@ -185,7 +192,9 @@ class Branching(torch.nn.Module):
 @pytest.mark.slow
 def test_the_legacy_exporter_takes_over_and_names_what_it_froze():
     model, options = Branching().eval(), {"dynamic_shapes": (None, {"x": {0: Dim("n")}})}
-    fast = opgraft.compile(model, (X + 1, {"x": X}), "onnxruntime", **options)
+    fast = opgraft.compile(
+        model, (X + 1, {"x": X}), "onnxruntime", graft={"ops": ["silu"]}, **options
+    )
     assert [each.means for each in fast.removals] == ["legacy exporter"]
     assert "keeps the example's branch or number at test_removal.py:" in fast.description
     batch = {"x": torch.rand(5, 3, 4)}

@@ -144,7 +144,7 @@ def test_an_engine_of_the_grafted_node_gives_the_result(tmp_path, name):
     found = Engine(plan, trusted=True).run_arrays(
         {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
     )
-    assert differences(found, outputs) is None
+    assert not (why := differences(found, outputs)), why
 
 
 def test_every_rewrite_has_a_case():

@@ -3,8 +3,9 @@
 import functools
 import os
 import tempfile
+import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.graph.files import load_model
+from opgraft.graph.origins import model_line
 from opgraft.pytorch.arguments import cloned, tensors_in
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import state_kept
@@ -22,6 +24,7 @@ from opgraft.runtimes.ort import MODEL_FILE
 
 _NEWEST_OPSET = 20  # That the legacy exporter writes.
 _FROZEN = "Converting a tensor to"  # How the tracer's warning about a frozen value begins.
+_OF_WARNINGS = ("warnings", "_py_warnings")  # The modules between a warning and its handler.
 
 
 def export_by_tracing(
@@ -37,12 +40,14 @@ def export_by_tracing(
         x.name: {axis: str(dim) for axis, dim in enumerate(x.shape) if not isinstance(dim, int)}
         for x in ports.inputs
     }
+    frozen: list[str] = []
     with (
         tempfile.TemporaryDirectory(prefix="opgraft-") as folder,
-        warnings.catch_warnings(record=True) as caught,
+        warnings.catch_warnings(),
         state_kept(model),
     ):
         warnings.simplefilter("always")
+        warnings.showwarning = functools.partial(_note_frozen, frozen)
         torch.onnx.export(
             _Flattened(model, example),
             tuple(cloned(example.tensors())),
@@ -59,7 +64,7 @@ def export_by_tracing(
         raise Error(f"it gives {len(traced.graph.outputs)} outputs for {len(ports.outputs)}")
     _restore_inputs(traced.graph, ports)
     program.model = traced
-    return program, list(dict.fromkeys(_frozen_lines(caught)))
+    return program, list(dict.fromkeys(frozen))
 
 
 def _names(values: Any) -> list[str]:
@@ -106,7 +111,9 @@ def _restore_inputs(graph: ir.Graph, ports: ir.Graph) -> None:
     graph.inputs.extend(inputs)
 
 
-def _frozen_lines(caught: list[warnings.WarningMessage]) -> Iterator[str]:
-    for each in caught:
-        if each.category is torch.jit.TracerWarning and str(each.message).startswith(_FROZEN):
-            yield f"{os.path.basename(each.filename)}:{each.lineno}"
+def _note_frozen(lines: list[str], message: Warning | str, category: type, *_: Any) -> None:
+    """The warning's own line is opgraft's if the model is grafted."""
+    if category is torch.jit.TracerWarning and str(message).startswith(_FROZEN):
+        frames = [x for x in traceback.extract_stack() if Path(x.filename).stem not in _OF_WARNINGS]
+        line = model_line("".join(traceback.format_list(frames)))
+        lines.append(f"{os.path.basename(line.file)}:{line.line}" if line else "an unknown line")

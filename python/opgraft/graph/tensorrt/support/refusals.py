@@ -7,6 +7,7 @@ from opgraft.graph.tensorrt.support import conditions as c
 from opgraft.graph.tensorrt.support import sources
 from opgraft.graph.tensorrt.support.alternatives import GRAFT, OWN_OP
 from opgraft.graph.tensorrt.support.row import AFTER_8, ONLY_RTX, PREPARE, Row
+from opgraft.graph.tensorrt.support.site import Site
 from opgraft.graph.tensorrt.support.sources import OPERATOR_TABLE, PARSER, PARSER_8, release_notes
 
 Type = ir.DataType
@@ -22,6 +23,12 @@ REDUCTIONS = (
 _COORDINATES = (
     "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn",
 )  # fmt: skip
+
+
+def _is_no_bias(site: Site) -> bool:
+    """`prepare` removes a bias's node, whatever else TensorRT would refuse in it."""
+    return not is_stored_bias(site.node)
+
 
 # fmt: off
 _ATTRIBUTES = [
@@ -224,9 +231,9 @@ _TYPES = [
 
 _SYMMETRIC = "quantise symmetrically to int8"
 _QUANTISATION = [
-    Row("DequantizeLinear QuantizeLinear", c.input_is_nonzero(2),
+    Row("DequantizeLinear QuantizeLinear", c.both(_is_no_bias, c.input_is_nonzero(2)),
         "its zero point must be 0", _SYMMETRIC, OPERATOR_TABLE),
-    Row("DequantizeLinear QuantizeLinear", c.lacks_input(2),
+    Row("DequantizeLinear QuantizeLinear", c.both(_is_no_bias, c.lacks_input(2)),
         "it needs a zero point", "give it an int8 zero point of 0", PARSER_8,
         until=AFTER_8, in_rtx=False),
     Row("DequantizeLinear", c.both(c.type_is(Type.INT4, Type.FLOAT4E2M1), c.has_odd_volume),
@@ -234,8 +241,7 @@ _QUANTISATION = [
         sources.RTX, since=AFTER_8),
     Row("DequantizeLinear", lambda site: is_stored_bias(site.node),
         "it cannot dequantise int32", PREPARE, OPERATOR_TABLE),
-    Row("DequantizeLinear", lambda site: not is_stored_bias(site.node)
-        and c.type_is(Type.INT32)(site),
+    Row("DequantizeLinear", c.both(_is_no_bias, c.type_is(Type.INT32)),
         "it cannot dequantise {}", "leave biases in float", OPERATOR_TABLE),
 ]
 # fmt: on
