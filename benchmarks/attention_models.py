@@ -66,13 +66,16 @@ class Detector(nn.Module):
     def __init__(self, model: nn.Module, image: Tensor) -> None:
         super().__init__()
         self.model = model.eval()
-        # Many weights start as zeros, which a builder may drop. Uncalibrated norms make scores tie.
+        # transformers starts many weights at or near zero. A builder may drop those, the scores
+        # would tie, and the results would hardly depend on the attention.
         with torch.no_grad():
-            for parameter in model.parameters():
-                if not parameter.any():
-                    parameter.normal_(std=0.02)
-            for module in model.modules():
-                if isinstance(module, nn.BatchNorm2d):
+            for name, module in model.named_modules():
+                if name.endswith("sampling_offsets"):
+                    nn.init.normal_(module.weight, std=0.02)  # The bias has the points' pattern.
+                elif isinstance(module, nn.Linear):
+                    module.reset_parameters()
+                elif isinstance(module, nn.BatchNorm2d):
+                    module.reset_parameters()
                     module.train().momentum = 1.0
             if any(module.training for module in model.modules()):
                 model(image)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from grafting_models import WORKLOADS, Workload
@@ -56,11 +57,15 @@ def in_runtime(workload: Workload, args: argparse.Namespace, folder: Path) -> li
     if args.device == "cuda":
         timed = functools.partial(time_model, options=BuildOptions(embed=False, precision="fp16"))
         return [timed(x, feeds, args.target, seconds=0.1)[0].milliseconds or 0 for x in paths]
-    options = ort.quiet_options()
-    options.intra_op_num_threads = args.threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    sessions = [ort.session(x, providers=["CPUExecutionProvider"], options=options) for x in paths]
+    sessions = [_cpu_session(path, args.threads) for path in paths]
     return in_turns([functools.partial(each.run, None, feeds) for each in sessions], args)
+
+
+def _cpu_session(path: Path, threads: int) -> Any:
+    options = ort.quiet_options()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return ort.session(path, providers=["CPUExecutionProvider"], options=options)
 
 
 def main() -> None:
