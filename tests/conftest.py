@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import runpy
 import tempfile
@@ -11,6 +12,7 @@ from support import EXAMPLES, Launcher
 from opgraft.base.jit.toolchain import find_nvcc
 from opgraft.base.op import define, loaded_ops
 from opgraft.cli import main
+from opgraft.pytorch.exporter_registry import registry_reused
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.package import load_package
 
@@ -22,6 +24,10 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["OPGRAFT_CACHE_DIR"] = cache.name
     torch.set_num_threads(2)  # Enough to use the pools, without workers crowding each other.
+    # pytest adds its handler to each logger that does not propagate. With a handler on this one,
+    # PyTorch prints every graph and stack that it traces.
+    traces = logging.getLogger("torch.__trace")
+    traces.handlers, traces.propagate = [], True
 
 
 def pytest_runtest_setup(item):
@@ -41,6 +47,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def quick_exports():
+    """Tests that call `torch.onnx.export` themselves save the time that `opgraft.export` does."""
+    with registry_reused():
+        yield
 
 
 @pytest.fixture(autouse=True)

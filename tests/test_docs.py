@@ -70,6 +70,12 @@ def given(page):
             },
             "roi_align": {"rois": rand(2, 5), "turned_rois": rand(2, 6)}
             | {f"p{i}": x for i in range(2, 6)},
+            "voxelize": {
+                "points": rand(9, 4),
+                "voxel_size": [0.5] * 3,
+                "coors_range": [0, 0, 0, 1, 1, 1],
+                "valid": torch.tensor([7]).int(),
+            },
         }
         return {"x": x, **own.get(page.stem, {})}
     if page.stem == "aten-plugins":
@@ -78,6 +84,8 @@ def given(page):
         head = """g (float[1, 4, 9] boxes_in, float[1, 3, 9] logits) => (float[1, 7, 9] y) {
             p = Sigmoid(logits) y = Concat<axis = 1>(boxes_in, p) }"""
         text_model("yolov8n.onnx", head)
+        return {}
+    if page.stem == "point-clouds":
         return {}
     if page.stem == "diagnosing":
         text_model("model.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }")
@@ -109,6 +117,7 @@ SLOW_PAGES = {
     "aten-plugins.md",
     "in-place.md",
     "installing.md",
+    "point-clouds.md",
     "tutorial.md",
     "your-model.md",
 }

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from opgraft import _core
 from opgraft._core import Error
-from opgraft.base.mappings import CallMappings, CallMatch, FunctionMapping, NodeMapping
+from opgraft.base.mappings import (
+    CallMappings,
+    CallMatch,
+    FunctionMapping,
+    NetworkMapping,
+    NodeMapping,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -60,12 +66,16 @@ class Op:
     torch_call_in_place: Callable[..., Any] | None = None
     example_shapes: Sequence[Sequence[int]] = ()
     """Input shapes that the op accepts, for when `verify`, `check` and `selftest` find none."""
+    example_attributes: Mapping[str, Any] = types.MappingProxyType({})
+    """Values for the attributes that have no default, with which `check` and `selftest` call it."""
     equal_axes: Sequence[Sequence[tuple[int, int]]] = ()
     """Pairs of (input, axis) that `verify` keeps equal, though the shape rule does not ask it."""
     value_ranges: Mapping[str, Sequence[float]] = types.MappingProxyType({})
     """The least and the greatest value that `verify` may put into an input, by its name."""
     attribute_choices: Mapping[str, Sequence[Any]] = types.MappingProxyType({})
     """The only values that `verify` tries for an attribute, unless it is told others."""
+    attributes_that_skip_writes: Sequence[str] = ()
+    """Attributes that can leave part of an output unwritten. Comparisons use their defaults."""
     random_call: str | None = None
     """The operator by which the op draws random numbers, if it does."""
     successor_of = ""
@@ -115,6 +125,10 @@ class Op:
     def node_mappings(self) -> Sequence[NodeMapping]:
         """The ONNX nodes that `opgraft graft` may replace with this op."""
         return list(self.attached_nodes.values())
+
+    def network_mappings(self) -> Sequence[NetworkMapping]:
+        """The kinds of network that `opgraft graft` may rewrite as a whole, with this op."""
+        return ()
 
     def call_mappings(self) -> CallMappings:
         """The PyTorch calls that `opgraft.graft` may replace with this op."""
