@@ -18,18 +18,23 @@ Call = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
 _SIDE = 64
 
 
-def _images(elements: int, channels: int = 16) -> Tensor:
+def _image(elements: int) -> Tensor:
+    return torch.randn(1, 8, elements >> 12, 512)
+
+
+def _images(elements: int, channels: int) -> Tensor:
     return torch.randn(max(elements // (channels * _SIDE**2), 1), channels, _SIDE, _SIDE)
 
 
 def enlarging(mode: str, size: int) -> Call:
-    x = torch.randn(1, size >> 15, 16, 16, 16) if mode == "trilinear" else _images(size // 4, 4)
+    """One large image of few channels, on which PyTorch's kernels do best."""
+    x = torch.randn(1, 8, size >> 18, 64, 64) if mode == "trilinear" else _image(size // 4)
     return functools.partial(functional.interpolate, scale_factor=2, mode=mode), (x,)
 
 
 def shrinking(mode: str, size: int) -> Call:
-    options = {"size": 24, "mode": mode, "antialias": mode != "area"}
-    return functools.partial(functional.interpolate, **options), (_images(size),)
+    options = {"scale_factor": 0.375, "mode": mode, "antialias": mode != "area"}
+    return functools.partial(functional.interpolate, **options), (_image(size),)
 
 
 def warp(channels: int, size: int) -> Call:
@@ -63,11 +68,11 @@ def suppression(size: int) -> Call:
 # The op, the call, and the exponents of the sizes. A size counts what the op's `BreakEven` does.
 LADDERS: dict[str, tuple[str, Callable[[int], Call], range]] = {
     **{
-        mode: ("interpolate", functools.partial(enlarging, mode), range(19, 28))
+        mode: ("interpolate", functools.partial(enlarging, mode), range(22, 28))
         for mode in ("nearest", "bilinear", "bicubic", "trilinear")
     },
-    "area": ("interpolate", functools.partial(shrinking, "area"), range(19, 28)),
-    "antialias": ("interpolate", functools.partial(shrinking, "bilinear"), range(19, 28)),
+    "area": ("interpolate", functools.partial(shrinking, "area"), range(22, 28)),
+    "antialias": ("interpolate", functools.partial(shrinking, "bilinear"), range(22, 28)),
     "grid_sample, 2 channels": ("grid_sample", functools.partial(warp, 2), range(20, 29)),
     "grid_sample, 64 channels": ("grid_sample", functools.partial(warp, 64), range(20, 29)),
     "roi_align": ("roi_align", regions, range(18, 26)),

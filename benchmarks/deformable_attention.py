@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 import attention_models
 import engines
+import numpy as np
 import onnx_ir as ir
 import torch
 
-from opgraft.graph.builder import INT32, Builder
+from opgraft.graph.builder import Builder
 from opgraft.graph.edits import Editor
 from opgraft.graph.graft import graft_model
+from opgraft.graph.inference import constant_of
 
 MODELS = {
     "encoder-layer": attention_models.encoder_layer,
@@ -24,6 +26,12 @@ def unfused(stock: ir.Model) -> ir.Model:
     return graft_model(stock, ops=["ms_deform_attn"])[0]
 
 
+def _in_int32(table: ir.Value | None) -> np.ndarray:
+    tensor = constant_of(table)
+    assert tensor is not None
+    return tensor.numpy().astype(np.int32)
+
+
 def with_nvidias_plugin(stock: ir.Model) -> ir.Model:
     """NVIDIA's plugin has the inputs of ms_deform_attn, but keeps an axis for the heads."""
     model = unfused(stock)
@@ -31,7 +39,7 @@ def with_nvidias_plugin(stock: ir.Model) -> ir.Model:
     for node in [node for node in model.graph if node.op_type == "ms_deform_attn"]:
         graph = Builder(model.opset_imports[""])
         value, *tables, locations, weights = node.inputs
-        tables = [graph.Cast(each, to=INT32) for each in tables]
+        tables = [graph.constant(_in_int32(each)) for each in tables]
         y = graph.MultiscaleDeformableAttnPlugin_TRT(value, *tables, locations, weights)
         editor.replace(node, graph.nodes, [graph.Reshape(y, [0, 0, -1])])
     return model

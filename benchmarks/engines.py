@@ -72,14 +72,30 @@ def _without_float64(model: ir.Model) -> ir.Model:
     return model
 
 
+def _load_libraries(owner: Any, model: ir.Model, loaded: set[str]) -> None:
+    for path in {str(op.library_path) for op in used_ops(model)} - loaded:
+        require_builder().api.load_library(owner, path)
+        loaded.add(path)
+
+
+class EngineLoader:
+    def __init__(self) -> None:
+        package = require_builder()
+        package.trt.init_libnvinfer_plugins(package.logger, "")
+        self._trt, self._runtime = package.trt, package.trt.Runtime(package.logger)
+        self._libraries: set[str] = set()
+
+    def load(self, plan: bytes, model: ir.Model) -> "Engine":
+        _load_libraries(self._runtime, model, self._libraries)
+        return Engine(self._trt, self._runtime.deserialize_cuda_engine(plan), model)
+
+
 class EngineBuilder:
     """Builds engines with one timing cache, so that the variants' common layers are equal."""
 
     def __init__(self, level: int = 3, strongly_typed: bool = False) -> None:
         self.package = package = require_builder()
-        package.trt.init_libnvinfer_plugins(package.logger, "")
-        self._builder = package.trt.Builder(package.logger)
-        self._runtime = package.trt.Runtime(package.logger)
+        self._loader, self._builder = EngineLoader(), package.trt.Builder(package.logger)
         self._cache = self._builder.create_builder_config().create_timing_cache(b"")
         self._libraries: set[str] = set()
         self._level = level
@@ -88,23 +104,13 @@ class EngineBuilder:
     def build(self, model: ir.Model) -> "Engine":
         """`model` is in fp32, with fixed shapes. The engine's inputs and outputs stay fp32."""
         start = time.perf_counter()
-        engine = self.load(self.serialize(model), model)
+        engine = self._loader.load(self.serialize(model), model)
         engine.build_seconds = time.perf_counter() - start
         return engine
 
-    def load(self, plan: bytes, model: ir.Model) -> "Engine":
-        self._load_libraries(model)
-        return Engine(self.package.trt, self._runtime.deserialize_cuda_engine(plan), model)
-
-    def _load_libraries(self, model: ir.Model) -> None:
-        for path in {str(op.library_path) for op in used_ops(model)} - self._libraries:
-            self._libraries.add(path)
-            for owner in (self._builder, self._runtime):
-                self.package.api.load_library(owner, path)
-
     def serialize(self, model: ir.Model) -> bytes:
         trt, api = self.package.trt, self.package.api
-        self._load_libraries(model := model.clone())
+        _load_libraries(self._builder, model := model.clone(), self._libraries)
         ops = prepare(model, self.package.version, "fp16" if self._is_strong else None).ops
         is_explicit = self._is_strong or self.package.version.major == 8
         network = (
@@ -114,7 +120,8 @@ class EngineBuilder:
         if not parser.parse(ir.to_proto(model).SerializeToString()):
             raise RuntimeError(parser.get_error(0).desc())
         config = self._builder.create_builder_config()
-        config.set_timing_cache(self._cache, ignore_mismatch=False)
+        if self._level > 0:  # Level 0 times nothing.
+            config.set_timing_cache(self._cache, ignore_mismatch=False)
         config.set_tactic_sources(config.get_tactic_sources() & ~_library_tactics(trt))
         if api.has_optimization_levels:
             config.builder_optimization_level = self._level

@@ -37,9 +37,10 @@ def test_constant_nodes_are_left_for_the_runtime_to_fold(cli, tmp_path):
 @pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
 def test_resizes_that_a_runtime_does_as_fast_are_left(cli, tmp_path, target):
     graph = """g (float[1,1,4,4] x, float[1,1,2,2,2] v, float[1,1,1,1] w) => (
-        float[] nearest, float[] same, float[] smaller, float[] last, float[] volume, float[] y)
+        float[] nearest, float[] same, float[] smaller, float[] last, float[] volume, float[] y,
+        uint8[] quantised)
         <float[4] up = {1, 1, 2, 2}, float[4] down = {1, 1, 0.5, 0.5},
-        int64[4] as_is = {1, 1, 4, 4}, float[5] deep = {1, 1, 2, 2, 2}> {
+        int64[4] as_is = {1, 1, 4, 4}, float[5] deep = {1, 1, 2, 2, 2}, float step = {0.1}> {
         nearest = Resize(x,, up)
         same = Resize<mode = "cubic">(x,,, as_is)
         smaller = Resize<mode = "linear">(x,, down)
@@ -47,9 +48,13 @@ def test_resizes_that_a_runtime_does_as_fast_are_left(cli, tmp_path, target):
         volume = Resize<mode = "linear">(v,, deep)
         inner = Resize<mode = "linear">(x,, up)
         cubic = Resize<mode = "cubic">(x,, up)
-        sum = Add(inner, cubic)
+        copied = Resize(x,, up)
+        sum = Sum(inner, cubic, copied)
+        rounded = Resize(x,, up)
+        quantised = QuantizeLinear(rounded, step)
         y = Conv(sum, w) }"""
-    assert grafted_nodes(cli, tmp_path, graph, "--target", target) == {"last", "volume", "cubic"}
+    grafted = grafted_nodes(cli, tmp_path, graph, "--target", target)
+    assert grafted == {"nearest", "last", "volume", "cubic"}
 
     def calls(x):
         modes = ("nearest", "bilinear", "bicubic", "area")

@@ -234,6 +234,22 @@ def test_the_form_of_plugins_for_tensorrt_8(cli, tmp_path):
     )
 
 
+def test_a_plugins_constant_tables_need_no_cast_for_tensorrt_8(cli, tmp_path):
+    def function(value, locations, weights):
+        tables = torch.tensor([[2, 3], [1, 2]]), torch.tensor([0, 6])
+        return ops.ms_deform_attn(value, *tables, locations, weights)
+
+    args = torch.ones(1, 8, 1, 4), torch.ones(1, 1, 1, 2, 1, 2), torch.ones(1, 1, 1, 2, 1)
+    opgraft.export(Lambda(function), args, path := tmp_path / "m.onnx")
+    cli("prepare", path, "-o", output := tmp_path / "out.onnx", "--target", "tensorrt:8.6")
+    [node] = (node for node in ir.load(output).graph if node.op_type == "ms_deform_attn")
+    tables = [ir.convenience.get_const_tensor(each).numpy() for each in node.inputs[1:3]]
+    assert [(x.dtype, x.tolist()) for x in tables] == [
+        (np.int32, [[2, 3], [1, 2]]),
+        (np.int32, [0, 6]),
+    ]
+
+
 def test_narrowed_weights_are_constants_for_tensorrt_8(cli, tmp_path):
     model, x = torch.nn.Conv2d(2, 2, 1).eval(), torch.randn(1, 2, 3, 3)
     opgraft.export(model, x, path := tmp_path / "m.onnx")

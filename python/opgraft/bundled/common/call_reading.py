@@ -34,7 +34,8 @@ def fits_none(_: Iterable[str]) -> bool:
 class BreakEven(NamedTuple):
     """The size of an eager call from which an op is faster, counting the time to redirect it.
 
-    benchmarks/grafting.py times calls on both sides of these.
+    For CUDA these are the first sizes of benchmarks/break_even.py that gain in both fp16 and fp32.
+    benchmarks/grafting.py times calls on both sides of those for the CPU.
     """
 
     cpu: int

@@ -9,7 +9,7 @@ from opgraft.bundled.common.call_reading import BreakEven, check_floats, faster
 from opgraft.bundled.deform_conv2d import deform_conv2d
 from opgraft.bundled.deform_conv2d.nodes import IMPRECISE_PLUGIN
 
-_BREAK_EVEN = BreakEven(cpu=1 << 16, cuda=1 << 24)  # In offsets of a group, times channels.
+_BREAK_EVEN = BreakEven(cpu=1 << 16, cuda=1 << 26)  # In offsets of a group, times channels.
 
 
 def _deform_conv2d(

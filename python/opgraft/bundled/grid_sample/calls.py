@@ -28,7 +28,7 @@ def _has_tricubic() -> bool:
 
 
 _PYTORCH_HAS_TRICUBIC = _has_tricubic()
-_BREAK_EVEN = BreakEven(cpu=1 << 18, cuda=1 << 25)  # In elements of the grid, times channels.
+_BREAK_EVEN = BreakEven(cpu=1 << 18, cuda=1 << 26)  # In elements of the grid, times channels.
 
 
 def _grid_sample(

@@ -19,24 +19,25 @@ def speed_advice(
     """Returns the advice for each runtime. `mode` has PyTorch's name or ONNX's."""
     if num_axes == 0:
         why = "it changes no size"
-    elif "nearest" in mode:
-        why = "it only copies, which a runtime does in the layout of its convolutions"
-    elif "cubic" in mode or num_axes > 2:
+    elif "cubic" in mode or (num_axes > 2 and "nearest" not in mode):
         return dict(_FASTER)
     elif not may_enlarge:
         return {"tensorrt": UNTIMED, "onnxruntime": leave("it shrinks, where the op gains little")}
     elif may_feed_convolution:
-        why = "a convolution may follow, whose layout the runtime's own kernel keeps"
+        why = "a convolution or quantiser may follow, whose format the runtime's own kernel keeps"
     else:
         return dict(_FASTER)
     return dict.fromkeys(_FASTER, leave(why))
 
 
 def may_feed_convolution(node: ir.Node) -> bool:
-    """Looks at a bounded number of later nodes, so that a pass stays linear in the graph's size."""
+    """Looks at a bounded number of later nodes, so that a pass stays linear in the graph's size.
+
+    A quantiser counts as a convolution, since the runtime then resizes in 8 bits.
+    """
     pending, seen = collections.deque([node]), {node}
     while pending and len(seen) <= _MAX_VISITED:
-        if (current := pending.popleft()).op_type in ("Conv", "ConvTranspose"):
+        if (current := pending.popleft()).op_type in ("Conv", "ConvTranspose", "QuantizeLinear"):
             return True
         users = [] if current.op_type == "Shape" else current.successors()
         pending += [x for x in users if x not in seen]

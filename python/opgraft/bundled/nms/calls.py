@@ -11,7 +11,7 @@ from opgraft.bundled.common.call_reading import BreakEven, check_floats, faster,
 from opgraft.bundled.nms import nms
 from opgraft.bundled.nms.nodes import LIMITED_TO_5000_BOXES
 
-_BREAK_EVEN = BreakEven(cpu=1000, cuda=1000)  # In boxes.
+_BREAK_EVEN = BreakEven(cpu=1000, cuda=64)  # In boxes.
 _BRANCHES = everywhere(take("it branches on the number of boxes, which an export cannot"))
 
 

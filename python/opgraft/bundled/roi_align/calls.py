@@ -11,7 +11,7 @@ from opgraft.bundled.common.call_reading import BreakEven, check_floats, faster,
 from opgraft.bundled.roi_align import multilevel_roi_align, roi_align
 from opgraft.bundled.roi_align.nodes import SLOWER_PLUGIN
 
-_BREAK_EVEN = BreakEven(cpu=1 << 15, cuda=1 << 22)  # In elements of the result.
+_BREAK_EVEN = BreakEven(cpu=1 << 15, cuda=1 << 23)  # In elements of the result.
 _SORTS = everywhere(take("it sorts the boxes into lists whose lengths depend on data"))
 
 

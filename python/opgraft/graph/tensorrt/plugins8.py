@@ -12,7 +12,7 @@ from opgraft.base.op import Op, find
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import INT32, INT64, Builder
 from opgraft.graph.edits import Editor
-from opgraft.graph.inference import Inference, ValueInfo, counters_of
+from opgraft.graph.inference import Inference, ValueInfo, constant_of, counters_of
 from opgraft.graph.nodes import (
     PLUGIN_DOMAIN,
     SIZE_INPUTS,
@@ -128,6 +128,10 @@ def _encoded(
         return graph.ConstantOfShape(graph.Concat([0], sizes, axis=0))
     if value is None:
         return graph.constant(np.zeros(1, np.float32))
+    if dtype == Type.INT32 and (fixed := constant_of(value)) is not None:
+        # The builder does not fold a Cast, which would cost a kernel launch in each run.
+        limits = np.iinfo(np.int32)
+        return graph.constant(np.array(fixed.numpy().clip(limits.min, limits.max), np.int32))
     if dtype != Type.INT64:
         return graph.Cast(value, to=dtype) if fact.dtype in NARROWED else value
     graph.require_opset(11)
