@@ -9,6 +9,7 @@ frame is simulated. The time includes building the neighbour maps.
 import argparse
 import importlib
 import importlib.util
+import itertools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -145,10 +146,24 @@ def captured(call: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
     return graph.replay, result
 
 
+class ThenResidual(nn.Module):
+    """spconv fuses a residual only in int8."""
+
+    def __init__(self, conv: Any, no_activation: Any) -> None:
+        super().__init__()
+        self.conv, conv.act_type = conv, no_activation
+
+    def forward(self, x: Any, residual: Any) -> Any:
+        y = self.conv(x)
+        return y.replace_feature((y.features + residual.features).relu_())
+
+
 def spconv_backbone(model: Backbone) -> Backbone:
-    relu = importlib.import_module("cumm.tensorview").gemm.Activation.ReLU
-    peer = Backbone(importlib.import_module("spconv.pytorch"), relu)
+    activations = importlib.import_module("cumm.tensorview").gemm.Activation
+    peer = Backbone(importlib.import_module("spconv.pytorch"), activations.ReLU)
     peer.load_state_dict(model.state_dict())
+    for stage, index in itertools.product(peer.stages, (2, 4)):
+        stage[index] = ThenResidual(stage[index], activations.None_)
     return peer.eval().cuda().half()
 
 

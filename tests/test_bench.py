@@ -239,7 +239,7 @@ def test_refusals(cli, words, message):
 
 @pytest.mark.tensorrt
 def test_tensorrts_layers_and_plugins_are_checked_peers(cli):
-    status, result, _ = cli("bench", "decoder 1x300", "--no-compile")
+    status, result, _ = cli("bench", "ms_deform_attn decoder 1x300", "--no-compile")
     [case] = result["cases"]
     assert status == 0
     assert case["ours_in_tensorrt"] > 0

@@ -166,10 +166,10 @@ def test_padding_that_is_read_stays_as_in_pytorch(tmp_path):
 
 
 @pytest.mark.tensorrt
-@pytest.mark.parametrize("fp16", [False, True])
-def test_an_engine_equals_pytorch(fp16):
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_an_engine_equals_pytorch(precision):
     model, rows = unet(sparse).cuda(), {0: torch.export.Dim("rows", min=2, max=3000)}
-    engine = engine_of(model, scene(150, device="cuda"), (rows, rows), fp16=fp16)
+    engine = engine_of(model, scene(150, device="cuda"), (rows, rows), precision=precision)
     for inputs in (scene(2000, device="cuda"), scene(2, device="cuda")):
         assert opgraft.relative_error(engine(*inputs).cpu(), model(*inputs).cpu()) < 3e-3
 

@@ -54,7 +54,7 @@ bool try_tile(const Cuda& ctx, const Convolution<T>& p) {
   if (kBytes > device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) return false;
   const int fitting = device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) /
                       (kBytes + device_attribute(cudaDevAttrReservedSharedMemoryPerBlock));
-  const int64_t regions = int64_t{divide_up(p.count.capacity, kFragmentRows)} *
+  const int64_t regions = int64_t{divide_up(p.count.capacity, Chosen::kRowUnit)} *
                           divide_up(p.out_channels, Chosen::kColumns);
   const int resident = multiprocessors() * std::min(fitting, Chosen::kBlocksPerSm);
   const bool has_whole_packs = is_pack_aligned(p.y, p.out_channels) && misalignment(p.bias) == 0 &&

@@ -71,24 +71,44 @@ struct Indices {
   }
 };
 
+// Divides numbers in [0, 2^30) with a multiplication and a shift. Unlike FastDivmod, it runs on
+// both devices.
+class Divider {
+ public:
+  Divider(int divisor = 1) : divisor_(divisor) {
+    while ((int64_t{1} << (shift_ - 30)) < divisor) ++shift_;
+    factor_ = unsigned(((uint64_t{1} << shift_) + divisor - 1) / divisor);
+  }
+
+  OPGRAFT_HD operator int() const { return divisor_; }
+  OPGRAFT_HD int divide(int n) const { return int(uint64_t{unsigned(n)} * factor_ >> shift_); }
+
+ private:
+  int divisor_;
+  int shift_ = 30;
+  unsigned factor_;
+};
+
 // The kernel along one axis. It ties a coarse coordinate to a fine one for each tap. A convolution
 // goes from fine to coarse, and a transposed one from coarse to fine.
 struct Window {
   int taps = 1;
-  int stride = 1;
+  Divider stride = 1;
   int padding = 0;
   int dilation = 1;
   // Of all taps, every `period`-th can lead from one input to an output: at most `fan_out` taps.
   int period = 1;
-  int fan_out = 1;
+  Divider fan_out = 1;
 
   OPGRAFT_HD int fine(int coarse, int tap) const {
     return coarse * stride - padding + tap * dilation;
   }
-  // Negative if no coarse coordinate reaches `fine` by this tap.
+  // kNone if no coarse coordinate reaches `fine` by this tap.
   OPGRAFT_HD int coarse(int fine, int tap) const {
     const int scaled = fine + padding - tap * dilation;
-    return scaled % stride == 0 ? scaled / stride : kNone;
+    if (scaled < 0) return kNone;
+    const int quotient = stride.divide(scaled);
+    return quotient * stride == scaled ? quotient : kNone;
   }
 };
 
@@ -124,10 +144,11 @@ struct Geometry {
     int inner_taps = 1;
     for (int axis = kAxes - 1; axis >= 0; --axis) {
       const Window& window = windows[axis];
-      int tap = index % window.fan_out * window.period;
-      index /= window.fan_out;
+      const int outer = window.fan_out.divide(index);
+      int tap = (index - outer * window.fan_out) * window.period;
+      index = outer;
       int to = is_transposed ? window.fine(from.at[axis], tap) : window.coarse(from.at[axis], tap);
-      for (int tried = 1; to < 0 && tried < window.period; ++tried) {
+      for (int tried = 1; to < 0 && tried < window.period && tap < window.taps; ++tried) {
         to = window.coarse(from.at[axis], ++tap);
       }
       found.site.at[axis] = tap < window.taps ? to : kNone;

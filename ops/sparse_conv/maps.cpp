@@ -101,7 +101,7 @@ struct Layer {
       Window& window = made.windows[padded];
       window = {int(item(kernel_size, axis)), int(item(stride, axis)), int(item(padding, axis)),
                 int(item(dilation, axis))};
-      const int period = window.stride / std::gcd(window.stride, window.dilation);
+      const int period = window.stride / std::gcd(int(window.stride), window.dilation);
       window.period = transposed ? 1 : std::min(period, window.taps);
       window.fan_out = divide_up(window.taps, window.period);
     }

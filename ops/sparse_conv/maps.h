@@ -50,10 +50,19 @@ struct Lookup {
       line = geometry.input.cell_of(
           {site.batch, {geometry.source(0, site.at[0], z), geometry.source(1, site.at[1], y), 0}});
     }
-    for (int x = 0; x < length; ++x) {
-      const int at = line == kNone ? kNone : geometry.source(2, site.at[2], x);
-      const bool is_inside = unsigned(at) < unsigned(geometry.input.extents[2]);
-      neighbours(first_tap + x, row) = is_inside ? table.find(line + at) : kNone;
+    constexpr int kTogether = MapTuning::kSearchesInFlight;
+    for (int x = 0; x < length; x += kTogether) {
+      int64_t cells[kTogether];
+      int rows[kTogether];
+      for (int i = 0; i < kTogether; ++i) {
+        const bool has_tap = line != kNone && x + i < length;
+        const int at = has_tap ? geometry.source(2, site.at[2], x + i) : kNone;
+        cells[i] = unsigned(at) < unsigned(geometry.input.extents[2]) ? line + at : kNone;
+      }
+      table.find(cells, rows);
+      for (int i = 0; i < kTogether; ++i) {
+        if (x + i < length) neighbours(first_tap + x + i, row) = rows[i];
+      }
     }
   }
 };

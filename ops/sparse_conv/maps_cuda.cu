@@ -104,13 +104,24 @@ __global__ void __launch_bounds__(kNumberingThreads)
   const int share = divide_up(p.candidates(), int(gridDim.x) * kNumberingThreads);
   const int begin = int(blockIdx.x * kNumberingThreads + threadIdx.x) * share;
   const int end = ::min(begin + share, p.candidates());
-  const auto is_first = [&](int candidate) {
-    const int slot = numbering.claims[candidate].slot;
-    return slot != kNone && table.row_at(slot) == numbering.fan_out.divide(candidate);
+  // Returns a bit for each of the next few candidates. Their loads are in flight together.
+  constexpr int kBatch = MapTuning::kCandidatesInFlight;
+  const auto firsts_from = [&](int candidate) {
+    int slots[kBatch];
+    int rows[kBatch];
+    unsigned bits = 0;
+    for (int i = 0; i < kBatch; ++i) {
+      slots[i] = candidate + i < end ? numbering.claims[candidate + i].slot : kNone;
+    }
+    for (int i = 0; i < kBatch; ++i) rows[i] = slots[i] == kNone ? kNone : table.row_at(slots[i]);
+    for (int i = 0; i < kBatch; ++i) {
+      bits |= unsigned(rows[i] == numbering.fan_out.divide(candidate + i)) << i;
+    }
+    return bits;
   };
-  int own = 0;
-#pragma unroll 4
-  for (int candidate = begin; candidate < end; ++candidate) own += is_first(candidate);
+  const unsigned first_batch = firsts_from(begin);
+  int own = __popc(first_batch);
+  for (int batch = begin + kBatch; batch < end; batch += kBatch) own += __popc(firsts_from(batch));
 
   using Scan = cub::BlockScan<int, kNumberingThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
@@ -122,13 +133,11 @@ __global__ void __launch_bounds__(kNumberingThreads)
   if (first + total > p.neighbours.capacity) return;
 
   output += first;
-  for (int candidate = begin; own > 0; ++candidate) {
-    if (!is_first(candidate)) continue;
-    int row = candidate;
-    const int index = numbering.fan_out.divmod(row);
-    p.outputs.set(output, p.geometry.target(p.inputs[row], index).site);
-    p.slot_rows[numbering.claims[candidate].slot] = output++;
-    --own;
+  for (int batch = begin; batch < end; batch += kBatch) {
+    const unsigned bits = batch == begin ? first_batch : firsts_from(batch);
+    for (int i = 0; i < kBatch; ++i) {
+      if (bits >> i & 1) p.slot_rows[numbering.claims[batch + i].slot] = output++;
+    }
   }
   for (int tap = int(threadIdx.x) / kWarp; tap < p.geometry.taps();
        tap += kNumberingThreads / kWarp) {
@@ -138,16 +147,21 @@ __global__ void __launch_bounds__(kNumberingThreads)
   }
 }
 
+// Also writes the outputs' indices.
 __global__ void link_neighbours(Expansion p, Numbering numbering) {
   follow_previous_kernel();
+  const SiteTable table = p.table();
   const int rows = ::max(*p.output_count, 0);
   for_each_index(rows == 0 ? 0 : p.candidates(), [&](int candidate) {
     const Claim claim = numbering.claims[candidate];
     if (claim.slot == kNone) return;
+    int row = candidate;
+    const int index = numbering.fan_out.divmod(row);
+    const int output = p.slot_rows[claim.slot];
+    const bool is_first = table.row_at(claim.slot) == row;
     // Of several rows at one site, the first counts. As an unsigned number, kNone is the greatest.
-    auto* neighbour =
-        reinterpret_cast<unsigned*>(&p.neighbours(claim.tap, p.slot_rows[claim.slot]));
-    atomicMin(neighbour, unsigned(numbering.fan_out.divide(candidate)));
+    atomicMin(reinterpret_cast<unsigned*>(&p.neighbours(claim.tap, output)), unsigned(row));
+    if (is_first) p.outputs.set(output, p.geometry.target(p.inputs[row], index).site);
   });
   if (!p.fills_padding) return;
   for_each_index(p.neighbours.capacity - rows, [&](int index) { p.fill_padding(rows + index); });

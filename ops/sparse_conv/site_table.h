@@ -27,40 +27,75 @@ class SiteTable {
   // Keeps the earliest row of each cell. Returns the cell's slot.
   OPGRAFT_HD int insert(int64_t cell, int row) const {
     const Entry entry = Entry(cell) << kRowBits | row;
-    for (int slot = first_slot(cell);; slot = next(slot)) {
+    for (Probe probe = first_probe(cell);; advance(probe)) {
+      Entry& stored = entries_[probe.slot];
 #ifdef __CUDA_ARCH__
-      const Entry found = atomicCAS(entries_ + slot, kEmpty, entry);
-      if (found == kEmpty) return slot;
+      const Entry found = atomicCAS(&stored, kEmpty, entry);
+      if (found == kEmpty) return probe.slot;
       if (cell_of(found) != cell) continue;
-      if (entry < found) atomicMin(entries_ + slot, entry);
+      if (entry < found) atomicMin(&stored, entry);
 #else
-      if (entries_[slot] != kEmpty && cell_of(entries_[slot]) != cell) continue;
-      if (entry < entries_[slot]) entries_[slot] = entry;
+      if (stored != kEmpty && cell_of(stored) != cell) continue;
+      if (entry < stored) stored = entry;
 #endif
-      return slot;
+      return probe.slot;
     }
   }
 
-  // The cell's row, or kNone.
-  OPGRAFT_HD int find(int64_t cell) const {
-    for (int slot = first_slot(cell);; slot = next(slot)) {
-      const Entry found = entries_[slot];
-      if (cell_of(found) == cell) return row_of(found);
-      if (found == kEmpty) return kNone;
+  // Gives each cell's row, or kNone. A cell may be kNone too. The searches advance together, so
+  // that their loads overlap.
+  template <int N>
+  OPGRAFT_HD void find(const int64_t (&cells)[N], int (&rows)[N]) const {
+    Probe probes[N];
+    bool is_open[N];
+    for (int i = 0; i < N; ++i) {
+      probes[i] = first_probe(cells[i]);
+      is_open[i] = cells[i] != kNone;
+      rows[i] = kNone;
+    }
+    for (bool is_any_open = true; is_any_open;) {
+      Entry found[N];
+      for (int i = 0; i < N; ++i) found[i] = is_open[i] ? entries_[probes[i].slot] : kEmpty;
+      is_any_open = false;
+      for (int i = 0; i < N; ++i) {
+        const bool is_match = cell_of(found[i]) == cells[i];
+        if (is_match) rows[i] = row_of(found[i]);
+        is_open[i] = !is_match && found[i] != kEmpty;
+        is_any_open |= is_open[i];
+        advance(probes[i]);
+      }
     }
   }
 
  private:
+  // Double hashing. With linear probing, the runs would merge into clusters, and a kernel lasts as
+  // long as its longest search. `step` is odd, so `position` takes every value, and every slot.
+  struct Probe {
+    int slot;
+    uint32_t position;
+    uint32_t step;
+  };
+
   OPGRAFT_HD static int64_t cell_of(Entry entry) { return int64_t(entry >> kRowBits); }
   OPGRAFT_HD static int row_of(Entry entry) { return int(entry & ((1 << kRowBits) - 1)); }
-  OPGRAFT_HD int next(int slot) const { return slot + 1 == slots_ ? 0 : slot + 1; }
+  // Maps 32 bits to [0, count).
+  OPGRAFT_HD static int scaled(uint32_t bits, int count) {
+    return int(uint64_t{bits} * unsigned(count) >> 32);
+  }
 
-  OPGRAFT_HD int first_slot(int64_t cell) const {
+  OPGRAFT_HD Probe first_probe(int64_t cell) const {
     // Two rounds of Fibonacci hashing. After one, the cells of some lattices would pile up.
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    const uint64_t mixed = uint64_t(cell) / kRun * kGoldenRatio;
-    const uint64_t hash = (mixed ^ mixed >> 32) * kGoldenRatio >> 32;
-    return int(hash * unsigned(slots_ / kRun) >> 32) * kRun + int(uint64_t(cell) % kRun);
+    constexpr auto kGoldenRatio32 = uint32_t(kGoldenRatio >> 32);
+    const auto mixed = uint32_t(uint64_t(cell) / kRun * kGoldenRatio >> 32);
+    const uint32_t hash = (mixed ^ mixed >> 16) * kGoldenRatio32;
+    return {scaled(hash, slots_ / kRun) * kRun + int(uint64_t(cell) % kRun), hash,
+            (mixed + uint32_t(cell) * kGoldenRatio32) | 1};
+  }
+
+  OPGRAFT_HD void advance(Probe& probe) const {
+    probe.position += probe.step;
+    probe.slot = scaled(probe.position, slots_);
   }
 
   Entry* entries_;

@@ -4,12 +4,14 @@
 namespace opgraft::sparse {
 
 // How a block of the implicit GEMM divides its work.
-template <int RowWarps, int WarpFragments, int ColumnWarps, int WarpColumns, int DepthWarps,
-          int Stages, int BlocksPerSm, bool GathersThroughL1>
+template <int RowWarps, int MinFragments, int MaxFragments, int ColumnWarps, int WarpColumns,
+          int DepthWarps, int Stages, int BlocksPerSm>
 struct TileShape {
-  // Warps along the output rows, and the fragments of 16 rows that each has.
+  // Warps along the output rows, and the fragments of 16 rows that each has. The kernel has a loop
+  // for each number of fragments, and takes the one that divides the rows in use most evenly.
   static constexpr int kRowWarps = RowWarps;
-  static constexpr int kWarpFragments = WarpFragments;
+  static constexpr int kMinFragments = MinFragments;
+  static constexpr int kMaxFragments = MaxFragments;
   // Warps along the output channels, and the channels that each has.
   static constexpr int kColumnWarps = ColumnWarps;
   static constexpr int kWarpColumns = WarpColumns;
@@ -17,23 +19,23 @@ struct TileShape {
   static constexpr int kDepthWarps = DepthWarps;
   static constexpr int kStages = Stages;
   static constexpr int kBlocksPerSm = BlocksPerSm;
-  // Whether gathered features are cached in L1, where nearby rows may find them again.
-  static constexpr bool kGathersThroughL1 = GathersThroughL1;
 };
 
 // For sm_90. An H100 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
-  using For16Channels = TileShape<4, 2, 1, 16, 1, 2, 6, false>;
-  using For32Channels = TileShape<4, 2, 1, 32, 1, 2, 5, false>;
-  using For64Channels = TileShape<4, 2, 2, 32, 1, 3, 2, false>;
-  using For128Channels = TileShape<2, 4, 4, 32, 1, 4, 1, false>;
+  using For16Channels = TileShape<4, 1, 2, 1, 16, 1, 2, 5>;
+  using For32Channels = TileShape<4, 1, 2, 1, 32, 1, 2, 5>;
+  using For64Channels = TileShape<2, 3, 4, 2, 32, 2, 3, 2>;
+  using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;
 };
 
 // The hash tables, on both devices, and the CUDA kernels that use them.
 struct MapTuning {
   // Runs of four slots for each input of a lookup. Most searches fail, and a failing search goes on
-  // to the next empty slot, so this table is kept at most a quarter full.
-  static constexpr int kRunsPerInput = 1;
+  // to the next empty slot, so this table is kept at most an eighth full.
+  static constexpr int kRunsPerInput = 2;
+  // The taps along the last axis that a thread looks up at once. Most kernels have three.
+  static constexpr int kSearchesInFlight = 3;
   // Possible outputs for each run of four slots. That bound is loose, since neighbouring inputs
   // share most of their outputs, so a table that could get three quarters full seldom does.
   static constexpr int kOutputsPerRun = 3;
@@ -44,6 +46,7 @@ struct MapTuning {
   // Each block of the prefix sum waits for all earlier ones, so they are few and large.
   static constexpr int kNumberingThreads = 1024;
   static constexpr int kNumberingBlocksPerSm = 1;
+  static constexpr int kCandidatesInFlight = 8;
 };
 
 // For x86-64, the only CPU architecture on which the ops have been timed.

@@ -212,7 +212,7 @@ def test_an_overflow_reaches_the_dense_output(launch):
     ]:
         count, y, dense = launch(network, count_of(given, launch.device), capacity)
         assert count.item() == expected
-        assert y.isnan().all() == (expected < 0)
+        assert y.isnan().all() if expected < 0 else y[:expected].isfinite().all()
         assert dense.isnan().all() if expected < 0 else dense.count_nonzero() == expected
 
 
