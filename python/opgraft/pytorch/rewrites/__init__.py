@@ -13,6 +13,7 @@ from opgraft.pytorch.rewrites import (
     fourier,
     matrices,
     scans,
+    scatters,
     search,
     windows,
 )
@@ -26,6 +27,7 @@ _MODULES = (
     fourier,
     matrices,
     scans,
+    scatters,
     search,
     windows,
 )
