@@ -12,6 +12,7 @@ import opgraft
 from opgraft import ops
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
+from opgraft.runtimes.trt.profile import ShapeRange
 
 pytestmark = pytest.mark.tensorrt
 POINTS = ({0: Dim("points", min=16, max=300_000)},) * 2
@@ -20,10 +21,9 @@ POINTS = ({0: Dim("points", min=16, max=300_000)},) * 2
 @pytest.mark.parametrize("name", GRAPHS)
 def test_standard_nodes(tmp_path, name):
     path, feeds = model_and_feeds(tmp_path, name)
-    profile = {key: [x.shape] * 3 for key, x in feeds.items()} if "dynamic" in name else {}
+    profile = {key: ShapeRange((1,), x.shape, x.shape) for key, x in feeds.items()} if "dynamic" in name else {}
     built = build_engine(path, profile, BuildOptions(optimization_level=0, embed=False))
-    (plan := tmp_path / "m.engine").write_bytes(built.plan)
-    found = opgraft.EngineModule.load(plan)(*(torch.from_numpy(x).cuda() for x in feeds.values()))
+    found = opgraft.EngineModule(built.plan)(*(torch.from_numpy(x).cuda() for x in feeds.values()))
     np.testing.assert_allclose(found.cpu(), ort.run(plain_session(path), feeds)[0], 1e-5, 1e-6)
 
 

@@ -32,6 +32,8 @@ def traced_size(size: Any) -> int | None:
     """Returns a size's value in the example, without a guard, or None if it depends on data."""
     if isinstance(size, int | torch.SymInt):
         return example_value(size)
+    if isinstance(size, Tensor) and not torch.jit.is_tracing():
+        return None
     with warnings.catch_warnings():  # TorchScript would warn that the trace keeps the number.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         return int(size)

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from opgraft.base.mappings import Inexact
-from opgraft.bundled.scatter_reduce import scatter_reduce
 from opgraft.pytorch.padding.rows import Padded, aligned, padded_in
 from opgraft.pytorch.padding.step import Step
 
@@ -35,7 +34,7 @@ def _aten(
 
 
 RULES = {
-    scatter_reduce.name.name: {
+    "scatter_reduce": {
         "opgraft::scatter_reduce": _op,
         "aten::scatter_reduce": _aten,
         "aten::scatter_add": _aten,

@@ -36,8 +36,9 @@ def _sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None, **others: Any
 ) -> CallMatch:
     _check(input, dim, others)
-    advice = _advice(_for_tensorrt(input, input.shape[dim]))
-    if stable is not None and advice["tensorrt"] is not _LATER:
+    if stable is None:
+        advice = _advice(_for_tensorrt(input, input.shape[dim]))
+    else:
         advice = _advice(_NOT_EXPORTED, _NOT_EXPORTED)
     return CallMatch(lambda: sort(input, dim, descending), advice)
 

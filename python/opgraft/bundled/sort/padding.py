@@ -1,4 +1,4 @@
-"""`unique` with results of a fixed size, in a model that is exported with `fixed_size`."""
+"""`unique` with results of a fixed size, and `sort` of rows of which only some may be used."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from opgraft.base.mappings import Inexact
-from opgraft.bundled.sort import unique
 from opgraft.pytorch.padding.rows import Padded, Rows
+from opgraft.pytorch.padding.rules import rule_for
 from opgraft.pytorch.padding.step import Step
 
 
@@ -34,7 +34,8 @@ def _along(step: Step, x: Any, dim: int, *_: Any, **__: Any) -> list[Any]:
 
 
 RULES = {
-    unique.name.name: {
+    "sort": {"opgraft::sort": rule_for(torch.ops.aten.sort.default, {})},
+    "unique": {
         "opgraft::unique": _op,
         "aten::_unique2": _flattened,
         "aten::unique_dim": _along,
