@@ -49,11 +49,12 @@ class Fallback:
             raise Error("it takes a number that is computed at run time")
         self._varying = [i for i, x in enumerate(self._leaves) if _varies(x)]
         results, self._form = pytree.tree_flatten_with_path(call.meta.get("val"))
-        picked = {x.args[1] for x in call.users if x.target is operator.getitem and x.users}
+        getters = (x for x in call.users if x.target is operator.getitem and x.users)
+        picked: list[Any] = [pytree.SequenceKey(x.args[1]) for x in getters]  # type: ignore[arg-type]
         self._used = [
             index
             for index, (path, result) in enumerate(results)
-            if isinstance(result, torch.Tensor) and (not picked or path[0].idx in picked)
+            if isinstance(result, torch.Tensor) and (not picked or path[0] in picked)
         ]
         if not self._used:
             raise Error("it returns no tensor")

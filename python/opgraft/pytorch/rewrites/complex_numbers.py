@@ -95,7 +95,8 @@ def _multiply(a: Any, b: Any) -> torch.Tensor:
 
 def _where(mask: torch.Tensor, a: Any, b: Any) -> torch.Tensor:
     x, y = _operands(a, b, mask)
-    return Parts(*map(functools.partial(torch.where, mask), x.filled(), y.filled())).joined()
+    pairs = zip(x.filled(), y.filled(), strict=True)
+    return Parts(*(torch.where(mask, first, second) for first, second in pairs)).joined()
 
 
 def _add(operator: Any, a: Any, b: Any, *, alpha: complex = 1) -> torch.Tensor:
