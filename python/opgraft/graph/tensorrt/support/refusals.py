@@ -97,6 +97,10 @@ _OPERANDS = [
         "its axes must be constant", _CONSTANT, sources.RTX, since=ONLY_RTX),
     Row("ReduceLogSum ReduceSum", c.input_is_not_known(1),
         "its axes must be constant", _CONSTANT, PARSER_8, until=AFTER_8, in_rtx=False),
+    Row("GroupNormalization", lambda site: site.opset >= 21
+        and site.attributes["num_groups"] not in (1, site.extent(1)),
+        "it needs a scale and a bias per group, as before opset 21", PREPARE, sources.ENGINES_8_6,
+        until=AFTER_8, in_rtx=False),
     Row("InstanceNormalization", lambda site: not (site.is_stored(1) and site.is_stored(2)),
         "its scale and bias must be stored in the file", PREPARE, PARSER_8,
         until=AFTER_8, in_rtx=False),
