@@ -28,7 +28,8 @@ class Hard(torch.nn.Module):
         values = torch.linalg.svdvals(x)
         smooth = functional.gelu(x)
         narrow = x.to(torch.uint8).float()
-        return small, product, bessel, values, smooth, narrow, self.head(scores)
+        ring = functional.pad(x, (1, 1, 0, 0), mode="circular")
+        return small, product, bessel, values, smooth, narrow, ring, self.head(scores)
 
 
 class Branching(torch.nn.Module):
@@ -54,12 +55,14 @@ def test_one_pass_gives_each_call_its_line_and_its_remedy():
         "values": ("unexportable", "fallback", True),
         "smooth": ("refused", "prepare", False),
         "narrow": ("refused", "edit", True),
+        "ring": ("refused", "fallback", True),
         "return": ("replaced", "bundled op", False),
     }
     assert not report.passed
     line = inspect.getsourcelines(Head)[1] + 2
     assert f"{__file__}:{line}: return scores.sort().values" in str(report)
     assert "as opgraft::sort" in str(report)
+    assert "aten::pad (Pad)" in str(report)
     assert json.loads(json.dumps(report.to_dict()))["passed"] is False
 
 

@@ -76,7 +76,7 @@ struct Reduction {
       });
     }
     if (is_mean) {
-      for (int i = 0; i < N; ++i) totals[i] = divided(totals[i], A(count + int{includes_self}));
+      for (int i = 0; i < N; ++i) totals[i] = divided(totals[i], A(count) + A(includes_self));
     }
     for (int i = 0; i < N; ++i) values[i] = T(totals[i]);
   }

@@ -40,6 +40,7 @@ def test_prepare_replaces_only_what_that_version_gets_wrong(cli, tmp_path, name)
         assert (op in op_types(ready)) != stays
         assert any(f"as opgraft::{op}, since" in note for note in result["notes"]) != stays
         assert bool(result["libraries"]) != stays
+        assert op_types(ready).count("NonZero") == (op == "unique" and target == "tensorrt:8.6")
 
 
 def test_a_small_top_k_and_a_plain_scatter_stay(cli, tmp_path):

@@ -21,7 +21,11 @@ POINTS = ({0: Dim("points", min=16, max=300_000)},) * 2
 @pytest.mark.parametrize("name", GRAPHS)
 def test_standard_nodes(tmp_path, name):
     path, feeds = model_and_feeds(tmp_path, name)
-    profile = {key: ShapeRange((1,), x.shape, x.shape) for key, x in feeds.items()} if "dynamic" in name else {}
+    profile = (
+        {key: ShapeRange((1,), x.shape, x.shape) for key, x in feeds.items()}
+        if "dynamic" in name
+        else {}
+    )
     built = build_engine(path, profile, BuildOptions(optimization_level=0, embed=False))
     found = opgraft.EngineModule(built.plan)(*(torch.from_numpy(x).cuda() for x in feeds.values()))
     np.testing.assert_allclose(found.cpu(), ort.run(plain_session(path), feeds)[0], 1e-5, 1e-6)

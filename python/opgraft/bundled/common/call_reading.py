@@ -35,7 +35,7 @@ def traced_size(size: Any) -> int | None:
     if isinstance(size, Tensor) and not torch.jit.is_tracing():
         return None
     with warnings.catch_warnings():  # TorchScript would warn that the trace keeps the number.
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
         return int(size)
 
 

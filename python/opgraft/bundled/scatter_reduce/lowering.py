@@ -23,7 +23,7 @@ class _Scatter:
         g.require_opset(16)
         self._g, self._dim, self._extent = g, dim, g.Gather(shape, [dim])
         self.is_float = has_floats(src)
-        self._type = np.dtype(np.float32) if self.is_float else type_of(src).numpy()
+        self._type: Any = np.dtype(np.float32) if self.is_float else type_of(src).numpy()
         is_inside = g.And(g.GreaterOrEqual(index, 0), g.Less(index, self._extent))
         self._index = g.Expand(g.Where(is_inside, index, self._extent), g.Shape(src))
         self._shape = g.ScatterElements(shape, [dim], g.Add(self._extent, 1))

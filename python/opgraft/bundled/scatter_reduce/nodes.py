@@ -31,7 +31,7 @@ def _reduce_of(node: ir.Node) -> str | None:
 def _unexpanded(g: Builder, index: ir.Value, inference: Inference) -> ir.Value:
     """The op broadcasts its index, and then moves whole rows."""
     expand = producer(index, "Expand")
-    small = expand and expand.inputs[0]
+    small = None if expand is None else expand.inputs[0]
     rank, whole_rank = inference[small].rank, inference[index].rank
     if small is None or rank is None or whole_rank is None:
         return index

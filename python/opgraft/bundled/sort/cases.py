@@ -31,7 +31,8 @@ def _codes(shape: Sequence[int], bits: int) -> MakeInputs:
 
 
 def _sort(name: str, make_inputs: MakeInputs) -> Case:
-    return Case(name, sort, make_inputs, functools.partial(torch.sort, stable=True))
+    peer: Any = functools.partial(torch.sort, stable=True)
+    return Case(name, sort, make_inputs, peer)
 
 
 def _topk(shape: Sequence[int], k: int) -> Case:

@@ -39,5 +39,5 @@ RULES = {
         "opgraft::unique": _op,
         "aten::_unique2": _flattened,
         "aten::unique_dim": _along,
-    }
+    },
 }

@@ -104,8 +104,11 @@ def _convert(
 
     facts = [inference[value] for value in node.outputs]
     outputs = list(map(functools.partial(_decoded, graph), outputs, facts, types[len(given) :]))
+    rows: dict[int, ir.Value] = {}  # Shared, since TensorRT waits for the GPU at each NonZero.
     for index, counter in _counters(op, node, inference).items():
-        outputs[index] = _first_rows(graph, outputs[index], outputs[counter])
+        if counter not in rows:
+            rows[counter] = _first_rows(graph, outputs[index], outputs[counter])
+        outputs[index] = graph.Gather(outputs[index], rows[counter])
     return outputs
 
 
@@ -148,10 +151,10 @@ def _decoded(graph: Builder, value: ir.Value, fact: ValueInfo, dtype: int) -> ir
 
 
 def _first_rows(graph: Builder, padded: ir.Value, count: ir.Value) -> ir.Value:
-    """Keeps the first `count` rows, using NonZero: in TensorRT 8, no other layer can turn a
+    """Lists the first `count` rows, using NonZero: in TensorRT 8, no other layer can turn a
     plugin's result into an extent.
     """
     graph.require_opset(11)
     rows = graph.Range(0, graph.Gather(graph.Shape(padded), 0), 1)
     is_kept = graph.Less(rows, graph.Cast(count, to=INT64))
-    return graph.Gather(padded, graph.squeezed(graph.NonZero(is_kept), [0]))
+    return graph.squeezed(graph.NonZero(is_kept), [0])
