@@ -200,12 +200,57 @@ def test_an_overflow_is_an_error_or_a_count_and_nans():
     assert model(*inputs, torch.tensor(150)).isnan().all()
 
 
-def test_a_map_is_not_used_for_other_sites():
-    conv, (features, indices) = sparse.SubMConv3d(5, 5, 3, indice_key="same"), scene(900)
-    x = conv(sparse.SparseConvTensor(features, indices, SHAPE, 2))
-    x.features, x.indices = x.features[100:], x.indices[100:]
-    expected = conv(sparse.SparseConvTensor(x.features, x.indices, SHAPE, 2))
-    assert torch.equal(conv(x).features, expected.features)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_map_is_not_used_for_other_sites(mode):
+    def assert_is_fresh(x):
+        expected = conv(sparse.SparseConvTensor(x.features, x.indices, SHAPE, 2))
+        assert torch.equal(conv(x).features, expected.features)
+
+    conv = sparse.SubMConv3d(5, 5, 3)
+    with mode():
+        x = conv(sparse.SparseConvTensor(*scene(900), SHAPE, 2))
+        x.indices[:, 1:] *= 2
+        assert_is_fresh(x)
+        x.features, x.indices = x.features[100:], x.indices[100:]
+        assert_is_fresh(x)
+
+
+def test_counts_follow_what_models_do_to_tensors():
+    down, up = (
+        sparse.SparseConv3d(5, 5, 2, 2, indice_key="d"),
+        sparse.SparseInverseConv3d(5, 5, 2, "d"),
+    )
+    x = sparse.SparseConvTensor(*scene(90), SHAPE, 2, count=torch.tensor(60))
+    low, moved = down(x), down(x)
+    moved.indices = (
+        moved.indices * torch.tensor([1, 1, 1, -1]).int() + torch.tensor([0, 0, 0, 4]).int()
+    )
+    both = low.replace_feature(torch.cat([low.features, moved.features]))
+    both.indices = torch.cat([low.indices, moved.indices])
+    assert torch.equal(both.dense() != 0, (low.dense() != 0) | (moved.dense() != 0))
+    with pytest.raises(opgraft.Error, match="give a new count"):
+        x.select_by_index(torch.arange(5))
+
+    sparse.set_capacity(down, 3)
+    low = down(x)
+    for y in [
+        sparse.SparseConvTensor(low.features, low.indices, low.spatial_shape, 2),
+        low.select_by_index(torch.arange(2)),
+        x + up(low),
+        sparse.JoinTable()([x, up(low)]),
+        sparse.SubMConv3d(5, 5, 3)(x, up(low)),
+    ]:
+        assert y.count == low.count < 0
+
+
+def test_an_export_that_would_read_the_padding_is_refused(tmp_path):
+    class Centred(nn.Module):
+        def forward(self, features):
+            return features - features.mean(0)
+
+    model = Features(sparse.SparseConv3d(5, 4, 3, 2), Centred(), sparse.ToDense())
+    with pytest.raises(opgraft.Error, match=r"wrong on its example.*from x\.count on"):
+        opgraft.export(model, (*scene(20), None), tmp_path / "m.onnx")
 
 
 def test_containers_copies_and_fused_activations():
@@ -227,6 +272,7 @@ def test_refusals():
         (lambda: sparse.SparseConvTensor(features, indices.long(), SHAPE, 2), "must be int32"),
         (lambda: x.replace_feature(features[1:]).dense(), "with the 9 rows of indices"),
         (lambda: sparse.SparseInverseConv3d(5, 5, 3, "none")(x), "has the key 'none'"),
+        (lambda: sparse.set_capacity(nn.ReLU(), 1e3), "rows must be an integer"),
         (lambda: sparse.SubMConv2d(5, 5, 3)(x), "got the spatial shape"),
         (lambda: sparse.SubMConv3d(5, 5, (3, 3)), "kernel_size must be 1 or 3 numbers"),
         (lambda: sparse.SubMConv3d(4, 5, 3)(x), "weight must be"),

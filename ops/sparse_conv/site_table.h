@@ -68,8 +68,8 @@ class SiteTable {
   }
 
  private:
-  // Double hashing. With linear probing, the runs would merge into clusters, and a kernel lasts as
-  // long as its longest search. `step` is odd, so `position` takes every value, and every slot.
+  // After its first slot, each cell follows a random sequence of its own. With linear probing, the
+  // runs would merge into clusters, and a kernel lasts as long as its longest search.
   struct Probe {
     int slot;
     uint32_t position;
@@ -94,7 +94,9 @@ class SiteTable {
   }
 
   OPGRAFT_HD void advance(Probe& probe) const {
-    probe.position += probe.step;
+    // A linear congruential generator. With this factor and an odd step it takes every value, so
+    // the search can reach every slot.
+    probe.position = probe.position * 0x915f77f5 + probe.step;
     probe.slot = scaled(probe.position, slots_);
   }
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 
 import pytest
 import torch
@@ -304,3 +305,12 @@ def test_through_the_plugin_interface(dtype):
     plugin = HostedOp(ops.sparse_conv, calls)
     for inputs in calls:
         assert_matches_oracle(ops.sparse_conv, plugin(*inputs), *inputs)
+
+
+def test_no_cell_searches_for_long():
+    """In a table this small, some of these pairs start at one slot. Cell 0 hashes to 0."""
+    started = time.process_time()
+    for cell in range(1, 300):
+        sites = (torch.tensor([[0, cell], [0, 0]], dtype=torch.int32), count_of(2)) * 2
+        assert ops.sparse_neighbours(*sites, grid=[1, 300], kernel_size=1).tolist() == [[0, 1]]
+    assert time.process_time() - started < 1

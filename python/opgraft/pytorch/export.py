@@ -30,6 +30,7 @@ from opgraft.graph.tensorrt.version import parse_target
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.carried_state import carried_state
+from opgraft.pytorch.caveats import collected_caveats
 from opgraft.pytorch.export_checks import Export, restore_lost_constants
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.fusing import grafted_for_export
@@ -157,7 +158,9 @@ def export_example(
         result = Export(program, example, dynamic_shapes, assumptions)
         restore_lost_constants(result.program.model)
     else:
-        result = Remover(model, example, dynamic_shapes, settings, goal).export()
+        with collected_caveats() as caveats:
+            result = Remover(model, example, dynamic_shapes, settings, goal).export()
+        result.caveats = caveats
 
     program = result.program
     name_outputs(program, len(options.get("output_names") or ()))

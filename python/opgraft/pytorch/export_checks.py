@@ -16,6 +16,7 @@ from opgraft.graph.files import save_model
 from opgraft.graph.nodes import all_nodes, is_custom, label
 from opgraft.pytorch.assumptions import Assumption
 from opgraft.pytorch.calling import Example
+from opgraft.pytorch.caveats import rehearse
 from opgraft.pytorch.outputs import unused_name
 from opgraft.pytorch.removal.report import Obstacle, Removal
 from opgraft.pytorch.size_check import SizeCheck, SizeReport, not_compared
@@ -35,6 +36,8 @@ class Export:
     removals: Sequence[Removal] = ()
     obstacles: Sequence[Obstacle] = ()
     """What TensorRT will still refuse."""
+    caveats: Sequence[str] = ()
+    """How the model's modules ran differently while they were exported."""
 
     def check(
         self,
@@ -51,6 +54,8 @@ class Export:
         """
         space, report = None, SizeReport()
         if sizes and isinstance(model, torch.nn.Module):
+            if self.caveats:
+                rehearse(model, self.example, self.caveats)
             space = SizeSpace(self.program, model, self.example, self.dynamic_shapes, profile or {})
         elif sizes and self.program.exported_program.range_constraints:
             report = not_compared("an ExportedProgram does not hold the model's code")

@@ -86,7 +86,12 @@ class SparseConvolution(SparseLayer):
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """`add_input` is a residual at the output's sites. It is added before the activation."""
-        residual = None if add_input is None else add_input.features
+        if add_input is None:
+            return self._convolve(input, None)
+        output = self._convolve(input, add_input.features)
+        return output.combined_with(add_input, output.features)
+
+    def _convolve(self, input: SparseConvTensor, residual: Tensor | None) -> SparseConvTensor:
         if self.conv1x1:
             # spconv reads this weight's memory as [C, O], so checkpoints hold it that way.
             y = input.features @ self.weight.reshape(self.in_channels, self.out_channels)

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import logging
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from opgraft._core import Error
 from opgraft.bundled.sparse_conv import sparse_to_dense
 from opgraft.bundled.sparse_conv.geometry import Geometry
+
+logger = logging.getLogger("opgraft")
+# Padded indices that a layer has made carry their count under this name. Models written for spconv
+# build new tensors on `x.indices`, and know of no count.
+_COUNT = "_opgraft_count"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +31,22 @@ class Sites:
     """If not, every row of `indices` is in use."""
     origin: Sites | None = None
     """The sites that an inverse layer has come back to, if these differ only after an overflow."""
+
+    @classmethod
+    def made_by_layer(cls, indices: Tensor, count: Tensor, is_padded: bool) -> Sites:
+        if is_padded:
+            setattr(indices, _COUNT, count)
+        return cls(indices, count, is_padded)
+
+    def with_other_rows(self, indices: Tensor) -> Sites:
+        """For rows that a model has selected from these, or added to them."""
+        if self.is_padded and not hasattr(self.indices, _COUNT):
+            raise Error(
+                "rows were selected from or added to a tensor with a count: give a new count"
+            )
+        # A layer's padding is outside the grid, so it may be among the rows in use.
+        count = _all_rows(indices).with_overflow_of(self).count
+        return Sites.made_by_layer(indices, count, self.is_padded)
 
     def is_same_as(self, other: Sites) -> bool:
         return (self.origin or self) is (other.origin or other)
@@ -40,6 +63,9 @@ class NeighbourMap(NamedTuple):
     inputs: Sites
     outputs: Sites
     neighbours: Tensor
+    key: str | None = None
+    version: int | None = None
+    """How often the inputs' indices had been written to. Inference mode does not count that."""
 
 
 class SparseConvTensor:
@@ -76,6 +102,14 @@ class SparseConvTensor:
                 f"indices must be int32 [N, {1 + len(self.spatial_shape)}] for the spatial shape "
                 f"{self.spatial_shape}, got {indices.dtype} {list(indices.shape)}"
             )
+        if torch.jit.is_tracing():
+            logger.warning(
+                "opgraft: the trace fixes a sparse tensor's batch size at %s and its spatial shape "
+                "at %s. If they come from data, it will ignore the sites beyond them",
+                self.batch_size,
+                self.spatial_shape,
+            )
+        count = getattr(indices, _COUNT, None) if count is None else count
         if count is not None and (count.dtype != torch.int32 or count.shape != (1,)):
             count = count.reshape(1).int()
         self._sites = _all_rows(indices) if count is None else Sites(indices, count, True)
@@ -90,9 +124,11 @@ class SparseConvTensor:
     def sites(self) -> Sites:
         if self._sites.indices is not self.indices:  # Models assign to `indices`.
             old = self._sites
-            self._sites = (
-                Sites(self.indices, old.count, True) if old.is_padded else _all_rows(self.indices)
-            )
+            has_same_rows = statically_known_true(old.indices.shape[0] == self.indices.shape[0])
+            if old.is_padded and has_same_rows:
+                self._sites = Sites(self.indices, old.count, True)
+            else:
+                self._sites = old.with_other_rows(self.indices)
         if self.features.dim() != 2 or self.features.shape[0] != self.indices.shape[0]:
             raise Error(
                 f"features must be [N, C] with the {self.indices.shape[0]} rows of indices, "
@@ -126,8 +162,17 @@ class SparseConvTensor:
         return changed
 
     def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
-        rows = (self.features[valid_indices], self.indices[valid_indices])
-        return SparseConvTensor(*rows, self.spatial_shape, self.batch_size)
+        selected = self.replace_feature(self.features[valid_indices])
+        selected._sites = self.sites.with_other_rows(self.indices[valid_indices])
+        selected.indices, selected.indice_dict = selected._sites.indices, {}
+        return selected
+
+    def combined_with(self, other: SparseConvTensor, features: Tensor) -> SparseConvTensor:
+        """Returns a result of both tensors' features. An overflow in either shows in its count."""
+        combined = self.replace_feature(features)
+        if other.sites.origin is not None and other.sites is not self.sites:
+            combined._sites = self.sites.with_overflow_of(other.sites)
+        return combined
 
     def find_indice_pair(self, key: Hashable) -> NeighbourMap | None:
         return self.indice_dict.get(key)
@@ -142,8 +187,9 @@ class SparseConvTensor:
 
     def __add__(self, other: SparseConvTensor | Tensor) -> SparseConvTensor:
         """Adds row by row, so both must have the same sites in the same order."""
-        term = other.features if isinstance(other, SparseConvTensor) else other
-        return self.replace_feature(self.features + term)
+        if isinstance(other, SparseConvTensor):
+            return self.combined_with(other, self.features + other.features)
+        return self.replace_feature(self.features + other)
 
     __radd__ = __add__
 

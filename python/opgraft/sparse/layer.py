@@ -1,17 +1,23 @@
 """What convolutions and pools share: they find their output sites and their neighbour map."""
 
 from collections.abc import Hashable, Iterable
+from numbers import Integral
 from typing import Any
 
 import torch
 
 from opgraft._core import Error
 from opgraft.bundled.sparse_conv import sparse_neighbours, sparse_output_sites
-from opgraft.bundled.sparse_conv.geometry import Geometry
+from opgraft.bundled.sparse_conv.geometry import MAX_ROWS, Geometry
+from opgraft.pytorch.caveats import note_caveat, runs_as_exported
 from opgraft.sparse.core import NeighbourMap, Sites, SparseConvTensor
 from opgraft.sparse.modules import SparseModule
 
 Sizes = int | Iterable[int]
+_PADDED_UNASKED = (
+    "an export pads the features and indices of strided sparse layers, so code that is not row by "
+    "row must leave out the rows from x.count on"
+)
 
 
 class SparseLayer(SparseModule):
@@ -63,13 +69,21 @@ class SparseLayer(SparseModule):
         centre = [k // 2 * d for k, d in zip(self.kernel_size, self.dilation, strict=True)]
         geometry = self.geometry(x, stride=1, padding=centre, output_shape=x.spatial_shape)
         known, sites = x.indice_dict.get(geometry), x.sites
+        version = None if sites.indices.is_inference() else sites.indices._version
         if known is not None and known.inputs.is_same_as(sites):
-            return geometry, known._replace(outputs=sites)
-        return geometry, look_up(geometry, sites, sites)
+            # Where an edit of the indices would go unseen, it takes an indice_key to share a map.
+            has_key = self.indice_key is not None and known.key == self.indice_key
+            if has_key if version is None else known.version == version:
+                return geometry, known._replace(outputs=sites)
+        return geometry, look_up(geometry, sites, sites)._replace(
+            key=self.indice_key, version=version
+        )
 
     def expanding_map(self, x: SparseConvTensor, geometry: Geometry) -> NeighbourMap:
         inputs = x.sites
         is_padded = inputs.is_padded or _cannot_wait(x)
+        if is_padded and not inputs.is_padded:
+            note_caveat(_PADDED_UNASKED)
         indices, count, neighbours = sparse_output_sites(
             inputs.indices,
             inputs.count,
@@ -81,7 +95,9 @@ class SparseLayer(SparseModule):
             if (rows := int(count)) < 0:
                 raise Error(f"{self} needs {-rows} rows, but its capacity is {len(indices)}")
             indices, neighbours = indices[:rows].clone(), neighbours[:, :rows].contiguous()
-        return NeighbourMap(geometry, inputs, Sites(indices, count, is_padded), neighbours)
+        return NeighbourMap(
+            geometry, inputs, Sites.made_by_layer(indices, count, is_padded), neighbours
+        )
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
@@ -98,11 +114,13 @@ def look_up(geometry: Geometry, inputs: Sites, outputs: Sites) -> NeighbourMap:
 def _cannot_wait(x: SparseConvTensor) -> bool:
     """Whether the call is being recorded, so that the host cannot read a count."""
     is_captured = x.indices.is_cuda and torch.cuda.is_current_stream_capturing()
-    return torch.compiler.is_exporting() or torch.jit.is_tracing() or is_captured
+    return runs_as_exported() or is_captured
 
 
 def set_capacity(model: torch.nn.Module, rows: int) -> None:
     """Limits the output of every strided or transposed layer in `model`. 0 lifts the limit."""
+    if not isinstance(rows, Integral) or not 0 <= rows <= MAX_ROWS:
+        raise Error(f"rows must be an integer from 0 to {MAX_ROWS:,}, got {rows!r}")
     for layer in model.modules():
         if isinstance(layer, SparseLayer):
-            layer.capacity = rows
+            layer.capacity = int(rows)

@@ -20,6 +20,11 @@ class SparseModule(nn.Module):
         self.name = name
 
 
+def is_spconv_module(module: nn.Module) -> bool:
+    """Whether the module takes a sparse tensor."""
+    return isinstance(module, SparseModule | _OnFeatures)
+
+
 class _OnFeatures(nn.Module):
     def forward(self, input: Any) -> Any:
         if isinstance(input, SparseConvTensor):
@@ -68,7 +73,7 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
+            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
                 input = input.replace_feature(module(input.features))
             else:
                 input = module(input)
@@ -91,7 +96,8 @@ class JoinTable(SparseModule):
     """Concatenates the channels of tensors that have the same sites."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        return input[0].replace_feature(torch.cat([each.features for each in input], 1))
+        joined = input[0].replace_feature(torch.cat([each.features for each in input], 1))
+        return functools.reduce(lambda x, y: x.combined_with(y, x.features), input[1:], joined)
 
 
 class AddTable(SparseModule):
