@@ -38,6 +38,12 @@ def test_an_int32_bias_becomes_floats_and_an_int8_weight_stays():
     assert results(model, torch.zeros(2)).tolist() == [35000.5, -0.25]
 
 
+def test_a_bias_whose_scales_do_not_fit_it_stays():
+    model = parsed("""g () => (float[2] y) <int32[2] bias = {7, -3}, float[2] scale = {0.5, 0.25}> {
+        y = DequantizeLinear<axis = 1>(bias, scale) }""")
+    assert not dequantize_biases(model)
+
+
 @pytest.mark.parametrize(
     ("source", "function", "stays"),
     [

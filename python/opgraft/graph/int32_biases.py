@@ -35,5 +35,9 @@ def is_stored_bias(node: ir.Node) -> bool:
     if node.attributes.get_int("block_size") or node.attributes.get_int("output_dtype"):
         return False
     tensors = [constant_of(value) for value in node.inputs if value is not None]
-    dtypes = [None if x is None else x.dtype for x in tensors]
-    return dtypes[0] == ir.DataType.INT32 and None not in dtypes
+    stored = [each for each in tensors if each is not None]
+    if len(stored) < max(len(tensors), 2) or stored[0].dtype != ir.DataType.INT32:
+        return False
+    shape, axis = stored[0].shape.numpy(), node.attributes.get_int("axis", 1)
+    channels = shape[axis] if -len(shape) <= axis < len(shape) else 1
+    return {each.size for each in stored[1:]} in ({1}, {channels})
