@@ -23,8 +23,9 @@ __device__ inline void follow_previous_kernel() {
 
 template <class Int, class Body>
 __device__ void for_each_index(Int count, const Body& body) {
-  const Int threads = Int(gridDim.x * blockDim.x);
-  for (Int index = Int(blockIdx.x * blockDim.x + threadIdx.x); index < count; index += threads) {
+  const Int threads = Int(gridDim.x) * Int(blockDim.x);
+  for (Int index = Int(blockIdx.x) * Int(blockDim.x) + Int(threadIdx.x); index < count;
+       index += threads) {
     body(index);
   }
 }
