@@ -1,5 +1,6 @@
 // Chooses and launches the CUDA kernels of sparse_conv.
 #include "implicit_gemm.cuh"
+#include "resident_weights.cuh"
 
 namespace opgraft::sparse {
 namespace {
@@ -46,6 +47,30 @@ Convolution<T> with_padded_channels(const Cuda& ctx, Convolution<T> p) {
   return p;
 }
 
+template <class T>
+bool has_whole_packs(const Convolution<T>& p) {
+  return is_pack_aligned(p.y, p.out_channels) && misalignment(p.bias) == 0 &&
+         misalignment(p.residual) == 0;
+}
+
+// Returns false if the weights are too large for shared memory.
+template <class Shape, class T>
+bool try_resident_weights(const Cuda& ctx, const Convolution<T>& p) {
+  using Kernel = ResidentWeights<T, Shape>;
+  if (p.out_channels > Shape::kColumns) return false;
+  const int row_packs = p.in_channels / kPack<T>;
+  const int64_t bytes =
+      int64_t{Kernel::slices_for(p.taps * row_packs)} * Kernel::kSlicePacks * kPackBytes;
+  if (bytes > std::min(CudaTuning::kMaxResidentBytes,
+                       device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)))
+    return false;
+  const int blocks = std::min(divide_up(p.count.capacity, Kernel::kWarpRows), multiprocessors());
+  ctx.launch({blocks, Kernel::kThreads, size_t(bytes), kProgrammaticDependentLaunch},
+             convolve_with_resident_weights<T, Shape>, p, FastDivmod(row_packs),
+             has_whole_packs(p));
+  return true;
+}
+
 // Returns false if a block needs more shared memory than this GPU has.
 template <class Shape, class T>
 bool try_tile(const Cuda& ctx, const Convolution<T>& p) {
@@ -57,11 +82,9 @@ bool try_tile(const Cuda& ctx, const Convolution<T>& p) {
   const int64_t regions = int64_t{divide_up(p.count.capacity, Chosen::kRowUnit)} *
                           divide_up(p.out_channels, Chosen::kColumns);
   const int resident = multiprocessors() * std::min(fitting, Chosen::kBlocksPerSm);
-  const bool has_whole_packs = is_pack_aligned(p.y, p.out_channels) && misalignment(p.bias) == 0 &&
-                               misalignment(p.residual) == 0;
   ctx.launch({std::min<int64_t>(regions, resident), Chosen::kThreads, kBytes,
               kProgrammaticDependentLaunch},
-             implicit_gemm<T, Chosen>, p, FastDivmod(p.in_channels / kPack<T>), has_whole_packs);
+             implicit_gemm<T, Chosen>, p, FastDivmod(p.in_channels / kPack<T>), has_whole_packs(p));
   return true;
 }
 
@@ -71,10 +94,11 @@ bool try_tensor_cores(const Cuda& ctx, Convolution<T> p) {
   if (compiled_for(convolve_by_element<T>) < 80) return false;
   if (p.in_channels % kPack<T> != 0) p = with_padded_channels(ctx, p);
   if (misalignment(p.features) != 0 || misalignment(p.weight) != 0) return false;
-  return (p.out_channels > 64 && try_tile<CudaTuning::For128Channels>(ctx, p)) ||
+  return try_resident_weights<CudaTuning::Resident16Channels>(ctx, p) ||
+         try_resident_weights<CudaTuning::Resident32Channels>(ctx, p) ||
+         (p.out_channels > 64 && try_tile<CudaTuning::For128Channels>(ctx, p)) ||
          (p.out_channels > 32 && try_tile<CudaTuning::For64Channels>(ctx, p)) ||
-         (p.out_channels > 16 && try_tile<CudaTuning::For32Channels>(ctx, p)) ||
-         try_tile<CudaTuning::For16Channels>(ctx, p);
+         try_tile<CudaTuning::For32Channels>(ctx, p);
 }
 
 }  // namespace

@@ -1,15 +1,14 @@
-// The tensor-core kernel, from sm_80 on: an implicit GEMM of output rows by output channels, whose
-// depth runs over taps and then input channels. A block gathers its rows' neighbours with cp.async
-// into a ring of stages in shared memory, with zeros for missing ones, and multiplies with
-// mma.sync.
+// The general tensor-core kernel, from sm_80 on: an implicit GEMM of output rows by output
+// channels, whose depth runs over taps and then input channels. A block gathers its rows'
+// neighbours with cp.async into a ring of stages in shared memory, with zeros for missing ones, and
+// multiplies with mma.sync.
 //
 // Each output has one writer and a fixed order of sums, so results are the same on every run.
 #pragma once
 
 #include <opgraft/mma.cuh>
 
-#include "convolution.h"
-#include "grid_stride.cuh"
+#include "epilogue.cuh"
 
 namespace opgraft::sparse {
 
@@ -280,39 +279,12 @@ __device__ void write_outputs(const Convolution<T>& p, const Region& region, con
   const int column = int(threadIdx.x) % kRowPacks * kPack<T>;
   const int channel = region.first_column + column;
   if (channel >= p.out_channels) return;
-  const auto read = [](const T* from) { return widen<T>(*reinterpret_cast<const uint4*>(from)); };
-  const Values<kPack<T>> bias =
-      p.bias && has_whole_packs ? read(p.bias + channel) : Values<kPack<T>>{};
-
   for (int i = int(threadIdx.x) / kRowPacks; i < region.rows; i += Tile::kThreads / kRowPacks) {
-    const int row = region.first_row + i;
-    const float* own = sums + i * Tile::kSumsPitch + column;
-    auto values = bit_cast<Values<kPack<T>>>(*reinterpret_cast<const Pack<float, kPack<T>>*>(own));
-    if (has_whole_packs && !isnan(values.total())) {
-      const int64_t at = int64_t{row} * p.out_channels + channel;
-      values.add(1, bias);
-      if (p.residual) values.add(1, read(p.residual + at));
-      for (float& value : values.items) value = p.activated(value);
-      store_pack(p.y + at, values);
-      continue;
-    }
-    // The tensor cores make a NaN of an infinite weight times a missing neighbour's zeros, and in
-    // fp32 of any infinity. So a NaN is computed again without them.
-#pragma unroll 1
-    for (int k = 0; k < kPack<T> && channel + k < p.out_channels; ++k) {
-      p.finish(row, channel + k, isnan(own[k]) ? p.sum(row, channel + k) : own[k]);
-    }
+    const auto* own =
+        reinterpret_cast<const Pack<float, kPack<T>>*>(sums + i * Tile::kSumsPitch + column);
+    finish_channels(p, region.first_row + i, channel, bit_cast<Values<kPack<T>>>(*own),
+                    has_whole_packs);
   }
-}
-
-// Writes the rows from the count on, if they are wanted or have an overflow to show.
-template <class T>
-__device__ void write_padding(const Convolution<T>& p) {
-  if (!p.fills_padding && !p.count.has_overflowed()) return;
-  const T background(p.count.background());
-  T* const first = p.y + int64_t{p.count.rows()} * p.out_channels;
-  for_each_index(int64_t{p.count.capacity - p.count.rows()} * p.out_channels,
-                 [&](int64_t index) { first[index] = background; });
 }
 
 // Returns the rows of a region: as few as give all blocks the same number of regions.
@@ -323,7 +295,7 @@ __device__ int balanced_rows(int rows, int column_tiles) {
   return round_up(divide_up(rows, waves * blocks), Tile::kRowUnit);
 }
 
-// The grid is persistent. `has_whole_packs` says that the rows of y, bias and residual are aligned.
+// The grid is persistent.
 template <class T, class Tile>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     implicit_gemm(const Convolution<T> p, FastDivmod row_packs, bool has_whole_packs) {

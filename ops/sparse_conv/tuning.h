@@ -21,9 +21,24 @@ struct TileShape {
   static constexpr int kBlocksPerSm = BlocksPerSm;
 };
 
+// How a block divides its work where all weights are in shared memory.
+template <int Columns, int Warps, int RowGroups, int SlicesInFlight>
+struct ResidentShape {
+  static constexpr int kColumns = Columns;
+  static constexpr int kWarps = Warps;
+  // The groups of eight rows in a warp. More of them share each read of the weights.
+  static constexpr int kRowGroups = RowGroups;
+  // The slices of the depth whose neighbours a warp loads at once.
+  static constexpr int kSlicesInFlight = SlicesInFlight;
+};
+
 // For sm_90. An H100 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
-  using For16Channels = TileShape<4, 1, 2, 1, 16, 1, 2, 5>;
+  using Resident16Channels = ResidentShape<16, 20, 4, 2>;
+  using Resident32Channels = ResidentShape<32, 18, 4, 2>;
+  // Larger weights would leave too little of the L1 cache for the neighbours.
+  static constexpr int kMaxResidentBytes = 128 * 1024;
+
   using For32Channels = TileShape<4, 1, 2, 1, 32, 1, 2, 5>;
   using For64Channels = TileShape<2, 3, 4, 2, 32, 2, 3, 2>;
   using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;

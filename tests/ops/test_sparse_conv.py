@@ -166,7 +166,7 @@ def random_convolution(rows, channels, filters, device, dtype, taps=27):
 
 
 @pytest.mark.parametrize(
-    ("channels", "filters"), [(5, 16), (32, 32), (32, 64), (128, 128), (72, 200)]
+    ("channels", "filters"), [(5, 16), (32, 32), (128, 24), (32, 64), (128, 128), (72, 200)]
 )
 def test_every_tile_over_several_waves(launch, dtype, channels, filters):
     rows = 200 if launch.device == "cpu" else 3_000_000 // filters
