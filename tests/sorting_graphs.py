@@ -9,6 +9,7 @@ GRAPHS = {
     "TopK above 3840": ("topk", "float[2,5000] x", "<int64[1] k = {4000}> { v, i = TopK <largest = 0> (x, k) y = GatherElements <axis = 1> (x, i) }"),
     "TopK of integers": ("topk", "int32[6,3] big", "<int64[1] k = {2}> { v, i = TopK <axis = 0> (big, k) y = Cast <to = 1> (i) }"),
     "a dynamic sort": ("sort", "float[N] x", "{ k = Shape(x) y, i = TopK(x, k) }"),
+    "a K that follows a size": ("topk", "float[N] x", "<int64[1] m = {4096}> { n = Shape(x) k = Min(n, m) y, i = TopK(x, k) }"),
     "Unique": ("unique", "int64[3,5] i", "{ v, f, n, c = Unique(i) a = Concat <axis = 0> (v, f, n, c) y = Cast <to = 1> (a) }"),
     "Unique along an axis": ("unique", "int64[1,2,40] i", "{ v = Unique <axis = -1> (i) y = Cast <to = 1> (v) }"),
     "Unique's inverse": ("unique", "int64[20] i", '{ v, "", n = Unique(i) y = Cast <to = 1> (n) }'),

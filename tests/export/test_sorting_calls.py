@@ -27,6 +27,7 @@ def grafted(function, **options):
     [
         lambda x: torch.sort(x, 0, True),
         lambda x: x.argsort(stable=True, dim=0),
+        lambda x: (x > 0).sort(stable=True),
         torch.msort,
         lambda x: x.topk(k=2, largest=False),
         lambda x: torch.unique(x.round(), return_counts=True),
@@ -125,10 +126,12 @@ def test_torch_scatters_operators(torch_scatter):
     torch.testing.assert_close(model(X), function(X))
 
 
-def test_a_mean_is_not_exported_as_a_plain_scatter(tmp_path):
-    model = Lambda(lambda x, src: x.clone().scatter_reduce_(0, WHOLE, src, "mean"))
-    [removal] = opgraft.export(model, (X, SOURCE), path := tmp_path / "m.onnx")
-    assert removal.means == "rewrite"
+def test_a_mean_and_a_unique_of_int32_need_no_library(tmp_path):
+    def function(x, src):
+        return x.clone().scatter_reduce_(0, WHOLE, src, "mean"), src.int().unique(dim=0)
+
+    removals = opgraft.export(model := Lambda(function), (X, SOURCE), path := tmp_path / "m.onnx")
+    assert [each.means for each in removals] == ["rewrite"] * 2
     torch.testing.assert_close(run_session(plain_session(path), X, SOURCE), model(X, SOURCE))
 
 

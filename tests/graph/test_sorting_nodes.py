@@ -43,6 +43,23 @@ def test_prepare_replaces_only_what_that_version_gets_wrong(cli, tmp_path, name)
         assert op_types(ready).count("NonZero") == (op == "unique" and target == "tensorrt:8.6")
 
 
+@pytest.mark.parametrize(
+    "k",
+    [
+        "n = Shape(x) k = Min(n, few)",
+        "n = Shape(x) both = Concat <axis = 0> (few, n) k = ReduceMin(both)",
+        "k = Identity(given)",
+    ],
+)
+def test_a_computed_k_stays_if_it_is_capped_or_comes_from_data(cli, tmp_path, k):
+    graph = f"""g (float[N] x, int64[1] given) => (float[] y) <int64[1] few = {{1000}}> {{
+        {k} y, i = TopK(x, k) }}"""
+    path = text_model(tmp_path / "m.onnx", graph, 17)
+    assert [each["grafted"] for each in cli("graft", path, "-o", path)[1]["nodes"]] == [False]
+    cli("prepare", path, "-o", ready := tmp_path / "r.onnx", "--target", "tensorrt:8.6")
+    assert "TopK" in op_types(ready)
+
+
 def test_a_small_top_k_and_a_plain_scatter_stay(cli, tmp_path):
     graph = """g (float[9000] x, int64[2] i, float[2] u) => (float[] y) <int64[1] k = {3840}> {
         v, j = TopK(x, k) y = ScatterElements(v, i, u) }"""

@@ -92,7 +92,7 @@ def test_any_dim(launch, shape):
 def test_scalars_and_empty_tensors(device, shape):
     x = torch.randn(shape, device=device)
     torch.testing.assert_close(ops.sort(x), torch.sort(x))
-    for k in (0, 1) if shape == (0, 3) else [int(not shape)]:
+    for k in (0, 1) if shape in [(), (0, 3)] else [0]:
         torch.testing.assert_close(ops.topk(x, k), torch.topk(x, k))
     torch.testing.assert_close(ops.unique(x, True, True, True), torch.unique(x, True, True, True))
 

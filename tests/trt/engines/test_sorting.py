@@ -23,7 +23,7 @@ def test_standard_nodes(tmp_path, name):
     path, feeds = model_and_feeds(tmp_path, name)
     profile = (
         {key: ShapeRange((1,), x.shape, x.shape) for key, x in feeds.items()}
-        if "dynamic" in name
+        if "[N]" in GRAPHS[name][1]
         else {}
     )
     built = build_engine(path, profile, BuildOptions(optimization_level=0, embed=False))

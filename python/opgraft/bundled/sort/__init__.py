@@ -29,7 +29,8 @@ class Topk(BundledOp):
         self, input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
     ) -> Any:
         """Like `torch.topk`. The results are always sorted, and ties go to the lower index."""
-        x = input if input.dim() else input[None]
+        # PyTorch returns a scalar as it is, even for a k of 0.
+        x, k = (input, k) if input.dim() else (input[None], k or 1)
         results = super().__call__(x, [k], dim=dim, largest=bool(largest))
         return loaded_torch().return_types.topk(_ranked_like(input, results))
 

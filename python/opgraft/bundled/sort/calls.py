@@ -11,6 +11,7 @@ from opgraft.bundled.common.call_reading import check_numbers, traced_size
 from opgraft.bundled.sort import sort, topk, unique
 from opgraft.bundled.sort.advice import HAS_KERNEL, LACKS_UNIQUE, for_top_k
 
+_NARROW_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16)
 _LATER = leave("a size depends on the data, so the choice is made in the exported graph")
 _NOT_EXPORTED = take("the exporter has no form for a stable sort")
 
@@ -25,7 +26,6 @@ def _for_tensorrt(x: Tensor, k: Any) -> Advice:
 
 
 def _check(x: Tensor, dim: Any, others: dict[str, Any]) -> None:
-    check_numbers(x)
     if others:
         raise Inexact(f"the op takes no {next(iter(others))}")
     if not isinstance(dim, int) or not -x.dim() <= dim < x.dim():
@@ -35,12 +35,20 @@ def _check(x: Tensor, dim: Any, others: dict[str, Any]) -> None:
 def _sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None, **others: Any
 ) -> CallMatch:
+    is_widened = stable is not None and input.dtype in _NARROW_INTEGERS
+    if not is_widened:
+        check_numbers(input)
     _check(input, dim, others)
+
+    def run() -> Any:
+        if not is_widened:
+            return sort(input, dim, descending)
+        values, indices = sort(input.int(), dim, descending)
+        return torch.return_types.sort((values.to(input.dtype), indices))
+
     if stable is None:
-        advice = _advice(_for_tensorrt(input, input.shape[dim]))
-    else:
-        advice = _advice(_NOT_EXPORTED, _NOT_EXPORTED)
-    return CallMatch(lambda: sort(input, dim, descending), advice)
+        return CallMatch(run, _advice(_for_tensorrt(input, input.shape[dim])))
+    return CallMatch(run, _advice(_NOT_EXPORTED, _NOT_EXPORTED))
 
 
 def _argsort(*args: Any, **kwargs: Any) -> CallMatch:
@@ -56,6 +64,7 @@ def _msort(input: Tensor, **others: Any) -> CallMatch:
 def _topk(
     input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True, **others: Any
 ) -> CallMatch:
+    check_numbers(input)
     _check(input, dim, others)
     return CallMatch(lambda: topk(input, k, dim, largest), _advice(_for_tensorrt(input, k)))
 

@@ -9,6 +9,7 @@ from opgraft.bundled.sort.advice import HAS_KERNEL, LACKS_UNIQUE, for_top_k
 from opgraft.graph.builder import Builder
 from opgraft.graph.inference import Inference
 from opgraft.graph.node_reading import ANY_DOMAIN, attribute, known_rank, known_type, typed_inputs
+from opgraft.graph.tensorrt.top_k import grows_past_limit
 
 
 def _extent_and_k(node: ir.Node, inference: Inference) -> tuple[object, object]:
@@ -26,9 +27,9 @@ def _is_whole_sort(node: ir.Node, inference: Inference) -> bool:
 
 
 def _advice(node: ir.Node, inference: Inference) -> dict[str, Advice]:
-    _, k = _extent_and_k(node, inference)
+    extent, k = _extent_and_k(node, inference)
     is_integer = not known_type(inference, node.inputs[0]).is_floating_point()
-    is_unbounded = _is_whole_sort(node, inference) and not isinstance(k, int)
+    is_unbounded = len(node.inputs) > 1 and grows_past_limit(node.inputs[1], extent, inference)
     tensorrt = for_top_k(k if isinstance(k, int) else 0, is_integer, is_unbounded)
     return {"tensorrt": tensorrt, "onnxruntime": HAS_KERNEL}
 

@@ -20,6 +20,7 @@ from opgraft.graph.tensorrt.blockers import find_blockers
 from opgraft.graph.tensorrt.bundled_ops import Grafted, graft_blockers
 from opgraft.graph.tensorrt.refused import search_vectors_as_matrices
 from opgraft.graph.tensorrt.target import Target
+from opgraft.graph.unique_types import widen_unique
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.export_checks import Export, restore_lost_constants
 from opgraft.pytorch.graft import graft_where_needed
@@ -140,6 +141,8 @@ class Remover:
             yield node, f"{into}, since it ends a grid in float64"
         for node in dequantize_biases(model) if self.goal.for_tensorrt else ():
             yield node, "a constant of floats, since it dequantises int32"
+        for node in () if self.goal.tensorrt else widen_unique(model):
+            yield node, "a Unique of a wider type, since ONNX Runtime lacks it for this one"
         for node in search_vectors_as_matrices(model) if self.goal.for_tensorrt else ():
             yield node, "a search of a matrix with one row, since TensorRT searches no vector"
 

@@ -7,25 +7,25 @@ from opgraft.graph.tensorrt.support.alternatives import GRAFT
 from opgraft.graph.tensorrt.support.row import AFTER_8, Row
 from opgraft.graph.tensorrt.support.site import Site
 from opgraft.graph.tensorrt.support.sources import HEADERS, OPERATOR_TABLE, PARSER, PARSER_8
+from opgraft.graph.tensorrt.top_k import MAX_K, grows_past_limit
 from opgraft.graph.tensorrt.types8 import overflows_int32
 
 Type = ir.DataType
-MAX_K = 3840
 MAX_CANDIDATES = 5000
 MAX_RANK = 8
 _TAKE_UINT8 = ("Cast", "CastLike", "Equal", "Identity", "QuantizeLinear", "Shape", "Size")
 _SMALLER_K = "select fewer, or select in rounds and mask what has been taken"
 
 
-def _sorts_dynamic_axis(site: Site) -> bool:
-    [k, *_], dims = site.inference[site.input(1)].contents or [None], site.dims()
-    return isinstance(k, str) and dims is not None and k == dims[site.attributes.get("axis", -1)]
+def _grows_past_max_k(site: Site) -> bool:
+    extent = site.extent(site.attributes.get("axis", -1))
+    return grows_past_limit(site.input(1), extent, site.inference)
 
 
 def _may_pass_max_k(site: Site) -> bool:
     extent = site.extent(site.attributes.get("axis", -1))
     is_bounded = c.top_k(site) is not None or (extent is not None and extent <= MAX_K)
-    return not is_bounded and not _sorts_dynamic_axis(site)
+    return not is_bounded and not _grows_past_max_k(site)
 
 
 def _holds_inner_uint8(site: Site) -> bool:
@@ -60,8 +60,8 @@ ROWS = [
     Row("TopK", lambda site: (k := c.top_k(site) or 0) > MAX_K and k,
         f"K is {{}}, and it takes at most {MAX_K}", _SMALLER_K, HEADERS, "limit",
         has_bundled_op=True),
-    Row("TopK", _sorts_dynamic_axis,
-        f"K is a dynamic extent, and the engine fails above {MAX_K}", _SMALLER_K, HEADERS, "risk",
+    Row("TopK", _grows_past_max_k,
+        f"K is dynamic, and the engine fails above {MAX_K}", _SMALLER_K, HEADERS, "risk",
         has_bundled_op=True),
     Row("TopK", _may_pass_max_k,
         f"K is computed, and the engine fails above {MAX_K}", _SMALLER_K, HEADERS, "risk"),
