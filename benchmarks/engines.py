@@ -128,10 +128,19 @@ class EngineBuilder:
         if self._is_strong:
             api.configure(config, network, ops)
         else:
-            config.set_flag(trt.BuilderFlag.FP16)
+            _allow_fp16(trt, config, network)
         if (plan := self._builder.build_serialized_network(network, config)) is None:
             raise RuntimeError(self.package.take_errors())
         return bytes(plan)
+
+
+def _allow_fp16(trt: Any, config: Any, network: Any) -> None:
+    """Convolutions are also pinned to fp16, so that the builder need not time their fp32 forms."""
+    config.set_flag(trt.BuilderFlag.FP16)
+    for layer in network:
+        if layer.type == trt.LayerType.CONVOLUTION:
+            layer.precision = trt.float16
+            config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
 
 
 def _library_tactics(trt: Any) -> int:
