@@ -26,8 +26,12 @@ _RANKS = {
     "trilinear": (5,),
 }
 # In elements of the result, or of the input where all of it is averaged.
-_USUAL_BREAK_EVEN = BreakEven(cpu=1 << 18, cuda=1 << 24)
-_BREAK_EVEN = {"bicubic": BreakEven(cpu=1 << 16, cuda=1 << 21)}
+_USUAL_BREAK_EVEN = BreakEven(cpu=1 << 18, cuda=1 << 26)
+_BREAK_EVEN = {
+    "bilinear": BreakEven(cpu=1 << 18, cuda=1 << 25),
+    "trilinear": BreakEven(cpu=1 << 18, cuda=1 << 24),
+    "bicubic": BreakEven(cpu=1 << 16, cuda=1 << 22),
+}
 
 
 def _interpolate(
