@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 
 import pytest
 import torch
@@ -165,7 +166,7 @@ def random_convolution(rows, channels, filters, device, dtype, taps=27):
 
 
 @pytest.mark.parametrize(
-    ("channels", "filters"), [(5, 16), (32, 32), (32, 64), (128, 128), (72, 200)]
+    ("channels", "filters"), [(5, 16), (32, 32), (128, 24), (32, 64), (128, 128), (72, 200)]
 )
 def test_every_tile_over_several_waves(launch, dtype, channels, filters):
     rows = 200 if launch.device == "cpu" else 3_000_000 // filters
@@ -212,7 +213,7 @@ def test_an_overflow_reaches_the_dense_output(launch):
     ]:
         count, y, dense = launch(network, count_of(given, launch.device), capacity)
         assert count.item() == expected
-        assert y.isnan().all() == (expected < 0)
+        assert y.isnan().all() if expected < 0 else y[:expected].isfinite().all()
         assert dense.isnan().all() if expected < 0 else dense.count_nonzero() == expected
 
 
@@ -304,3 +305,12 @@ def test_through_the_plugin_interface(dtype):
     plugin = HostedOp(ops.sparse_conv, calls)
     for inputs in calls:
         assert_matches_oracle(ops.sparse_conv, plugin(*inputs), *inputs)
+
+
+def test_no_cell_searches_for_long():
+    """In a table this small, some of these pairs start at one slot. Cell 0 hashes to 0."""
+    started = time.process_time()
+    for cell in range(1, 300):
+        sites = (torch.tensor([[0, cell], [0, 0]], dtype=torch.int32), count_of(2)) * 2
+        assert ops.sparse_neighbours(*sites, grid=[1, 300], kernel_size=1).tolist() == [[0, 1]]
+    assert time.process_time() - started < 1

@@ -74,8 +74,7 @@ REWRITTEN = {
     "int32 bias": (13, "<int32[7] b = {70000, -3, 1, 2, 3, 4, 5}, float s = {0.5}> { d = DequantizeLinear(b, s) y = Add(x, d) }"),
 }  # fmt: skip
 REFUSED = {
-    "reduction='add'": '<int64[1, 1] i = {0}> { u = Slice(x, zero, one) y = ScatterND <reduction = "add"> (x, i, u) }',
-    "reduction='max'": '{ i = Cast <to = 7> (x) y = ScatterElements <reduction = "max"> (x, i, x) }',
+    "reduction='max'": '{ i = Cast <to = 7> (x) b = Cast <to = 3> (x) s = ScatterElements <reduction = "max"> (b, i, b) y = Cast <to = 1> (s) }',
     "antialias=1": '<float[4] s = {1, 1, 0.5, 0.5}> { y = Resize <mode = "linear", antialias = 1> (x, , s) }',
     "keep_aspect_ratio_policy": '{ s = Shape(x) y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, , , s) }',
     "mode='wrap'": '<int64[8] p = {0, 0, 0, 1, 0, 0, 0, 1}> { y = Pad <mode = "wrap"> (x, p) }',
@@ -232,6 +231,22 @@ def test_the_form_of_plugins_for_tensorrt_8(cli, tmp_path):
         "prepared for TensorRT 8"
         in cli("prepare", output, "-o", again, "--target", "tensorrt:10")[2]
     )
+
+
+def test_a_plugins_constant_tables_need_no_cast_for_tensorrt_8(cli, tmp_path):
+    def function(value, locations, weights):
+        tables = torch.tensor([[2, 3], [1, 2]]), torch.tensor([0, 6])
+        return ops.ms_deform_attn(value, *tables, locations, weights)
+
+    args = torch.ones(1, 8, 1, 4), torch.ones(1, 1, 1, 2, 1, 2), torch.ones(1, 1, 1, 2, 1)
+    opgraft.export(Lambda(function), args, path := tmp_path / "m.onnx")
+    cli("prepare", path, "-o", output := tmp_path / "out.onnx", "--target", "tensorrt:8.6")
+    [node] = (node for node in ir.load(output).graph if node.op_type == "ms_deform_attn")
+    tables = [ir.convenience.get_const_tensor(each).numpy() for each in node.inputs[1:3]]
+    assert [(x.dtype, x.tolist()) for x in tables] == [
+        (np.int32, [[2, 3], [1, 2]]),
+        (np.int32, [0, 6]),
+    ]
 
 
 def test_narrowed_weights_are_constants_for_tensorrt_8(cli, tmp_path):
