@@ -178,8 +178,11 @@ def test_what_the_op_does_not_compute_stays_outside_it(name):
         lambda x, flow: flow.shape[2:],
         lambda x, flow: (10, 14),
         lambda x, flow: [torch.as_tensor(each).clamp(max=512) for each in x.shape[2:]],
+        lambda x, flow: [torch.as_tensor(each).clamp(max=8192) for each in x.shape[2:]],
+        lambda x, flow: (torch.as_tensor(x.shape[2]).clamp(min=3), x.shape[3]),
+        lambda x, flow: (x.shape[2], torch.as_tensor(x.shape[3]).clamp(min=3)),
     ],
-    ids=["the_flows", "the_examples", "limited"],
+    ids=["the_flows", "the_examples", "limited", "limited_far_up", "least_height", "least_width"],
 )
 def test_a_size_that_equals_xs_only_in_the_example_is_no_match(size_of):
     def sample(x, positions):

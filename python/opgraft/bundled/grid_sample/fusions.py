@@ -30,8 +30,9 @@ from opgraft.runtimes.node_runner import NodeRunner
 
 _ADVICE = everywhere(take_for_speed("the grid is then neither written nor read"))
 # The batch size and the first two other extents, where they are dynamic. Each of those two is large
-# once, to show up a limit on it. Further extents are all different from these and from each other.
-_TRIALS = ((2, 48, 32), (1, 2056, 17), (3, 19, 2049))
+# once and tiny once, to show up a limit at either end; at 1, most formulas divide by zero. Further
+# extents are all different from these and from each other.
+_TRIALS = ((2, 48, 32), (1, 16392, 2), (3, 2, 16385))
 _MAX_ELEMENTS = 1 << 26
 # Beside a flow this large the base grid vanishes, so even a small scale is measured precisely.
 _FLOW_REACH = 2.0**50
