@@ -8,7 +8,9 @@ from sorting_graphs import GRAPHS, model_and_feeds
 from support import op_types, plain_session, text_model
 
 import opgraft
+from opgraft.graph.tensorrt.target import Target
 from opgraft.runtimes import ort
+from opgraft.tools.bench.runtime_peers import check_is_stock
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -58,6 +60,13 @@ def test_a_computed_k_stays_if_it_is_capped_or_comes_from_data(cli, tmp_path, k)
     assert [each["grafted"] for each in cli("graft", path, "-o", path)[1]["nodes"]] == [False]
     cli("prepare", path, "-o", ready := tmp_path / "r.onnx", "--target", "tensorrt:8.6")
     assert "TopK" in op_types(ready)
+
+
+def test_an_engine_with_a_bundled_op_is_no_peer_in_a_benchmark(tmp_path):
+    path, _ = model_and_feeds(tmp_path, "ScatterElements")
+    check_is_stock(path, Target.of("tensorrt:10.3"))
+    with pytest.raises(opgraft.Error, match="as opgraft::scatter_reduce"):
+        check_is_stock(path, Target.of("tensorrt:8.6"))
 
 
 def test_a_small_top_k_and_a_plain_scatter_stay(cli, tmp_path):

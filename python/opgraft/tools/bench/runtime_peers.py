@@ -13,7 +13,11 @@ import torch
 from onnx import helper
 from torch import Tensor
 
+from opgraft._core import Error
 from opgraft.bundled.common.plugin_peer import PluginPeer
+from opgraft.graph.files import load_model
+from opgraft.graph.tensorrt.bundled_ops import graft_blockers
+from opgraft.graph.tensorrt.target import Target
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.pytorch.export import OPSET, AsModule
@@ -51,11 +55,19 @@ def export(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about other shapes, which the file never gets.
         if may_trace:
+            # A failure prints its graph from C++, by default into the command's output.
+            torch._C._jit_set_onnx_log_output_stream("stderr")
             with contextlib.suppress(RuntimeError):
                 write(dynamo=False, **options)
                 return path
         write(dynamo=True, external_data=False, **options)
     return path
+
+
+def check_is_stock(path: Path, target: Target) -> None:
+    """Raises if the engine of a peer's file would get one of opgraft's ops, and so be no peer."""
+    if grafted := graft_blockers(load_model(path), target):
+        raise Error(f"its {grafted[0].node.op_type} would be written {grafted[0].detail}")
 
 
 def of_plugin(peer: PluginPeer, inputs: Sequence[Tensor], path: Path) -> Contender:

@@ -15,6 +15,7 @@ from opgraft.base.text import error_summary
 from opgraft.bundled.common.case import Case
 from opgraft.bundled.common.op import BundledOp
 from opgraft.pytorch.arguments import as_tuple, dense
+from opgraft.runtimes.trt.package import require_builder
 from opgraft.tools.bench import runtime_peers
 from opgraft.tools.bench.contender import Contender, of_function, relative_error
 from opgraft.tools.bench.row import ONNX_RUNTIME, TENSORRT, Row, Setting
@@ -153,6 +154,8 @@ class Trial:
         for runtime, load in runtimes.items():
             for name, path in files.items():
                 with self._if_it_runs(label := _inside(runtime) if name == _OURS else runtime):
+                    if label == TENSORRT:
+                        runtime_peers.check_is_stock(path, require_builder().target)
                     self._add(label, load(path, inputs))
         plugin = case.op.part("plugin_peer", "PEER") if isinstance(case.op, BundledOp) else None
         if TENSORRT in runtimes and plugin and plugin.takes(*inputs):
