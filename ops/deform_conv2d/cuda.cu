@@ -49,7 +49,9 @@ class Chooser {
 
   void consider_wide() {
     if constexpr (sizeof(T) == 2) {
-      if (has_wgmma<T>()) return consider<WarpgroupTile>();
+      if (has_wgmma<T, WarpgroupTile>()) return consider<WarpgroupTile>();
+    } else if constexpr (k3xTf32) {
+      if (has_wgmma<T, WarpgroupTile3xTf32>()) return consider<WarpgroupTile3xTf32>();
     }
     consider<std::conditional_t<k3xTf32, CudaTuning::WideTile3xTf32, CudaTuning::WideTile>>();
   }
@@ -57,7 +59,7 @@ class Chooser {
   template <class Tile>
   void consider() {
     const int64_t tiles = count_tiles<Tile>(p_);
-    for (int wanted = 1; wanted <= max_splits_; wanted *= 2) {
+    for (int wanted = 1; wanted <= max_splits_; ++wanted) {
       const int steps = divide_up(plan_.steps, wanted);
       const int splits = divide_up(plan_.steps, steps);
       const size_t bytes =
@@ -77,7 +79,8 @@ class Chooser {
 
   template <class Tile>
   int64_t estimate(int64_t tiles, int splits, int steps) const {
-    constexpr int kProductsPerNs = k3xTf32                   ? CudaTuning::k3xTf32ProductsPerNs
+    constexpr int kProductsPerNs = Tile::kHasResiduals       ? CudaTuning::kWgmma3xTf32ProductsPerNs
+                                   : k3xTf32                 ? CudaTuning::k3xTf32ProductsPerNs
                                    : Tile::kBlocksPerSm == 1 ? CudaTuning::kWideTileProductsPerNs
                                                              : CudaTuning::kProductsPerNs;
     constexpr int kProducts = Tile::kPixels * Tile::kOutputs;
@@ -123,15 +126,24 @@ int count_step_groups(const Problem<T>& p) {
 }
 
 template <class T>
-bool should_use_packs(const Problem<T>& p) {
-  return p.group_channels() >= CudaTuning::kMinPackedChannels &&
-         p.group_channels() % kPack<T> == 0 && p.offset_channels() % kPack<T> == 0 &&
+bool can_use_packs(const Problem<T>& p) {
+  return p.group_channels() % kPack<T> == 0 && p.offset_channels() % kPack<T> == 0 &&
          p.channels <= kMaxTensorCoreChannels && p.workspace().is_within_budget() &&
          (!p.x_channels_last || misalignment(p.x) == 0);
 }
 
 template <class T>
-void convolve_packs(const Cuda& ctx, const Problem<T>& p, int max_splits) {
+bool should_multiply_in_registers(const Problem<T>& p) {
+  if (p.guidance.is_used() || (sizeof(T) == 4 && p.allow_tf32)) return false;
+  if (p.group_channels() <= CudaTuning::kSmallGroupChannels) return false;
+  const bool fills_steps =
+      std::min(p.group_channels(), p.offset_channels()) >= kStepPacks * kPack<T>;
+  return p.group_outputs() <= (fills_steps ? CudaTuning::kMaxRegisterOutputsOfWideInputs
+                                           : CudaTuning::kMaxRegisterOutputs);
+}
+
+template <class T>
+void convolve_packs(const Cuda& ctx, const Problem<T>& p, bool in_registers, int max_splits) {
   const auto space = p.workspace();
   const ChannelsLastCopy<T> copy{p.x, ctx.scratch<T>(space.x_bytes / sizeof(T)),
                                  p.x_channels_last ? 0 : p.images, p.channels, p.pixels()};
@@ -148,11 +160,19 @@ void convolve_packs(const Cuda& ctx, const Problem<T>& p, int max_splits) {
   fragments.group_channels = p.group_channels();
   fragments.group_outputs = p.group_outputs();
   plan.whole_steps = fragments.channel_tiles / kStepTiles * p.taps();
-  fragments.count = p.groups * fragments.output_tiles * p.taps() * fragments.channel_tiles * kWarp;
+  fragments.is_sliced = in_registers;
+  fragments.tap_packs = plan.packs;
+  fragments.depth_packs = plan.packs * p.taps();
+  fragments.count = p.groups * fragments.output_tiles * p.taps() *
+                    (in_registers ? plan.packs * kTileOutputs : fragments.channel_tiles * kWarp);
   constexpr int kPrepareThreads = ChannelsLastCopy<T>::kThreads;
   ctx.launch({divide_up(fragments.count, kPrepareThreads) + copy.tiles(), kPrepareThreads, 0,
               kProgrammaticDependentLaunch},
              prepare<T>, p, fragments, copy);
+
+  Problem<T> prepared = p;
+  prepared.x = p.x_channels_last ? p.x : copy.to;
+  if (in_registers) return launch_register_gemm(ctx, prepared, fragments, max_splits);
 
   const Choice<T> choice = choose(p, plan, max_splits);
   plan.split_steps = choice.split_steps;
@@ -161,8 +181,6 @@ void convolve_packs(const Cuda& ctx, const Problem<T>& p, int max_splits) {
   plan.kernel_width = p.horizontal.taps;
   plan.output_blocks = choice.output_blocks;
   plan.groups = p.groups;
-  Problem<T> prepared = p;
-  prepared.x = p.x_channels_last ? p.x : copy.to;
   ctx.launch(choice.launch, choice.kernel, prepared, plan);
 }
 
@@ -171,8 +189,12 @@ void convolve_packs(const Cuda& ctx, const Problem<T>& p, int max_splits) {
 template <class T>
 void convolve(const Cuda& ctx, const Problem<T>& p) {
   const int architecture = compiled_for(prepare<T>);
-  if (architecture < 80 || !should_use_packs(p)) return convolve_unpacked(ctx, p);
-  convolve_packs(ctx, p, max_splits(architecture));
+  const bool in_registers = should_multiply_in_registers(p);
+  if (architecture < 80 || !can_use_packs(p) ||
+      (!in_registers && p.group_channels() < CudaTuning::kMinPackedChannels)) {
+    return convolve_unpacked(ctx, p);
+  }
+  convolve_packs(ctx, p, in_registers, max_splits(architecture));
 }
 
 template void convolve(const Cuda&, const Problem<float>&);

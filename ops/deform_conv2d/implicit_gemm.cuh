@@ -46,7 +46,7 @@ __device__ void multiply_tile(const Problem<T>& p, const Plan& plan) {
 template <class Tile>
 inline constexpr bool kTargetSupports = warpgroup::kIsAvailable || !Tile::kUsesWgmma;
 
-// On a target without wgmma, the kernel for WarpgroupTile is empty and has a launch bound of one
+// On a target without wgmma, the kernel for a warpgroup tile is empty and has a launch bound of one
 // thread. The host reads that bound in `has_wgmma`.
 template <class T, class Tile, bool k3xTf32>
 __global__ void __launch_bounds__(kTargetSupports<Tile> ? Tile::kWarps * kWarp : 1,
@@ -57,11 +57,11 @@ __global__ void __launch_bounds__(kTargetSupports<Tile> ? Tile::kWarps * kWarp :
 #endif
 }
 
-template <class T>
+template <class T, class Tile>
 bool has_wgmma() {
   cudaFuncAttributes code{};
-  check_cuda(cudaFuncGetAttributes(&code, multiply_tiles<T, WarpgroupTile, false>));
-  return code.maxThreadsPerBlock >= WarpgroupTile::kWarps * kWarp;
+  check_cuda(cudaFuncGetAttributes(&code, multiply_tiles<T, Tile, Tile::kHasResiduals>));
+  return code.maxThreadsPerBlock >= Tile::kWarps * kWarp;
 }
 
 }  // namespace opgraft::deform

@@ -2,7 +2,8 @@
 // global memory straight into registers, one step ahead.
 #pragma once
 
-#include "mma.cuh"
+#include <opgraft/mma.cuh>
+
 #include "tile.cuh"
 
 namespace opgraft::deform {
@@ -29,7 +30,9 @@ class Multiplier {
     for (int half = 0; half < 2; ++half) load_weights(plan_.first_step(), half);
     for (int index = plan_.first_step(); index < plan_.end_step(); ++index) {
       block_barrier();
-      if constexpr (Tile::kUsesWgmma) {
+      if constexpr (Tile::kHasResiduals) {
+        step_with_tf32_wgmma(columns[index & 1][0], index);
+      } else if constexpr (Tile::kUsesWgmma) {
         step_with_wgmma(columns[index & 1][0], index);
       } else {
         step_with_mma(columns[index & 1][first_pixel + lane() % 8], index);
@@ -74,21 +77,66 @@ class Multiplier {
     for (auto& sums : sums_) warpgroup::fence_accumulators(sums);
   }
 
+  // The tensor cores round sums towards 0. So they add up only one step, its small terms first, and
+  // the long accumulation uses ordinary fp32 additions.
+  __device__ void step_with_tf32_wgmma(const uint4* columns, int index) {
+    const uint64_t heads = warpgroup::make_descriptor(columns);
+    const uint64_t residuals = heads + kPixels * kStepPacks;
+#pragma unroll
+    for (int m = 0; m < 2; ++m) {
+      Tf32Pack weights[kStepTiles];
+#pragma unroll
+      for (int k = 0; k < kStepTiles; ++k) {
+        weights[k] = Tf32Pack(weights_[k / 2][m][k % 2]);
+        warpgroup::fence_operand(weights[k].heads);
+        warpgroup::fence_operand(weights[k].residuals);
+      }
+      warpgroup::fence();
+      warpgroup::multiply_add_tf32<false>(part_, weights[0].residuals, heads);
+#pragma unroll
+      for (int k = 1; k < kStepTiles; ++k)
+        warpgroup::multiply_add_tf32(part_, weights[k].residuals, heads + 2 * k);
+#pragma unroll
+      for (int k = 0; k < kStepTiles; ++k)
+        warpgroup::multiply_add_tf32(part_, weights[k].heads, residuals + 2 * k);
+#pragma unroll
+      for (int k = 0; k < kStepTiles; ++k)
+        warpgroup::multiply_add_tf32(part_, weights[k].heads, heads + 2 * k);
+      warpgroup::commit_group();
+      warpgroup::wait_group<0>();
+      warpgroup::fence_accumulators(part_);
+#pragma unroll
+      for (int k = 0; k < kStepTiles; ++k) load_fragment(index + 1, m, k);
+#pragma unroll
+      for (int i = 0; i < kPixels / 2; ++i) sums_[m][i / 4][i % 4] += part_[i / 4][i % 4];
+    }
+    leave_step(index + 1);
+  }
+
+  __device__ int tiles_in(int step) const {
+    return ::min(step, plan_.steps - 1) < plan_.whole_steps
+               ? kStepTiles
+               : plan_.fragments.channel_tiles % kStepTiles;
+  }
+
   // If a step has fewer than kStepTiles tiles, its last tile is loaded again in their place. The
   // matching columns are zero.
+  __device__ void load_fragment(int step, int m, int tile) {
+    const int first = next_ + m * to_second_ + ::min(tile, tiles_in(step) - 1) * kWarp;
+    weights_[tile / 2][m][tile % 2] = load(plan_.fragments.data + (first + lane()));
+  }
+
+  __device__ void leave_step(int step) {
+    if (step + 1 < plan_.steps) next_ += tiles_in(step) * kWarp;
+  }
+
   __device__ void load_weights(int step, int half) {
-    const int tiles = ::min(step, plan_.steps - 1) < plan_.whole_steps
-                          ? kStepTiles
-                          : plan_.fragments.channel_tiles % kStepTiles;
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
 #pragma unroll
-      for (int k = 0; k < 2; ++k) {
-        const int first = next_ + m * to_second_ + ::min(2 * half + k, tiles - 1) * kWarp;
-        weights_[half][m][k] = load(plan_.fragments.data + (first + lane()));
-      }
+      for (int k = 0; k < 2; ++k) load_fragment(step, m, 2 * half + k);
     }
-    if (half == 1 && step + 1 < plan_.steps) next_ += tiles * kWarp;
+    if (half == 1) leave_step(step);
   }
 
   // Weights that only one warp reads bypass the L1 cache, where they would evict input pixels.
@@ -114,6 +162,7 @@ class Multiplier {
   int to_second_;  // The offset from there to the fragment for its second 16.
   uint4 weights_[2][2][2];
   float sums_[2][kPixels / 8][4] = {};
+  float part_[kPixels / 8][4] = {};  // For step_with_tf32_wgmma.
 };
 
 }  // namespace opgraft::deform

@@ -12,7 +12,12 @@ namespace opgraft::deform {
 // fewer at the end.
 inline constexpr int kStepTiles = CudaTuning::kStepTiles;
 
-// The weights as [group, 16 outputs, step, tile of channels, lane], padded with zeros.
+// The packs of channels that one step of register_gemm.cuh covers.
+inline constexpr int kSlicePacks = 4;
+
+// The weights as [group, 16 outputs, step, tile of channels, lane], padded with zeros. For
+// register_gemm.cuh they are [group, 16 outputs, slice, 2 fragments, 8 outputs, pack of the slice],
+// and the last slice may have fewer packs.
 struct Fragments {
   uint4* data;
   FastDivmod output_tiles;  // Per group.
@@ -21,7 +26,42 @@ struct Fragments {
   int group_channels;
   int group_outputs;
   int count;
+  bool is_sliced;
+  FastDivmod tap_packs;    // The packs of input channels in a group.
+  FastDivmod depth_packs;  // The same over all taps.
 };
+
+// `p.x` must be channels-last, and the fragments sliced.
+template <class T>
+void launch_register_gemm(const Cuda& ctx, const Problem<T>& p, const Fragments& fragments,
+                          int max_splits);
+
+// The order of the depth within an mma instruction is free, so the two fragments of a lane take the
+// two halves of one pack of channels.
+template <class T>
+__device__ void write_sliced_fragment(const Problem<T>& p, const Fragments& fragments, int index) {
+  constexpr int kWord = 4 / sizeof(T);
+  int group = index / kTileOutputs;
+  const int position = fragments.depth_packs.divmod(group);
+  const int output_tile = fragments.output_tiles.divmod(group);
+  const int slice = position / kSlicePacks * kSlicePacks;
+  const int width = ::min(fragments.depth_packs - slice, kSlicePacks);
+  const int within_slice = (position - slice) * kTileOutputs + index % kTileOutputs;
+  const int row = within_slice / width;
+  int tap = slice + within_slice % width;
+  const int first_channel = fragments.tap_packs.divmod(tap) * kPack<T> + row / 8 * 2 * kWord;
+
+  Pack<T, kPack<T>> pack{};
+  for (int i = 0; i < kPack<T>; ++i) {
+    const int word = i / kWord;
+    const int output = output_tile * kTileOutputs + word % 2 * 8 + row % 8;
+    const int channel = first_channel + word / 2 * kWord + i % kWord;
+    if (output >= fragments.group_outputs) continue;
+    const int filter = group * fragments.group_outputs + output;
+    pack.items[i] = p.weight[(filter * fragments.group_channels + channel) * fragments.taps + tap];
+  }
+  fragments.data[index] = bit_cast<uint4>(pack);
+}
 
 // Adjacent threads take adjacent taps, which are innermost in the weights, so the reads coalesce.
 template <class T>
@@ -58,7 +98,9 @@ __global__ void __launch_bounds__(ChannelsLastCopy<T>::kThreads)
   const int tile = int(blockIdx.x) - divide_up(fragments.count, kThreads);
   if (tile >= 0) return copy.copy_tile(tile);
   const int index = blockIdx.x * kThreads + threadIdx.x;
-  if (index < fragments.count) write_fragment(p, fragments, index);
+  if (index >= fragments.count) return;
+  if (fragments.is_sliced) return write_sliced_fragment(p, fragments, index);
+  write_fragment(p, fragments, index);
 }
 
 }  // namespace opgraft::deform

@@ -54,7 +54,7 @@ class Sampler {
         }
         __syncwarp();  // Keeps the compiler from moving the loads down to their uses.
         const int out_pixel = first_pixel + pass * kPixelsPerPass + lane() / kStepPacks;
-        columns[index & 1][out_pixel][(lane() ^ out_pixel) % kStepPacks] = blend(own_weights, pass);
+        store(columns[index & 1], out_pixel, blend(own_weights, pass));
         load_inputs(source, pass, own_at);
       }
       __syncwarp();
@@ -161,6 +161,17 @@ class Sampler {
 #pragma unroll
     for (int i = 1; i < 4; ++i) sums.add(weights.items[i], widen<T>(inputs_[pass][i]));
     return narrow<T>(sums);
+  }
+
+  __device__ static void store(uint4 (*columns)[kStepPacks], int out_pixel, uint4 pack) {
+    const int swizzled = (lane() ^ out_pixel) % kStepPacks;
+    if constexpr (Tile::kHasResiduals) {
+      const Tf32Pack split(pack);
+      columns[out_pixel][swizzled] = split.heads;
+      columns[Tile::kPixels + out_pixel][swizzled] = split.residuals;
+    } else {
+      columns[out_pixel][swizzled] = pack;
+    }
   }
 
   const Problem<T>& p_;

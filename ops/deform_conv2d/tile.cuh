@@ -5,6 +5,8 @@
 // (Multiplier) multiply those of the previous step.
 #pragma once
 
+#include <opgraft/mma.cuh>
+
 #include "block.cuh"
 #include "prepare.cuh"
 
@@ -24,6 +26,7 @@ struct Tile {
   static constexpr int kPixelsPerMultiplier = Pixels / (MultiplierWarps / (Outputs / 32));
   static constexpr int kPixelsPerSampler = Pixels / SamplerWarps;
   static constexpr bool kUsesWgmma = false;
+  static constexpr bool kHasResiduals = false;
   static constexpr bool kIsGuided = false;
 
   // Double-buffered. The packs of an output pixel are XOR-swizzled, so that stores and ldmatrix are
@@ -37,6 +40,31 @@ struct WarpgroupTile : CudaTuning::WideTileWgmma {
   static constexpr bool kUsesWgmma = true;
   static constexpr int kMultiplierRegisters = CudaTuning::kWgmmaMultiplierRegisters;
   static constexpr int kSamplerRegisters = CudaTuning::kWgmmaSamplerRegisters;
+};
+
+// The same for 3xTF32. wgmma reads the columns straight from shared memory, so the samplers split
+// them: all pixels rounded to TF32 come first, and then their residuals.
+struct WarpgroupTile3xTf32 : CudaTuning::WideTileWgmma3xTf32 {
+  static_assert(kPixels == warpgroup::kTf32Pixels, "the wgmma instruction has a fixed width");
+  static constexpr bool kUsesWgmma = true;
+  static constexpr bool kHasResiduals = true;
+  static constexpr int kMultiplierRegisters = CudaTuning::kWgmma3xTf32MultiplierRegisters;
+  static constexpr int kSamplerRegisters = CudaTuning::kWgmma3xTf32SamplerRegisters;
+  using Columns = uint4[2][2 * kPixels][kStepPacks];
+};
+
+// Four floats as TF32 numbers, and the residuals of that rounding.
+struct Tf32Pack {
+  uint4 heads;
+  uint4 residuals;
+
+  Tf32Pack() = default;
+  __device__ explicit Tf32Pack(uint4 x)
+      : heads{head(x.x), head(x.y), head(x.z), head(x.w)},
+        residuals{tf32_residual(x.x), tf32_residual(x.y), tf32_residual(x.z), tf32_residual(x.w)} {}
+
+ private:
+  __device__ static uint32_t head(uint32_t bits) { return tf32_rounded(bits) & 0xffffe000U; }
 };
 
 // A tile whose samplers apply the offsets' Guidance. The others have no registers to spare for it.

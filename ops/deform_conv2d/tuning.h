@@ -16,6 +16,10 @@ struct Tile;
 template <int Outputs, int Pixels, int WarpColumns, int BlocksPerSm>
 struct UnpackedTile;
 
+// The same for layers with few output channels. Defined in register_gemm.cuh.
+template <int Outputs, int BlocksPerSm>
+struct RegisterTile;
+
 // For both devices.
 struct CommonTuning {
   // Output pixels are numbered in blocks of this shape, so that a tile covers a compact patch of
@@ -27,7 +31,7 @@ struct CommonTuning {
   static constexpr int kGenericOutputs = 16;
 };
 
-// For sm_90. An H100 is the only GPU on which the op has been timed.
+// For sm_90. The op has been timed only on an H100 and an H200.
 struct Sm90Tuning {
   // ---- The tiles. Each call takes the one with the lowest estimated time ----
 
@@ -55,6 +59,12 @@ struct Sm90Tuning {
   static constexpr int kWgmmaMultiplierRegisters = 160;
   static constexpr int kWgmmaSamplerRegisters = 96;
 
+  // Replaces WideTile3xTf32 in the same way. Its multipliers also hold one step's partial sums.
+  // With 160 and 256 outputs, it took 0.55 times as long (H200).
+  using WideTileWgmma3xTf32 = Tile<256, 64, 8, 8, 1>;
+  static constexpr int kWgmma3xTf32MultiplierRegisters = 176;
+  static constexpr int kWgmma3xTf32SamplerRegisters = 80;
+
   // ---- The estimated time of one step of a block, in approximate nanoseconds ----
 
   // These values were fitted together, to the times of all tiles and splits on 111 cases, most of
@@ -70,6 +80,7 @@ struct Sm90Tuning {
   static constexpr int kProductsPerNs = 56;
   static constexpr int kWideTileProductsPerNs = 44;
   static constexpr int k3xTf32ProductsPerNs = 8;
+  static constexpr int kWgmma3xTf32ProductsPerNs = 20;
 
   // A step takes at least this long even on an idle SM, since it waits for loads from the L2 cache.
   static constexpr int kStepLatencyNs = 1200;
@@ -97,6 +108,27 @@ struct Sm90Tuning {
   // The unroll factor of the loop that writes a contiguous y. It trades code size for stores in
   // flight.
   static constexpr int kCopyOutUnroll = 4;
+
+  // ---- multiply_in_registers ----
+
+  // It takes groups of up to this many output channels. The second limit applies if a group and an
+  // offset group fill a step of multiply_tiles, which then computes a pixel's bilinear taps once
+  // instead of eight times. Over the other kernels, 16 channels to 16 took 0.24 to 0.37 times as
+  // long, 48 to 48 took 0.84 times, and 64 to 64 took 1.0 to 1.2 times (H200).
+  static constexpr int kMaxRegisterOutputs = 64;
+  static constexpr int kMaxRegisterOutputsOfWideInputs = 32;
+
+  // The warps in a block, and the output pixels of a lane, which share its loads of the weights.
+  static constexpr int kRegisterWarps = 4;
+  static constexpr int kRegisterPixelsPerLane = 2;
+
+  // The numbers are output channels, and the blocks per SM that leave registers for their sums.
+  using SmallestRegisterTile = RegisterTile<16, 6>;
+  using SmallRegisterTile = RegisterTile<32, 5>;
+  using MediumRegisterTile = RegisterTile<64, 4>;
+
+  // The depth is split until the GPU is full, as long as a block keeps this many slices.
+  static constexpr int kMinSlicesPerSplit = 3;
 
   // ---- multiply_unpacked ----
 

@@ -4,8 +4,9 @@
 // order, so no channel is padded. A block samples a chunk of that depth, and then multiplies it.
 #pragma once
 
+#include <opgraft/mma.cuh>
+
 #include "block.cuh"
-#include "mma.cuh"
 
 namespace opgraft::deform {
 

@@ -15,6 +15,8 @@ inline constexpr bool kIsAvailable = false;
 
 // The N of the instruction m64n96k16.
 inline constexpr int kPixels = 96;
+// That of m64n64k8, for TF32.
+inline constexpr int kTf32Pixels = 64;
 
 // The 128-byte swizzle repeats every 8 columns. The buffer must be aligned to that period.
 inline constexpr int kSwizzleBytes = 1024;
@@ -47,6 +49,18 @@ __device__ void multiply_add(float (&sums)[kPixels / 8][4], uint4 a, uint64_t b)
   if constexpr (std::is_same_v<T, bfloat16>) OPGRAFT_WGMMA("bf16");
 }
 
+// The same in TF32. Without `kAdds`, the product replaces the sums.
+template <bool kAdds = true>
+__device__ void multiply_add_tf32(float (&sums)[kTf32Pixels / 8][4], uint4 a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32"
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, "
+      "%30, %31}, {%32, %33, %34, %35}, %36, %37, 1, 1;"
+      : OPGRAFT_16_SUMS(0), OPGRAFT_16_SUMS(4)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(int{kAdds}));
+}
+
 #undef OPGRAFT_WGMMA
 #undef OPGRAFT_16_SUMS
 #undef OPGRAFT_4_SUMS
@@ -64,10 +78,16 @@ __device__ void wait_group() {
 
 // Call this after `wait_group`. The compiler assumes that the sums are ready as soon as a wgmma is
 // issued, and might otherwise read them before the wait.
-__device__ inline void fence_accumulators(float (&sums)[kPixels / 8][4]) {
+template <int N>
+__device__ void fence_accumulators(float (&sums)[N][4]) {
   for (auto& four : sums) {
     for (float& sum : four) asm volatile("" : "+f"(sum)::"memory");
   }
+}
+
+// Call this before `fence`, so that the compiler has computed the operand by then.
+__device__ inline void fence_operand(uint4& a) {
+  asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 }
 
 // Makes this thread's stores to shared memory visible to wgmma.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "direct.cuh"
+#include "resident.cuh"
 #include "tiled.cuh"
 
 namespace opgraft::grid_sample {
@@ -93,33 +94,127 @@ bool try_tiles(const Cuda& ctx, const CudaProblem<T>& p) {
   return true;
 }
 
-template <int K, int D, int Points, class T>
-void launch_one_plane(const Cuda& ctx, const CudaProblem<T>& p) {
+// Whether the grid has the shape of a list of points, which are then likely to scatter.
+template <class T>
+bool is_list(const Problem<T>& p) {
+  return p.points / *std::max_element(p.extents, p.extents + p.dims) <= CudaTuning::kMaxListWidth;
+}
+
+template <int K, int D, class T>
+bool should_keep_planes_resident(const Problem<T>& p) {
+  constexpr int kSectorBytes = 32;
+  const int64_t gathered_bytes = int64_t{p.points} * power(K, D - 1) * kSectorBytes;
+  if (gathered_bytes < int64_t{sizeof(T)} * p.pixels) return false;
+  const int64_t outputs = p.images * p.y_image_stride;
+  const bool has_many_planes = p.channels >= CudaTuning::kManyPlanes &&
+                               p.points >= CudaTuning::kMinResidentPointsOfManyPlanes;
+  if (has_many_planes && (is_list(p) || p.pixels <= CudaTuning::kMaxSmallPlanePixels)) {
+    return outputs >= CudaTuning::kMinResidentTapsOfManyPlanes / power(K, D);
+  }
+  return is_list(p) && p.points >= CudaTuning::kMinResidentPoints &&
+         outputs >= CudaTuning::kMinResidentTaps / power(K, D);
+}
+
+// Takes the channels per block with the lowest estimated time. More of them share each window, but
+// take longer to copy.
+template <int K, int D, class T>
+bool try_resident_planes(const Cuda& ctx, const CudaProblem<T>& p) {
+  constexpr int kMaxPoints = 1 << 30;  // Keeps the indices of an overhanging batch within an int.
+  if (!should_keep_planes_resident<K, D>(p) || p.points > kMaxPoints) return false;
+  const int sms = multiprocessors();
+  const int64_t plane_bytes = int64_t{sizeof(T)} * p.pixels;
+  const int room = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - int{sizeof(uint4)};
+  if (plane_bytes > room) return false;
+  // With few points, a block has few threads, so several should fit on an SM.
+  const int budget =
+      p.points < kMaxResidentThreads ? std::min(room, CudaTuning::kSmallResidentBytes) : room;
+  const int most = int(std::clamp<int64_t>(budget / plane_bytes, 1,
+                                           std::min(p.channels, CudaTuning::kMaxResidentChannels)));
+
+  ResidentGrid best{};
+  int64_t least_cycles = INT64_MAX;
+  for (int channels = 1; channels <= most; ++channels) {
+    const int channel_blocks = divide_up(p.channels, channels);
+    const int64_t ranges = int64_t{p.images} * channel_blocks;
+    const int points =
+        round_up(divide_up(p.points, int(std::max<int64_t>(sms / ranges, 1))), kWarp);
+    const int point_blocks = divide_up(p.points, points);
+    const int warp_cycles = CudaTuning::kResidentWindowCycles * K * D +
+                            CudaTuning::kResidentTapCycles * power(K, D) * channels;
+    const int64_t cycles = divide_up(ranges * point_blocks, sms) *
+                           (CudaTuning::kResidentStartCycles +
+                            channels * plane_bytes / CudaTuning::kResidentBytesPerCycle +
+                            int64_t{points / kWarp} * warp_cycles);
+    if (cycles >= least_cycles) continue;
+    least_cycles = cycles;
+    best = {channels, points, channel_blocks, point_blocks};
+  }
+  ctx.launch({int64_t{p.images} * best.channel_blocks * best.point_blocks,
+              std::min(best.points, kMaxResidentThreads),
+              best.channels * plane_bytes + sizeof(uint4), kProgrammaticDependentLaunch},
+             sample_resident_planes<K, D, T>, p, best);
+  return true;
+}
+
+template <int K, int D, int Channels, int Points, class T>
+void launch_points_per_thread(const Cuda& ctx, const CudaProblem<T>& p) {
   const int threads = divide_up(p.images * p.points, Points);
   const int size = block_threads(threads);
   ctx.launch({divide_up(threads, size), size, 0, kProgrammaticDependentLaunch},
-             sample_one_plane<K, D, Points, T>, p);
+             sample_few_channels<K, D, Channels, Points, T>, p);
+}
+
+template <int K, int D, int Channels, class T>
+void launch_few_channels(const Cuda& ctx, const CudaProblem<T>& p) {
+  if constexpr (power(K, D) <= CudaTuning::kFewChannelsMaxTapsForSeveralPoints) {
+    const bool is_sparse = p.pixels / p.points >= CudaTuning::kMinSparsePixelsPerPoint;
+    const bool scatters = is_list(p) && p.points >= CudaTuning::kMinResidentPoints;
+    if (!is_sparse && !scatters &&
+        p.images * p.points >= CudaTuning::kFewChannelsMinPointsPerSm * multiprocessors()) {
+      constexpr int kPoints = CudaTuning::kFewChannelsPointsPerThread<Channels>;
+      return launch_points_per_thread<K, D, Channels, kPoints>(ctx, p);
+    }
+  }
+  launch_points_per_thread<K, D, Channels, 1>(ctx, p);
+}
+
+// For channels-last tensors.
+template <int K, int D, int Channels, class T>
+bool try_few_channels(const Cuda& ctx, const CudaProblem<T>& p) {
+  if constexpr (D == 2 && Channels < kPack<T>) {
+    constexpr int kWidth = PixelChannels<T, Channels>::kWidth;
+    if (p.channels == Channels && p.axes[0].size() >= K && is_aligned<kWidth>(p.x) &&
+        is_aligned<kWidth>(p.y)) {
+      launch_few_channels<K, D, Channels>(ctx, p);
+      return true;
+    }
+  }
+  return false;
+}
+
+// A small call is bound by latency, so no thread should wait for a second round of loads.
+bool should_spread(int64_t items, int max_per_sm) {
+  return items <= int64_t{max_per_sm} * multiprocessors();
 }
 
 template <int K, int D, class T>
 void launch_planes(const Cuda& ctx, const CudaProblem<T>& p) {
   const int points = p.images * p.points;
-  if (p.channels == 1) {
-    if constexpr (power(K, D) <= CudaTuning::kOnePlaneMaxTapsForSeveralPoints) {
-      if (points >= CudaTuning::kOnePlaneMinPointsPerSm * multiprocessors()) {
-        return launch_one_plane<K, D, CudaTuning::kOnePlanePointsPerThread>(ctx, p);
-      }
-    }
-    return launch_one_plane<K, D, 1>(ctx, p);
-  }
+  if (try_resident_planes<K, D>(ctx, p)) return;
+  if (p.channels == 1) return launch_few_channels<K, D, 1>(ctx, p);
   if constexpr (CudaTuning::kUsesTiles<K, D, T>) {
     if (try_tiles<K, D>(ctx, p)) return;
   }
-  const int block_channels =
-      channels_per_block(p.channels, divide_up(points, kThreads), CudaTuning::kPlanesBlocksPerSm);
+  const Interleaved<T> copy = maybe_interleave<K, D>(ctx, p);
+  const bool spreads =
+      should_spread(p.images * p.y_image_stride, is_list(p) ? CudaTuning::kMaxSpreadListOutputsPerSm
+                                                            : CudaTuning::kMaxSpreadOutputsPerSm) &&
+      copy.texels == nullptr && p.channels <= UINT16_MAX;
+  const int block_channels = spreads ? 1
+                                     : channels_per_block(p.channels, divide_up(points, kThreads),
+                                                          CudaTuning::kPlanesBlocksPerSm);
   const int splits = divide_up(p.channels, block_channels);
   const int size = block_threads(int64_t{points} * splits);
-  const Interleaved<T> copy = maybe_interleave<K, D>(ctx, p);
   ctx.launch({{divide_up(points, size), splits}, size, 0, kProgrammaticDependentLaunch},
              sample_planes<K, D, T>, p, block_channels, copy);
 }
@@ -130,8 +225,12 @@ void launch_packs(const Cuda& ctx, const CudaProblem<T>& p) {
   const int threads_per_point = N == 1 ? divide_up(packs, CudaTuning::kScalarsPerThread)
                                        : std::max(std::min(packs, CudaTuning::kMinThreadsPerPoint),
                                                   packs / CudaTuning::kPacksPerThread);
-  const int lanes = p.channels_last ? std::min(threads_per_point, kWarp) : 1;
-  const int points = block_threads(int64_t{p.images} * p.points * lanes) / lanes;
+  const int lanes =
+      !p.channels_last ? 1
+      : should_spread(int64_t{p.images} * p.points * packs, CudaTuning::kMaxSpreadPacksPerSm)
+          ? std::min(packs, kThreads)
+          : std::min(threads_per_point, kWarp);
+  const int points = std::max(block_threads(int64_t{p.images} * p.points * lanes) / lanes, 1);
   ctx.launch(
       {divide_up(p.images * p.points, points), {lanes, points}, 0, kProgrammaticDependentLaunch},
       sample_packs<K, D, N, kVectorized, T>, p);
@@ -143,6 +242,10 @@ void launch(const Cuda& ctx, const CudaProblem<T>& p) {
     if (p.channels_last) {
       if (is_pack_aligned(p.x, p.channels) && is_pack_aligned(p.y, p.channels)) {
         return launch_packs<K, D, kPack<T>, true>(ctx, p);
+      }
+      if (try_few_channels<K, D, 2>(ctx, p) || try_few_channels<K, D, 3>(ctx, p) ||
+          try_few_channels<K, D, 4>(ctx, p)) {
+        return;
       }
       // Load several channels of a pixel together. Otherwise, with scattered points, its cache line
       // would be evicted between the loads.

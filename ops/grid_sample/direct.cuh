@@ -6,44 +6,75 @@
 
 namespace opgraft::grid_sample {
 
-template <int K, int D, int Points>
-inline constexpr int kOnePlaneBlocks = power(K, D) * Points <= CudaTuning::kOnePlaneFewLoads
-                                           ? CudaTuning::kOnePlaneBlocksPerSmWithFewLoads
-                                           : CudaTuning::kOnePlaneBlocksPerSm;
+template <int K, int D, int Channels, int Points>
+inline constexpr int kFewChannelsBlocks =
+    power(K, D) * Channels * Points <= CudaTuning::kFewChannelsFewLoads
+        ? CudaTuning::kFewChannelsBlocksPerSmWithFewLoads
+        : CudaTuning::kFewChannelsBlocksPerSm;
 
-// For images that have one channel and are at least K pixels wide. There are no other channels to
-// hide the latency of loading the grid and then x, so a thread takes several points.
-template <int K, int D, int Points, class T>
-__global__ void __launch_bounds__(kThreads, resident_blocks(kOnePlaneBlocks<K, D, Points>))
-    sample_one_plane(const __grid_constant__ CudaProblem<T> p) {
+// The channels of a pixel. One access moves them all if their number is a power of two.
+template <class T, int Channels>
+struct PixelChannels {
+  static constexpr int kWidth = Channels == 3 ? 1 : Channels;
+  T items[Channels];
+
+  __device__ static PixelChannels at(const T* x) {
+    PixelChannels pixel;
+    for (int first = 0; first < Channels; first += kWidth) {
+      const Pack<T, kWidth> pack = load<kWidth>(x + first);
+      for (int c = 0; c < kWidth; ++c) pixel.items[first + c] = pack.items[c];
+    }
+    return pixel;
+  }
+
+  __device__ static void store(T* y, const Values<Channels>& values) {
+    for (int first = 0; first < Channels; first += kWidth) {
+      Pack<T, kWidth> pack;
+      for (int c = 0; c < kWidth; ++c) pack.items[c] = values[first + c];
+      *reinterpret_cast<Pack<T, kWidth>*>(y + first) = pack;
+    }
+  }
+};
+
+// For images that are at least K pixels wide, and have one channel, or a few that are
+// channels-last. These are too few to hide the latency of loading the grid and then x, so a thread
+// takes several points.
+template <int K, int D, int Channels, int Points, class T>
+__global__ void __launch_bounds__(kThreads,
+                                  resident_blocks(kFewChannelsBlocks<K, D, Channels, Points>))
+    sample_few_channels(const __grid_constant__ CudaProblem<T> p) {
+  using Pixel = PixelChannels<T, Channels>;
   const int count = p.images * p.points;
   const int step = blockDim.x;
   const int first = blockIdx.x * Points * step + threadIdx.x;
   PointIndex indices[Points];
   for (int n = 0; n < Points; ++n) indices[n] = p.split(::min(first + n * step, count - 1));
   pdl_wait();
+  pdl_launch_dependents();
   Point<D> points[Points];
   load_points(p, indices, points);
 
-  float sums[Points];
+  Values<Channels> sums[Points];
   float total = 0;
   for (int n = 0; n < Points; ++n) {
     const Window<K, D> window(p.axes, points[n]);
-    const T* x = p.x + (int64_t{indices[n].image} * p.pixels + window.first_pixel(p.axes));
+    const T* x =
+        p.x + (int64_t{indices[n].image} * p.pixels + window.first_pixel(p.axes)) * Channels;
     const auto read = [&](int i, int j, int k) {
-      return load<1>(advance(x, p.row_step(j, k)) + i);
+      const auto* row = advance(reinterpret_cast<const Pixel*>(x), p.row_step(j, k));
+      return Pixel::at(row[i].items);
     };
-    sums[n] = window.template blend<1>(read).items[0];
-    total += sums[n];
+    sums[n] = window.template blend<Channels>(read);
+    total += sums[n].total();
   }
-  T* y = p.y + first;
+  T* y = p.y + int64_t{first} * Channels;
   for (int n = 0; n < Points; ++n) {
-    if (first + n * step < count) y[n * step] = sums[n];
+    if (first + n * step < count) Pixel::store(y + n * step * Channels, sums[n]);
   }
   if (!isnan(total)) return;
   for (int n = 0; n < Points && first + n * step < count; ++n) {
     const PointIndex at = p.split(first + n * step);
-    resample_nans<K, D>(p, at.image, at.point, 0, 1);
+    resample_nans<K, D>(p, at.image, at.point, 0, Channels);
   }
 }
 
@@ -97,6 +128,7 @@ __global__ void __launch_bounds__(kThreads) sample_packs(const __grid_constant__
   if (index >= p.images * p.points) return;
   const auto [image, point] = p.split(index);
   pdl_wait();
+  pdl_launch_dependents();
   const Window<K, D> window(p.axes, load_point<D>(p, {image, point}));
   const int first = window.first_pixel(p.axes);
   const int begin = threadIdx.x * N;

@@ -17,7 +17,9 @@ struct Interleaved {
   // The sampling kernel calls this first. Without a pre-pass, the previous kernel in the stream may
   // still be writing the inputs.
   __device__ void wait_for_inputs() const {
-    if (is_filled == nullptr) pdl_wait();
+    if (is_filled != nullptr) return;
+    pdl_wait();
+    pdl_launch_dependents();
   }
 
   // Waits for the pre-pass, and returns whether it made the copy. With programmatic dependent

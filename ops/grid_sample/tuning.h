@@ -16,7 +16,7 @@ struct CommonTuning {
   static constexpr float kScatteredDistance = 16;
 };
 
-// For sm_90. An H100 is the only GPU on which the op has been timed.
+// For sm_90. The op has been timed only on an H100 and an H200.
 struct Sm90Tuning {
   // ---- All kernels ----
 
@@ -95,26 +95,73 @@ struct Sm90Tuning {
   // The loads per plane that a thread issues together to copy a box. More would cost occupancy.
   static constexpr int kBoxLoadsInFlight = 4;
 
-  // ---- sample_planes and sample_one_plane ----
+  // ---- sample_planes and sample_few_channels ----
 
   // The occupancy that is assumed for sample_planes when its channels are split. A higher value
   // splits them further.
   static constexpr int kPlanesBlocksPerSm = 6;
 
-  // A thread of sample_one_plane takes several points if each has few taps, so that it has about a
-  // dozen loads in flight. For 8x1x1024x1024 in fp32, one to four take 61, 52, 51 and 50 µs.
-  static constexpr int kOnePlanePointsPerThread = 3;
-  static constexpr int kOnePlaneMaxTapsForSeveralPoints = 4;
+  // A call with at most this many outputs for each SM has a thread for each. Bicubic at 31 points
+  // of 32x17x200x334 then takes 0.62 times as long. On a smooth grid, threads gain less from it.
+  static constexpr int kMaxSpreadListOutputsPerSm = 512;
+  static constexpr int kMaxSpreadOutputsPerSm = 128;
+
+  // A thread of sample_few_channels takes several points if each has few taps, so that it has about
+  // a dozen loads in flight. For 8x1x1024x1024 in fp32, one to four take 61, 52, 51 and 50 µs.
+  template <int Channels>
+  static constexpr int kFewChannelsPointsPerThread = Channels <= 2 ? 3 : 2;
+  static constexpr int kFewChannelsMaxTapsForSeveralPoints = 4;
 
   // Fewer points than this many for each SM are all in flight at once with a thread each. One point
   // and three took the same time at that size.
-  static constexpr int kOnePlaneMinPointsPerSm = 2048;
+  static constexpr int kFewChannelsMinPointsPerSm = 2048;
+
+  // A list of points, or a grid that reads one in this many pixels, may be bound by scattered reads
+  // of DRAM, and also keeps one point per thread. For 81 points of 7040x1x55x128, that takes 0.91
+  // times as long if they scatter, but 1.07 times if they are neighbours.
+  static constexpr int kMinSparsePixelsPerPoint = 64;
 
   // Its occupancy for __launch_bounds__. More blocks hide more latency, but leave each thread fewer
-  // registers. The higher value is for a thread with at most kOnePlaneFewLoads taps in all.
-  static constexpr int kOnePlaneBlocksPerSm = 5;
-  static constexpr int kOnePlaneFewLoads = 8;
-  static constexpr int kOnePlaneBlocksPerSmWithFewLoads = 8;
+  // registers. The higher value is for a thread with at most kFewChannelsFewLoads taps in all.
+  static constexpr int kFewChannelsBlocksPerSm = 5;
+  static constexpr int kFewChannelsFewLoads = 8;
+  static constexpr int kFewChannelsBlocksPerSmWithFewLoads = 8;
+
+  // ---- sample_resident_planes ----
+
+  // A grid is a list of points if its other extents multiply to at most this.
+  static constexpr int kMaxListWidth = 16;
+
+  // The list of each image has at least this many points, and the call this many taps. With fewer,
+  // the copy was mostly not repaid. 40,256 points of 1x21x128x256 take 0.36 times as long.
+  static constexpr int kMinResidentPoints = 1024;
+  static constexpr int kMinResidentTaps = 1 << 20;
+
+  // With this many channels, each SM copies other planes, and smaller calls gain too. So does any
+  // grid on small planes: a flow on 32x128x17x26 takes 0.65 times as long, but on 64x64
+  // pixels 1.16.
+  static constexpr int kManyPlanes = 48;
+  static constexpr int kMinResidentPointsOfManyPlanes = 64;
+  static constexpr int kMinResidentTapsOfManyPlanes = 1 << 17;
+  static constexpr int kMaxSmallPlanePixels = 2048;
+
+  // The planes of a block that has few points. For 176 points of 32x128x63x72, this limit saved
+  // 21%.
+  static constexpr int kSmallResidentBytes = 40 * 1024;
+
+  static constexpr int kMaxResidentThreads = 1024;
+  static constexpr int kMaxResidentChannels = 32;
+
+  // The points whose coordinates a thread loads together.
+  template <int K, int D>
+  static constexpr int kResidentPointsPerThread = K == 4 || D == 3 ? 2 : 4;
+
+  // The estimated cycles of a block: its start, the copy, and for each warp of points, the windows
+  // (for each tap along an axis) and one tap of one channel with its bank conflicts.
+  static constexpr int kResidentStartCycles = 2000;
+  static constexpr int kResidentBytesPerCycle = 32;
+  static constexpr int kResidentWindowCycles = 4;
+  static constexpr int kResidentTapCycles = 4;
 
   // ---- sample_packs ----
 
@@ -127,6 +174,10 @@ struct Sm90Tuning {
   static constexpr int kScalarsPerThread = 4;
   static constexpr int kPacksPerThread = 2;
   static constexpr int kMinThreadsPerPoint = 2;
+
+  // A call with at most this many packs for each SM has a thread for each: 1x2048x25x42 takes 0.54
+  // times as long. Close to the limit, nearest took 5% longer.
+  static constexpr int kMaxSpreadPacksPerSm = 4096;
 
   // ---- interleave_if_scattered ----
 

@@ -14,7 +14,6 @@ int64_t count_outputs(const Geometry& g) { return int64_t{g.planes} * g.out_plan
 // A sliding window loads an input once for several output rows. That pays off only in a large call,
 // and only if the outputs have inputs in common.
 bool should_slide(const Geometry& g, int taps, CudaTuning::PointwiseLimit limit) {
-  if (g.is_1d()) return false;
   return taps * count_outputs(g) > int64_t{limit.loads_per_sm} * multiprocessors() +
                                        int64_t{limit.loads_per_input} * g.planes * g.in_plane();
 }
@@ -23,18 +22,22 @@ bool should_slide(const Geometry& g, int taps, CudaTuning::PointwiseLimit limit)
 template <class S, class T>
 bool try_sliding_window(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (has_packed_pixels(g, x, y)) {
-    if (!should_slide(g, S::kTaps, CudaTuning::kPackedPointwiseLimit)) return false;
+    if (g.is_1d() || !should_slide(g, S::kTaps, CudaTuning::kPackedPointwiseLimit)) return false;
     launch_direct<S>(ctx, g, x, y);
     return true;
   }
   const bool reads_most_of_a_tile =
       g.height.in < (S::kHeight + CudaTuning::kTiledRowSlack) * g.height.out &&
       g.width.in <= CudaTuning::kMaxTiledColumnsPerOutput * g.width.out;
-  if (!reads_most_of_a_tile || !should_slide(g, S::kTaps, CudaTuning::kPointwiseLimit))
-    return false;
   const bool use_packs =
       is_pack_aligned(y, g.out_row()) && g.width.step <= CudaTuning::kMaxPackedStep &&
       (S::kWidth < 4 || g.out_row() >= CudaTuning::kMinPacksPerCubicRow * kPack<T>);
+  // Nearest gains from storing packs, even in signals, which have no rows in common.
+  const int taps = S::kTaps == 1 && use_packs ? CudaTuning::kPackedNearestTaps : S::kTaps;
+  if (!reads_most_of_a_tile || (g.is_1d() && !use_packs) ||
+      !should_slide(g, taps, CudaTuning::kPointwiseLimit)) {
+    return false;
+  }
   return use_packs ? try_tiled<S, true>(ctx, g, x, y) : try_tiled<S, false>(ctx, g, x, y);
 }
 
@@ -67,6 +70,7 @@ template <class T>
 void run(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (try_doubling(ctx, g, x, y)) return;
   if (try_short_windows(ctx, halving_as_linear(g), x, y)) return;
+  if (try_small_windows(ctx, g, x, y)) return;
   if (has_few_windows(g, x, y) && try_pooling(ctx, g, x, y)) return;
   if (is_pack_aligned(x, g.in_row()) && try_long_windows<true>(ctx, g, x, y)) return;
   if (try_long_windows<false>(ctx, g, x, y)) return;

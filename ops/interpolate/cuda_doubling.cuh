@@ -15,6 +15,7 @@ __global__ void doubling_kernel(int packs, FastDivmod per_pixel, FastDivmod per_
   if (pack >= packs) return;
   int row = pack;
   pdl_wait();
+  pdl_launch_dependents();
   if constexpr (kChannelsLast) {
     const int channel = per_pixel.divmod(row);
     const int pixel = per_row.divmod(row);

@@ -9,7 +9,9 @@ namespace opgraft::resize {
 template <class T>
 void launch_pointwise(const Cuda& ctx, Geometry g, const T* x, T* y);
 
-// For mode `area`. Launches nothing and returns false if it does not take the geometry.
+// For mode `area`. Each launches nothing and returns false if it does not take the geometry.
+template <class T>
+bool try_small_windows(const Cuda& ctx, Geometry g, const T* x, T* y);
 template <class T>
 bool try_pooling(const Cuda& ctx, Geometry g, const T* x, T* y);
 

@@ -13,6 +13,7 @@ struct PointwiseGrid {
   int threads;
   int plane_stride;  // Between the planes of one thread.
   FastDivmod per_plane, channels, width, height;
+  bool is_one_wave;
 };
 
 // The taps of one output element, as offsets in its plane.
@@ -55,6 +56,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kLength; ++i) footprints[i] = {g, grid, element + i};
 
   pdl_wait();
+  if (grid.is_one_wave) pdl_launch_dependents();
   Pack<T, kLength> results[kPlanes];
 #pragma unroll
   for (int p = 0; p < kPlanes; ++p) {
@@ -82,6 +84,7 @@ __global__ void __launch_bounds__(kThreads)
   const Footprint<S> footprint(g, grid, grid.per_plane.divmod(plane) * kPack<T>);
   x += plane * g.in_plane();
   pdl_wait();
+  if (grid.is_one_wave) pdl_launch_dependents();
   store_pack(y + pack * kPack<T>,
              footprint.blend([&](int offset) { return widen<T>(load_pack(advance(x, offset))); }));
 }
@@ -91,8 +94,11 @@ void launch(const Cuda& ctx, const Geometry& g, Kernel kernel, int length, int p
             T* y) {
   const int per_plane = g.out_plane() / length;
   const int plane_stride = divide_up(g.planes, planes);
-  const PointwiseGrid grid{
-      per_plane * plane_stride, plane_stride, per_plane, g.channels, g.width.out, g.height.out};
+  const int threads = per_plane * plane_stride;
+  const bool is_one_wave =
+      threads <= CudaTuning::kMaxEarlyPointwiseThreadsPerSm * multiprocessors();
+  const PointwiseGrid grid{threads,     plane_stride, per_plane,  g.channels,
+                           g.width.out, g.height.out, is_one_wave};
   ctx.launch({divide_up(grid.threads, kThreads), kThreads, 0, kProgrammaticDependentLaunch}, kernel,
              g, grid, x, y);
 }

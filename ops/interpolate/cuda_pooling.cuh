@@ -12,7 +12,10 @@ namespace opgraft::resize {
 enum class Item : uint8_t {
   element,
   channels,  // A pack of one pixel's channels, which are summed apart.
-  pixels     // An aligned pack of one row. Those of its pixels that are in the window are summed.
+  pixels,    // An aligned pack of one row. Those of its pixels that are in the window are summed.
+  // The same if a pixel has a few channels. As many packs as it has channels hold kPack whole
+  // pixels. Each lane takes one of these packs, so an element of its pack always has one channel.
+  interleaved
 };
 
 // An axis of adaptive average pooling, for which in * (out + 1) fits in an int.
@@ -36,6 +39,9 @@ struct Pooling {
   FastDivmod row_items, rows;  // In the largest window.
   int items;
   int cluster_log2;
+  FastDivmod pack_group;  // For Item::interleaved: the elements of kPack pixels.
+  int packed_elements;    // Those of x that are in whole packs.
+  bool is_small;          // Whether the next kernel's blocks fit beside this grid.
 };
 
 inline constexpr int kMaxPoolingThreads = 1024;
@@ -43,7 +49,8 @@ inline constexpr int kMaxPoolingThreads = 1024;
 template <class T, Item kItem>
 class WindowSum {
  public:
-  static constexpr int kCount = kItem == Item::channels ? kPack<T> : 1;
+  static constexpr int kCount =
+      kItem == Item::channels || kItem == Item::interleaved ? kPack<T> : 1;
   static constexpr int kBatch = kItem == Item::element ? CudaTuning::kPoolingElementsInFlight
                                                        : CudaTuning::kPoolingPacksInFlight;
 
@@ -76,23 +83,48 @@ class WindowSum {
     return total;
   }
 
+  // The sum of this channel's elements in the last, partial pack of x, which no item loads. That
+  // pack must lie within one row.
+  __device__ float of_partial_pack() const {
+    const int last_row = row_start(slices_.count - 1, rows_.count - 1);
+    const int first = ::max(last_row, p_.packed_elements);
+    float sum = 0;
+#pragma unroll 1
+    for (int at = last_row + (columns_.count - 1) * p_.channels; at >= first; at -= p_.channels) {
+      sum += x_[at];
+    }
+    return sum;
+  }
+
  private:
   struct Loaded {
     std::conditional_t<kItem == Item::element, T, uint4> bits;
-    int skipped;  // For Item::pixels: the pack's pixels before the window.
+    int skipped;  // For a pack of a row: its elements before the window.
   };
+
+  __device__ int row_start(int slice, int row) const {
+    return start_ + (slice * p_.height.in + row) * (p_.width.in * p_.channels);
+  }
+  __device__ int row_length() const {
+    return kItem == Item::pixels ? columns_.count : columns_.count * p_.channels;
+  }
 
   // Gives zeros for an item outside the window.
   __device__ Loaded load(int item) const {
     const int column = p_.row_items.divmod(item);
     const int row = p_.rows.divmod(item);
     const bool has_row = row < rows_.count && item < slices_.count;
-    const int start = start_ + (item * p_.height.in + row) * (p_.width.in * p_.channels);
+    const int start = row_start(item, row);
     Loaded loaded{};
-    if constexpr (kItem == Item::pixels) {
-      const int at = column * kPack<T> + (start & -kPack<T>);
-      loaded.skipped = start - at;
-      if (has_row && -loaded.skipped < columns_.count) loaded.bits = load_pack(x_ + at);
+    if constexpr (kItem == Item::pixels || kItem == Item::interleaved) {
+      const int lane = kItem == Item::pixels ? 0 : threadIdx.x;
+      const int at = kItem == Item::pixels
+                         ? column * kPack<T> + (start & -kPack<T>)
+                         : (p_.pack_group.divide(start) + column) * p_.pack_group + lane * kPack<T>;
+      loaded.skipped = start - lane - at;
+      if (has_row && -loaded.skipped < row_length() && at < p_.packed_elements) {
+        loaded.bits = load_pack(x_ + at);
+      }
     } else if (has_row && column < columns_.count) {
       const T* from = x_ + (start + column * p_.channels);
       if constexpr (kItem == Item::element) {
@@ -111,12 +143,12 @@ class WindowSum {
       return widen<T>(loaded.bits);
     } else {
       const Values<kPack<T>> values = widen<T>(loaded.bits);
-      float sum = 0;
+      Values<kCount> inside{};
 #pragma unroll
       for (int i = 0; i < kPack<T>; ++i) {
-        if (unsigned(i - loaded.skipped) < unsigned(columns_.count)) sum += values[i];
+        if (unsigned(i - loaded.skipped) < unsigned(row_length())) inside[i % kCount] += values[i];
       }
-      return {{sum}};
+      return inside;
     }
   }
 
@@ -126,12 +158,33 @@ class WindowSum {
   int start_;
 };
 
+__device__ inline int thread_in_block() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+
+// For Item::interleaved. The lanes' sums are those of N whole pixels, and each lane gets the total
+// of one channel.
+template <int N>
+__device__ Values<1> sum_by_channel(const Values<N>& sums) {
+  struct alignas(16) Aligned {
+    Values<N> values;
+  };
+  Aligned* const own = dynamic_shared<Aligned>() + thread_in_block();
+  *own = {sums};
+  __syncthreads();
+  const float* pixels = reinterpret_cast<const float*>(own - threadIdx.x);
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) total += pixels[i * blockDim.x + threadIdx.x];
+  __syncthreads();
+  return {{total}};
+}
+
 // Sums over the members of each team, whose number is a power of two. The first member of the
 // cluster's first block gets the result.
 template <int N>
 __device__ void sum_over_team(Values<N>& sum, [[maybe_unused]] int cluster_log2) {
   const int threads = blockDim.x * blockDim.y * blockDim.z;
-  const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
   // If teams do not straddle warps unevenly, the members within a warp need no shared memory.
   const bool shuffles = kWarp % blockDim.x == 0;
   int distance = 1;
@@ -139,7 +192,7 @@ __device__ void sum_over_team(Values<N>& sum, [[maybe_unused]] int cluster_log2)
 #pragma unroll
     for (int i = 0; i < N; ++i) sum[i] += __shfl_xor_sync(~0U, sum[i], distance * blockDim.x);
   }
-  float* const shared = dynamic_shared<float>() + thread;
+  float* const shared = dynamic_shared<float>() + thread_in_block();
   const auto publish = [&] {
 #pragma unroll
     for (int i = 0; i < N; ++i) shared[i * threads] = sum[i];
@@ -171,10 +224,14 @@ __device__ void sum_over_team(Values<N>& sum, [[maybe_unused]] int cluster_log2)
 #endif
 }
 
+// The channels of y that a thread writes.
+template <class T, Item kItem>
+inline constexpr int kThreadChannels = kItem == Item::channels ? kPack<T> : 1;
+
 template <class T, Item kItem>
 __global__ void __launch_bounds__(kMaxPoolingThreads)
     pooling_kernel(const __grid_constant__ Pooling p, const T* __restrict__ x, T* __restrict__ y) {
-  constexpr int kCount = WindowSum<T, kItem>::kCount;
+  constexpr int kCount = kThreadChannels<T, kItem>;
   const int rank = blockIdx.x & ((1 << p.cluster_log2) - 1);
   int block = blockIdx.x >> p.cluster_log2;
   const int channel = (p.channel_tiles.divmod(block) * blockDim.x + threadIdx.x) * kCount;
@@ -184,10 +241,20 @@ __global__ void __launch_bounds__(kMaxPoolingThreads)
   const WindowSum<T, kItem> window(p, x, exists ? pixel : 0, exists ? channel : 0);
   const int member = rank * blockDim.y + threadIdx.y;
   pdl_wait();
-  Values<kCount> sum = window.of_items(exists ? member : p.items, blockDim.y << p.cluster_log2);
+  if (p.is_small) pdl_launch_dependents();
+  const auto own = window.of_items(exists ? member : p.items, blockDim.y << p.cluster_log2);
+  Values<kCount> sum;
+  if constexpr (kItem == Item::interleaved) {
+    sum = sum_by_channel(own);
+  } else {
+    sum = own;
+  }
   sum_over_team(sum, p.cluster_log2);
   if (!exists || member != 0) return;
 
+  if constexpr (kItem == Item::pixels || kItem == Item::interleaved) {
+    sum[0] += window.of_partial_pack();
+  }
   const Values<kCount> mean = sum * __fdividef(1, float(window.size()));
   y += pixel * p.channels + channel;
   if constexpr (kItem == Item::channels) {

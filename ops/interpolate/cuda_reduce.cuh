@@ -82,6 +82,7 @@ __global__ void __launch_bounds__(kMaxReduceThreads, reduce_blocks_per_sm(kPacke
     const int count = list_steps<columns.kBatch>(g, z, row - warmup_rows, row + rows, steps);
     __syncthreads();
     pdl_wait();
+    pdl_launch_dependents();
     columns.accumulate(steps, count, x, -warmup_rows - 1, reduced);
     __syncthreads();
 

@@ -34,6 +34,7 @@ struct Tiling {
   FastDivmod channels, row_length;
   int pixel_bytes;  // Offsets in bytes save the inner loop an instruction for each tap.
   TileLayout in, out;
+  bool is_small;  // Whether the next kernel's blocks fit beside this grid.
 };
 
 template <class T, class S, bool kPacked>
@@ -66,6 +67,7 @@ __global__ void __launch_bounds__(kMaxTiledThreads)
   const Column<S::kDepth> slices(g.depth, z, 0, g.in_slice());
   int slice_starts[S::kDepth];
   pdl_wait();
+  if (tile.is_small) pdl_launch_dependents();
 #pragma unroll
   for (int k = 0; k < S::kDepth; ++k) {
     const T* slice = x + slices.offsets[k];
@@ -173,6 +175,8 @@ bool try_tiled(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
     const bool is_min_height = tile.rows <= kMinTileRows;
     if (bytes <= (is_min_height ? CudaTuning::kMaxTileBytes : CudaTuning::kUsualTileBytes)) {
       tile.down = divide_up(g.height.out, tile.rows);
+      tile.is_small =
+          strips * tile.down <= CudaTuning::kSmallTiledGridBlocksPerSm * multiprocessors();
       const int threads = round_up(divide_up(tile.planes * tile.row_length, kCount), kWarp);
       ctx.launch({strips * tile.down, threads, bytes, kProgrammaticDependentLaunch},
                  tiled_kernel<T, S, kPacked>, g, tile, x, y);

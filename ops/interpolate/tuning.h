@@ -9,7 +9,7 @@
 
 namespace opgraft::resize {
 
-// For sm_90. An H100 is the only GPU on which the op has been timed.
+// For sm_90. The op has been timed only on an H100 and an H200.
 struct Sm90Tuning {
   // ---- doubling_kernel and huge_window_kernel ----
 
@@ -38,6 +38,13 @@ struct Sm90Tuning {
   static constexpr PointwiseLimit kPointwiseLimit{20'000, 2};
   static constexpr PointwiseLimit kPackedPointwiseLimit{64'000, 16};
 
+  // For that limit, nearest counts as this many taps if a sliding window would store packs.
+  static constexpr int kPackedNearestTaps = 2;
+
+  // A grid of one wave lets the next kernel start early, which saves about 0.25 µs. Just above that
+  // size, it cost 1 µs (H200).
+  static constexpr int kMaxEarlyPointwiseThreadsPerSm = 2048;
+
   // The planes of one thread. For bilinear with 0.15 to 0.4 million outputs, one, two and four gave
   // 1.23, 1.06 and 1.12; for nearest, 1.46, 1.24 and 1.08.
   static constexpr int kPointwisePlanes = 2;
@@ -52,6 +59,13 @@ struct Sm90Tuning {
   // From this size on, bilinear takes two adjacent outputs: 1.14 instead of 1.20 just above it, but
   // 1.17 instead of 1.04 with 0.1 million outputs.
   static constexpr int kMinWideBilinearOutputsPerSm = 3072;
+
+  // ---- small_windows_kernel ----
+
+  // The block size, and the occupancy for __launch_bounds__. Without the latter, the compiler saves
+  // registers by waiting for some loads before it issues the others.
+  static constexpr int kSmallWindowThreads = 128;
+  static constexpr int kSmallWindowBlocksPerSm = 6;
 
   // ---- pooling_kernel ----
 
@@ -72,6 +86,9 @@ struct Sm90Tuning {
 
   // Windows at least this wide are read in packs. Never doing so was 12% slower, and from 2 on 2%.
   static constexpr int kMinPackedWindowWidth = 4;
+
+  // The same for a few interleaved channels, which cost two more barriers.
+  static constexpr int kMinInterleavedWindowWidth = 16;
 
   // The loads that a thread issues together. More of them hide more latency, but take registers.
   static constexpr int kPoolingElementsInFlight = 8;
@@ -118,6 +135,10 @@ struct Sm90Tuning {
   static constexpr int kMinTileRows = 4;
   static constexpr int kMaxRowsPerBlock = 32;
   static constexpr int kTiledBlocksPerSm = 3;
+
+  // A grid of up to this many blocks per SM lets the next kernel start early. Beside a larger one,
+  // that kernel's blocks spread unevenly over the SMs: 1x48x50x86 to 400x688 took 21% longer.
+  static constexpr int kSmallTiledGridBlocksPerSm = 4;
 
   // A tile is copied with a whole block or a warp for each row. If rows have less than a pack for
   // each lane and there are this many per warp, teams of 2^3 lanes take them instead. Smaller teams

@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kThreads)
     select_detections(const __grid_constant__ Problem p, CandidateLists lists) {
   static_assert(sizeof(Entry<Box>) <= kKeptBytes);
   __shared__ SortedBatches::Shared sorting;
-  __shared__ typename BlockNms<Box>::Shared shared;
+  __shared__ typename BlockNms<Box, Problem::kIsDetection>::Shared shared;
   __shared__ int indices[kThreads];
   const int image = blockIdx.x;
   const int max_count = ::min(p.capacity, p.scores_per_image());
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
     const Entry<Box> own{p.template box<Box>(image, index), p.group_of(index)};
-    BlockNms<Box> block_nms(shared, own, is_alive, p.iou_threshold);
+    BlockNms<Box, Problem::kIsDetection> block_nms(shared, own, is_alive, p.iou_threshold);
     for (int first = 0; first < count; first += kStagedBoxes) {
       const int staged = ::min(kStagedBoxes, count - first);
       if (threadIdx.x < staged) shared.staged[threadIdx.x] = kept[first + threadIdx.x];

@@ -18,7 +18,8 @@ struct Entry {
   int group;
 };
 
-template <class Box>
+// With `kHasGroups`, most pairs are expected to be in different groups.
+template <class Box, bool kHasGroups>
 class BlockNms {
  public:
   struct Shared {
@@ -90,7 +91,8 @@ class BlockNms {
       if ((chosen >> first) == 0) break;
 #pragma unroll
       for (int i = first; i < first + kBatch; ++i) {
-        if (entries[i].box.may_touch(own_.box)) near |= 1U << i;
+        const bool is_rival = !kHasGroups || entries[i].group == own_.group;
+        if (entries[i].box.may_touch(own_.box) && is_rival) near |= 1U << i;
       }
     }
     for (near &= chosen; near != 0 && is_alive_; near &= near - 1) {

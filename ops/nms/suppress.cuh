@@ -81,13 +81,13 @@ __device__ inline int stage_kept(const SortedBoxes& sorted, int seen, int max_co
 // indices, so those have already started and this cannot deadlock.
 __global__ void __launch_bounds__(kThreads, 1)
     suppress_tiles(SortedBoxes sorted, int size, float threshold, int64_t* keep, int32_t* count) {
-  __shared__ BlockNms<AxisAligned>::Shared shared;
+  __shared__ BlockNms<AxisAligned, false>::Shared shared;
   pdl_wait();
   const int first = blockIdx.x * kThreads;
   const int rank = ::min(first + int(threadIdx.x), size - 1);
   const int index = sorted.indices[rank];
-  BlockNms<AxisAligned> block_nms(shared, {sorted.boxes[rank], 0}, first + threadIdx.x < size,
-                                  threshold);
+  BlockNms<AxisAligned, false> block_nms(shared, {sorted.boxes[rank], 0},
+                                         first + threadIdx.x < size, threshold);
 
   // The previous block publishes the total only when all earlier boxes are decided. Until then,
   // compare with each batch of kept boxes as it appears.

@@ -27,6 +27,11 @@ struct Position {
   float x;
 };
 
+// Whether a sample is within one pixel of an axis. One that is further out counts as 0.
+OPGRAFT_HD inline bool is_near_axis(float position, int size) {
+  return position >= -1 && position <= float(size);
+}
+
 template <class T>
 struct Map {
   const T* data;
@@ -36,9 +41,8 @@ struct Map {
 
   OPGRAFT_HD int pixels() const { return height * width; }
 
-  // Whether a sample is within one pixel of the map. One that is further out counts as 0.
   OPGRAFT_HD bool is_near(Position at) const {
-    return at.y >= -1 && at.y <= float(height) && at.x >= -1 && at.x <= float(width);
+    return is_near_axis(at.y, height) && is_near_axis(at.x, width);
   }
 };
 
@@ -111,6 +115,7 @@ struct Problem {
   bool y_channels_last;
 
   OPGRAFT_HD int bins() const { return rows * columns; }
+  OPGRAFT_HD bool is_separable() const { return mode == Mode::avg && !is_rotated; }
 
   bool copies_to_channels_last(int limit = CommonTuning::kMaxPixelsPerBinToCopy) const {
     int64_t pixels = 0;

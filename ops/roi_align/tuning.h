@@ -16,7 +16,7 @@ struct CommonTuning {
   static constexpr int kMaxPixelsPerBinToCopy = 32;
 };
 
-// For sm_90. An H100 is the only GPU on which the op has been timed.
+// For sm_90. The op has been timed only on an H100 and an H200.
 struct Sm90Tuning {
   // A GPU uses the workspace only up to this limit. With 6 pixels per bin, the copy took 0.2 to 0.9
   // times as long as align_generic in fp32; with 14 and 24, 1.2 and 2.1 times.
@@ -54,6 +54,34 @@ struct Sm90Tuning {
 
   // The same for an adaptive sampling ratio, where boxes differ in cost. It saved up to 17%.
   static constexpr int64_t kAdaptiveTargetBlocksPerSm = 32;
+
+  // ---- The separable mean, and align_separable ----
+
+  // The rows, or the columns, of a bin. A block with a larger bin takes each sample on its own.
+  static constexpr int kMaxListedTaps = 16;
+
+  // The pixels whose loads a thread issues together. With several channels, it has registers for
+  // only one row.
+  static constexpr int kPatchColumns = 4;
+  template <int Channels>
+  static constexpr int kSeparablePatchRows = Channels == 1 ? 2 : 1;
+
+  // With a fixed sampling ratio, a smaller call takes align_generic: the lists cost it about 1 µs.
+  static constexpr int kMinSeparableOutputsPerSm = 4096;
+
+  // The block size, and the occupancy for __launch_bounds__.
+  static constexpr int kSeparableThreads = 128;
+  template <int Channels>
+  static constexpr int kSeparableBlocksPerSm = Channels <= 2 ? 8 : 7;
+
+  // The bins along each side of a tile. Each has a list in shared memory.
+  static constexpr int kMaxSeparableTileSide = 32;
+
+  // A thread takes more bins, which share the block's lists, while each SM keeps this many blocks.
+  // With an adaptive sampling ratio, boxes differ in cost, and 6 took up to 1.5 times as long.
+  static constexpr int kSeparableTargetBlocksPerSm = 6;
+  static constexpr int kAdaptiveSeparableTargetBlocksPerSm = 16;
+  static constexpr int kMaxBinsPerThread = 8;
 
   // ---- align_generic ----
 

@@ -131,14 +131,18 @@ LARGE = {
     "tiles_of_four_channels": ((3, 4, 200, 221), warp, (200, 221)),
     "tiles_of_whole_planes": ((2, 70, 50, 60), scattered, (65, 65)),
     "tiles_too_large_to_stage": ((1, 13, 300, 300), torn, (300, 300)),
-    "tiles_of_a_list": ((2, 7, 90, 110), scattered, (1, 80001)),
-    "tiles_of_a_narrow_grid": ((2, 7, 90, 110), scattered, (20001, 4)),
+    "tiles_of_a_list": ((1, 7, 340, 360), scattered, (1, 80001)),
+    "tiles_of_a_narrow_grid": ((1, 7, 340, 360), scattered, (20001, 4)),
     "tiles_in_5d": ((2, 6, 15, 40, 78), warp, (15, 39, 77)),
     "tiles_of_three_channels_in_5d": ((4, 3, 15, 40, 78), warp, (15, 39, 77)),
-    "tiles_of_a_list_in_5d": ((1, 11, 30, 40, 50), scattered, (1, 1, 100001)),
+    "tiles_of_a_list_in_5d": ((1, 11, 50, 48, 50), scattered, (1, 1, 100001)),
+    "resident_planes": ((2, 7, 91, 111), scattered, (20001, 4)),
+    "resident_volumes": ((1, 11, 15, 21, 25), scattered, (1, 1, 100001)),
+    "resident_small_planes": ((3, 170, 17, 27), warp, (17, 27)),
     "planes_shrunk": ((1, 19, 500, 500), warp, (250, 251)),
     "planes_interleaved": ((1, 19, 500, 500), scattered, (250, 251)),
     "one_plane": ((301, 1, 55, 31), scattered, (9, 9)),
+    "one_large_plane": ((1, 1, 500, 550), warp, (501, 551)),
 }
 
 
@@ -161,6 +165,17 @@ def test_large_problems(launch, name, mode):
         assert torch.equal(
             y.nan_to_num(), ops.grid_sample(source, points, **attributes).nan_to_num()
         )
+
+
+@pytest.mark.gpu
+@modes
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_large_images_with_a_few_interleaved_channels(dtype, channels, mode):
+    x = channels_last(torch.randn(2, channels, 371, 373, dtype=dtype, device="cuda"))
+    x[1, -1, 1, 1] = NAN
+    grid = warp(2, 371, 373).cuda()
+    attributes = {"mode": mode, "padding_mode": "zeros", "align_corners": False}
+    check(ops.grid_sample(x, grid, **attributes), x, grid, **attributes)
 
 
 def test_pytorchs_own_samples(device):

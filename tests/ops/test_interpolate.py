@@ -196,6 +196,13 @@ PATHS = {
     "pooling_to_a_mean": call((3, 50, 7, 7), (1, 1), "area"),
     "pooling_in_a_cluster": call((1, 3, 900, 1500), (1, 1), "area"),
     "pooling_a_signal": call((1, 2, 300_000), 1, "area"),
+    "pooling_a_partial_pack": call((1, 3, 101, 103), (3, 2), "area"),
+    "pooling_interleaved": call((3, 5, 41, 103), (3, 2), "area", True),
+    "pooling_interleaved_in_a_cluster": call((1, 3, 301, 155), (1, 1), "area", True),
+    "small_windows": call((2, 3, 65, 67), (49, 50), "area"),
+    "small_windows_of_packs": call((2, 24, 65, 67), (23, 50), "area", True),
+    "small_windows_of_signals": call((2, 3, 1001), 170, "area"),
+    "tiled_signals": call((2, 100, 1001), 8008, "nearest"),
     "huge_filter": call((1, 3, 700, 1300), (2, 3), "bicubic", True, antialias=True),
 }
 

@@ -123,6 +123,16 @@ def test_against_torchvision(launch, dtype, sampling_ratio, aligned):
     torch.testing.assert_close(y, ops.roi_align(channels_last(x), *arguments))
 
 
+@pytest.mark.parametrize("channels", [1, 3, 64])
+@pytest.mark.parametrize("sampling_ratio", [-1, 9])
+def test_bins_of_more_pixels_than_a_gpu_block_lists(device, channels, sampling_ratio):
+    x = channels_last(torch.randn(1, channels, 90, 90, device=device))
+    sides = torch.linspace(20, 95, 16, device=device)[:, None]
+    rois = sides * sides.new_tensor([0, 0.01, 0.02, 1, 0.9])
+    arguments = (rois, (4, 3), 1.0, sampling_ratio, True)
+    assert_as_exact_as(torchvision.ops.roi_align, ops.roi_align(x, *arguments), x, *arguments)
+
+
 def test_the_two_maxima(device):
     x, rois = (
         torch.ones(1, 1, 4, 4, device=device),
