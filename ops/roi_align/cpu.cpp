@@ -149,7 +149,7 @@ void max_pool(const Cpu& ctx, const Problem<T>& p) {
 
 template <class T>
 void align(const Cpu& ctx, Problem<T> p) {
-  if (p.copies_to_channels_last()) {
+  if (p.copies_to_channels_last(CpuTuning::kMaxPixelsPerBinToCopy)) {
     for (int level = 0; level < p.levels; ++level) {
       Map<T>& map = p.maps[level];
       T* copy = ctx.scratch<T>(int64_t{p.images} * p.channels * map.pixels());

@@ -63,6 +63,11 @@ struct Sm90Tuning {
 
 // For x86-64, the only CPU architecture on which the op has been timed.
 struct X86Tuning {
+  // The CPU uses the workspace only up to this limit. On one core of an EPYC, the copy paid from 3
+  // pixels per bin down with 256 channels, and from 9 down with 64.
+  static constexpr int kMaxPixelsPerBinToCopy = 4;
+  static_assert(kMaxPixelsPerBinToCopy <= CommonTuning::kMaxPixelsPerBinToCopy);
+
   // The boxes in one task. Larger tasks cost less to schedule, and smaller ones balance better
   // across threads.
   static constexpr int64_t kBoxGrain = 4;
