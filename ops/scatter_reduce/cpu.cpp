@@ -38,6 +38,7 @@ template <class T>
 void reduce_segment(const SegmentProblem<T>& p, int segment) {
   using A = Accumulator<T>;
   const Span span = p.span(segment);
+  const T zero{};
   for (int first = 0; first < p.channels; first += CpuTuning::kChannelsPerPass) {
     const int count = std::min(CpuTuning::kChannelsPerPass, p.channels - first);
     A totals[CpuTuning::kChannelsPerPass];
@@ -49,9 +50,8 @@ void reduce_segment(const SegmentProblem<T>& p, int segment) {
       }
     });
     T* y = p.y + int64_t{segment} * p.channels + first;
-    std::fill_n(y, count, T{});
-    for (int i = 0; i < count && span.size() > 0; ++i) {
-      p.reduction.template finish<1>(totals + i, span.size(), y + i);
+    for (int i = 0; i < count; ++i) {
+      p.reduction.template finish<1>(totals + i, span.size(), &zero, y + i);
     }
   }
 }
@@ -72,8 +72,7 @@ void scatter(const Cpu& ctx, const ScatterProblem<T>& p) {
   });
   ctx.parallel_for(p.cells, CpuTuning::kElementsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      p.y[i] = p.x[i];
-      if (counts[i] > 0) p.reduction.template finish<1>(totals + i, counts[i], p.y + i);
+      p.reduction.template finish<1>(totals + i, counts[i], p.x + i, p.y + i);
     }
   });
 }
