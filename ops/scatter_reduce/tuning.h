@@ -8,7 +8,7 @@
 
 namespace opgraft::reducing {
 
-// For sm_90. An H100 is the only GPU on which the ops have been timed.
+// For sm_90. An H200 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
   static constexpr int kThreads = 256;
 

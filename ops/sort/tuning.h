@@ -8,7 +8,7 @@
 
 namespace opgraft::sorting {
 
-// For sm_90. An H100 is the only GPU on which the ops have been timed.
+// For sm_90. An H200 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
   // Rows up to this length are sorted in shared memory, of which they need 40 KiB in int64.
   static constexpr int kMaxShortRow = 4096;
