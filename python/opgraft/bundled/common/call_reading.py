@@ -54,8 +54,8 @@ def fits_none(_: Iterable[str]) -> bool:
 class BreakEven(NamedTuple):
     """The size of an eager call from which an op is faster, counting the time to redirect it.
 
-    For CUDA these are the first sizes of benchmarks/break_even.py that gain in both fp16 and fp32.
-    benchmarks/grafting.py times calls on both sides of those for the CPU.
+    benchmarks/break_even.py times calls on both sides of these for CUDA, and benchmarks/grafting.py
+    for the CPU.
     """
 
     cpu: int

@@ -28,6 +28,7 @@ _RANKS = {
 # In elements of the result, or of the input where all of it is averaged.
 _USUAL_BREAK_EVEN = BreakEven(cpu=1 << 18, cuda=1 << 26)
 _BREAK_EVEN = {
+    "antialias": BreakEven(cpu=1 << 18, cuda=1 << 25),
     "bilinear": BreakEven(cpu=1 << 18, cuda=1 << 25),
     "trilinear": BreakEven(cpu=1 << 18, cuda=1 << 24),
     "bicubic": BreakEven(cpu=1 << 16, cuda=1 << 22),
@@ -81,7 +82,8 @@ def _interpolate(
             work = input.numel() * _product(factors, axes)
         else:
             work = input.shape[0] * input.shape[1] * _product(size, axes)
-        return _BREAK_EVEN.get(mode, _USUAL_BREAK_EVEN).is_above(work, input)
+        kind = "antialias" if antialias else mode
+        return _BREAK_EVEN.get(kind, _USUAL_BREAK_EVEN).is_above(work, input)
 
     return CallMatch(functools.partial(interpolate, input, *arguments), advice, is_small)
 
