@@ -30,16 +30,22 @@ __global__ void write_cells(Densification<T> p, FastDivmod volume) {
        first += int(gridDim.y) * kChannels) {
     for_each_index(p.cells(), [&](int cell) {
       const int row = p.rows[cell];
-      T values[kChannels];
-      for (int i = 0; i < kChannels; ++i) {
-        const bool exists = row != kMaxRows && first + i < p.channels;
-        values[i] = exists ? p.features[int64_t{row} * p.channels + first + i] : background;
-      }
       int batch = cell;
       const int offset = volume.divmod(batch);
       T* to = p.y + (int64_t{batch} * p.channels + first) * p.volume + offset;
-      for (int i = 0; i < kChannels; ++i) {
-        if (first + i < p.channels) to[int64_t{i} * p.volume] = values[i];
+      const T* from = p.features + int64_t{row} * p.channels + first;
+      if (first + kChannels <= p.channels) {
+        T values[kChannels];
+        for (T& value : values) value = background;
+        if (row != kMaxRows) {
+          for (int i = 0; i < kChannels; ++i) values[i] = from[i];
+        }
+        for (int i = 0; i < kChannels; ++i, to += p.volume) *to = values[i];
+        return;
+      }
+#pragma unroll 1
+      for (int i = 0; i < p.channels - first; ++i, to += p.volume) {
+        *to = row == kMaxRows ? background : from[i];
       }
     });
   }

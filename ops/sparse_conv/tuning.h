@@ -35,13 +35,13 @@ struct ResidentShape {
 // For sm_90. An H100 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
   using Resident16Channels = ResidentShape<16, 20, 4, 2>;
-  using Resident32Channels = ResidentShape<32, 18, 4, 2>;
+  using Resident32Channels = ResidentShape<32, 12, 6, 2>;
   // Larger weights would leave too little of the L1 cache for the neighbours.
   static constexpr int kMaxResidentBytes = 128 * 1024;
 
-  using For32Channels = TileShape<4, 1, 2, 1, 32, 1, 2, 5>;
-  using For64Channels = TileShape<2, 3, 4, 2, 32, 2, 3, 2>;
-  using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;
+  using For32Channels = TileShape<4, 2, 3, 1, 32, 1, 2, 3>;
+  using For64Channels = TileShape<1, 3, 5, 2, 32, 2, 3, 3>;
+  using For128Channels = TileShape<1, 3, 6, 4, 32, 1, 4, 1>;
 };
 
 // The hash tables, on both devices, and the CUDA kernels that use them.
