@@ -174,7 +174,8 @@ __global__ void finish_kernel(AtomicScatter<T> s) {
   for (int item = 0; item < s.kItems; ++item) {
     if (cells[item] < 0) continue;
     auto total = AtomicTotal<T>{s.p.reduction.operation}.decode(words[item]);
-    s.p.reduction.template finish<1>(&total, counts[item], selves + item, s.p.y + cells[item]);
+    if (counts[item] > 0) s.p.reduction.template finish<1>(&total, counts[item], selves + item);
+    s.p.y[cells[item]] = selves[item];
   }
 }
 

@@ -38,7 +38,6 @@ template <class T>
 void reduce_segment(const SegmentProblem<T>& p, int segment) {
   using A = Accumulator<T>;
   const Span span = p.span(segment);
-  const T zero{};
   for (int first = 0; first < p.channels; first += CpuTuning::kChannelsPerPass) {
     const int count = std::min(CpuTuning::kChannelsPerPass, p.channels - first);
     A totals[CpuTuning::kChannelsPerPass];
@@ -50,8 +49,9 @@ void reduce_segment(const SegmentProblem<T>& p, int segment) {
       }
     });
     T* y = p.y + int64_t{segment} * p.channels + first;
-    for (int i = 0; i < count; ++i) {
-      p.reduction.template finish<1>(totals + i, span.size(), &zero, y + i);
+    std::fill_n(y, count, T{});
+    for (int i = 0; i < count && span.size() > 0; ++i) {
+      p.reduction.template finish<1>(totals + i, span.size(), y + i);
     }
   }
 }
@@ -72,7 +72,8 @@ void scatter(const Cpu& ctx, const ScatterProblem<T>& p) {
   });
   ctx.parallel_for(p.cells, CpuTuning::kElementsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      p.reduction.template finish<1>(totals + i, counts[i], p.x + i, p.y + i);
+      p.y[i] = p.x[i];
+      if (counts[i] > 0) p.reduction.template finish<1>(totals + i, counts[i], p.y + i);
     }
   });
 }

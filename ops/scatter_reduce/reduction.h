@@ -66,19 +66,19 @@ struct Reduction {
     }
   }
 
-  // Turns the totals of `count` terms into N outputs. `selves` is what those keep without terms.
+  // Turns N inputs into outputs, given the totals of their `count` terms, which must be at least 1.
   template <int N, class T>
-  OPGRAFT_HD void finish(Accumulator<T>* totals, int count, const T* selves, T* outputs) const {
+  OPGRAFT_HD void finish(Accumulator<T>* totals, int count, T* values) const {
     using A = Accumulator<T>;
     if (includes_self) {
       with_combiner<A>([&](auto combine) {
-        for (int i = 0; i < N; ++i) totals[i] = combine(A(selves[i]), totals[i]);
+        for (int i = 0; i < N; ++i) totals[i] = combine(A(values[i]), totals[i]);
       });
     }
-    if (is_mean && count > 0) {
+    if (is_mean) {
       for (int i = 0; i < N; ++i) totals[i] = divided(totals[i], A(count) + A(includes_self));
     }
-    for (int i = 0; i < N; ++i) outputs[i] = count > 0 ? T(totals[i]) : selves[i];
+    for (int i = 0; i < N; ++i) values[i] = T(totals[i]);
   }
 
  private:

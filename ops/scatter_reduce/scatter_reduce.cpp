@@ -99,14 +99,15 @@ struct ScatterReduce {
   }
 
   // Over a range of shapes both CUDA algorithms can occur, so it reserves for both.
-  static void reserve_workspace(Rule& r, const Shape& x, const Shape& index, const Shape& src,
-                                int along) {
+  void reserve_workspace(Rule& r, const Shape& x, const Shape& index, const Shape& src,
+                         int along) const {
     const Condition may_sort = r.on(Device::cuda) && has_wide_rows(x, index, src, along);
     const Condition sorts = may_sort && reducing::is_worth_sorting(src.numel(), x.numel());
     const Dim most = min(x.numel(), reducing::CudaTuning::kMaxAtomicCells);
     const Dim cells = select(may_sort, select(sorts, 0, most), x.numel());
     r.scratch<int64_t>(cells);
-    r.scratch<int>(cells);
+    const bool counts_terms = reduce == Reduce::mean || !include_self;
+    r.scratch<int>(counts_terms ? cells : select(r.on(Device::cpu), cells, 0));
 
     const Dim rows = select(sorts, volume(src, 0, along + 1), 0);
     r.scratch<uint32_t>(rows);

@@ -37,7 +37,7 @@ class Totals {
 
   // Adds the rows of `span` that belong to one of `lanes` lanes.
   __device__ void add_rows(Span span, int lane, int lanes) {
-    constexpr int kRows = CudaTuning::kRowsInFlight;
+    constexpr int kRows = N == 1 ? CudaTuning::kScalarRowsInFlight : CudaTuning::kPackRowsInFlight;
     if (channel_ >= p_.channels) return;
     for (int first = span.begin + lane; first < span.end; first += kRows * lanes) {
       int rows[kRows];
@@ -87,13 +87,15 @@ class Totals {
     for (int j = 0; j < N; ++j) chunk_totals[chunk * p_.channels + channel_ + j] = totals_[j];
   }
 
-  __device__ void write_segment(int segment, int count) {
+  // What the output keeps if its segment is empty.
+  __device__ Pack<T, N> load_selves(int segment) const {
+    return p_.x && channel_ < p_.channels ? *pack_at(p_.x, segment) : Pack<T, N>{};
+  }
+
+  __device__ void write_segment(int segment, int count, Pack<T, N> selves) {
     if (channel_ >= p_.channels) return;
-    Pack<T, N> selves{};
-    if (p_.x && (count == 0 || p_.reduction.includes_self)) selves = *pack_at(p_.x, segment);
-    Pack<T, N> outputs;
-    p_.reduction.template finish<N>(totals_, count, selves.items, outputs.items);
-    *reinterpret_cast<Pack<T, N>*>(p_.y + segment * p_.channels + channel_) = outputs;
+    if (count > 0) p_.reduction.template finish<N>(totals_, count, selves.items);
+    *reinterpret_cast<Pack<T, N>*>(p_.y + segment * p_.channels + channel_) = selves;
   }
 
  private:
@@ -153,7 +155,8 @@ __global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPla
 
 // The whole block reduces one segment.
 template <class T, int N>
-__device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, Span span, int tile) {
+__device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, int tile) {
+  const Span span = plan.p.span(segment);
   Totals<T, N> totals(plan.p, tile);
   const int first_chunk = divide_up(span.begin, kChunk);
   const int end_chunk = span.end / kChunk;
@@ -177,11 +180,12 @@ __device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, Spa
     totals.add_chunk(plan.chunk_totals, chunk);
   }
   totals.combine_lanes(blockDim.y);
-  if (threadIdx.y == 0) totals.write_segment(segment, span.size());
+  if (threadIdx.y == 0) totals.write_segment(segment, span.size(), totals.load_selves(segment));
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(CudaTuning::kThreads) segments_kernel(SegmentPlan<T> plan) {
+__global__ void __launch_bounds__(CudaTuning::kThreads, CudaTuning::kMinSegmentBlocksPerSm)
+    segments_kernel(SegmentPlan<T> plan) {
   const SegmentProblem<T>& p = plan.p;
   const int lanes = 1 << plan.lane_bits;
   const int longest = ::min(CudaTuning::kMaxRowsPerLane * lanes, 2 * kChunk);
@@ -193,18 +197,23 @@ __global__ void __launch_bounds__(CudaTuning::kThreads) segments_kernel(SegmentP
 
   const int segment = first + (threadIdx.y >> plan.lane_bits);
   const int lane = threadIdx.y & (lanes - 1);
+  const bool writes = segment < end && lane == 0;
+  Totals<T, N> totals(p, tile);
+  const Pack<T, N> selves = writes ? totals.load_selves(segment) : Pack<T, N>{};
   const Span span = segment < end ? p.span(segment) : Span{};
   const bool is_long = span.size() > longest;
-  Totals<T, N> totals(p, tile);
   totals.add_rows(is_long ? Span{} : span, lane, lanes);
   totals.combine_lanes(lanes);
-  if (segment < end && !is_long && lane == 0) totals.write_segment(segment, span.size());
+  if (writes && !is_long) totals.write_segment(segment, span.size(), selves);
 
   if (__syncthreads_or(is_long)) {
-    for (int each = first; each < end; ++each) {
-      const Span rows = p.span(each);
-      if (rows.size() > longest) reduce_long_segment<T, N>(plan, each, rows, tile);
-    }
+    __shared__ int long_segments[CudaTuning::kThreads];
+    __shared__ int count;
+    if (threadIdx.x == 0 && threadIdx.y == 0) count = 0;
+    __syncthreads();
+    if (writes && is_long && threadIdx.x == 0) long_segments[atomicAdd(&count, 1)] = segment;
+    __syncthreads();
+    for (int i = 0; i < count; ++i) reduce_long_segment<T, N>(plan, long_segments[i], tile);
   }
   // What follows in the stream waits only for this kernel, which must outlast the one before it.
   if (blockIdx.x == gridDim.x - 1) pdl_wait();

@@ -40,23 +40,15 @@ class RowKeys {
   const RowTargets& p_;
 };
 
-// Finds the first row of each segment, by a search that makes several probes in each round.
+// Finds the first row of each segment by binary search.
 static __global__ void find_starts_kernel(RowTargets p, int* indptr) {
-  constexpr int kWays = 8;
-  pdl_launch_dependents();
   pdl_wait();
+  pdl_launch_dependents();
   const int segment = blockIdx.x * blockDim.x + threadIdx.x;
   if (segment > p.segments) return;
   int smaller = 0;
-  for (int step = 1 << (31 - __clz(p.rows)) / 3 * 3; step > 0; step /= kWays) {
-    int passed = 0;
-#pragma unroll
-    for (int way = 1; way < kWays; ++way) {
-      const int64_t probe = smaller + int64_t{way} * step - 1;
-      const uint32_t key = p.sorted_keys[probe < p.rows ? probe : p.rows - 1];
-      passed += probe < p.rows && key < uint32_t(segment);
-    }
-    smaller += passed * step;
+  for (int step = 1 << (31 - __clz(p.rows)); step > 0; step >>= 1) {
+    if (step <= p.rows - smaller && p.sorted_keys[smaller + step - 1] < segment) smaller += step;
   }
   indptr[segment] = smaller;
 }

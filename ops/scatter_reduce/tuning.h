@@ -14,12 +14,10 @@ struct Sm90Tuning {
 
   // A scatter of whole rows sorts them by their index if it has more elements than this, in rows of
   // at least so many channels. Sorting takes a fixed time, and atomics one for each element.
-  // On an H200, 3.2 million elements took 19 us with atomics and 31 sorted, and 6.4 million 33
-  // and 35.
   static constexpr int64_t kMaxAtomicElements = 5'000'000;
-  static constexpr int kMinSortedChannels = 8;
+  static constexpr int kMinSortedChannels = 16;
   // It also does if the output is larger than this, which bounds the accumulators' memory.
-  static constexpr int64_t kMaxAtomicCells = 16'000'000;
+  static constexpr int64_t kMaxAtomicCells = 32'000'000;
   // If the output has this many times more elements than the source, only the accumulators that
   // the source reaches are initialised and read.
   static constexpr int kSparseRatio = 4;
@@ -27,11 +25,14 @@ struct Sm90Tuning {
 
   // The most threads side by side in one row of a segment. The others take further rows or
   // segments.
-  static constexpr int kMaxThreadsPerRow = 16;
+  static constexpr int kMaxThreadsPerRow = 32;
   // The rows that a thread loads before it uses the first.
-  static constexpr int kRowsInFlight = 4;
+  static constexpr int kPackRowsInFlight = 4;
+  static constexpr int kScalarRowsInFlight = 8;
+  // Short segments wait for memory most of the time, so occupancy counts for more than registers.
+  static constexpr int kMinSegmentBlocksPerSm = 4;
   // A segment gets enough lanes that, on average, none has more rows than this.
-  static constexpr int kMeanRowsPerLane = 8;
+  static constexpr int kMeanRowsPerLane = 6;
   // A segment with more rows for each lane is left to the whole block.
   static constexpr int kMaxRowsPerLane = 32;
   // Chunks of this many rows that lie within one segment are reduced by blocks of their own.

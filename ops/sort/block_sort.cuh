@@ -1,7 +1,9 @@
-// A stable merge sort of short rows in shared memory, with one or more whole rows in each block.
+// A bitonic sort of short rows in registers, with one or more whole rows in each block.
 //
-// To merge two runs, each element finds its rank in the other run by binary search. Only the first
-// `kept` elements of a run can reach the output, so the rest drop out, which makes top-k cheaper.
+// Each key is packed with its position. So no two are equal, which makes the sort stable, and one
+// integer comparison orders a pair. A row is padded to a power of two, and each thread holds 8
+// consecutive places of it. Threads exchange them by shuffles within a warp, and otherwise through
+// shared memory.
 #pragma once
 
 #include <opgraft/device.cuh>
@@ -11,119 +13,176 @@
 
 namespace opgraft::sorting {
 
-// How many of the `count` sorted keys come before `key`. `first_step` is a power of two that is
-// more than half of `count`.
-template <class Key>
-__device__ int keys_before(Key key, bool loses_ties, const Key* keys, int count, int first_step) {
-  if (!loses_ties && key == 0) return 0;
-  const Key largest = loses_ties ? key : key - 1;
-  int found = 0;
-  for (int step = first_step; step > 0; step >>= 1) {
-    if (found + step <= count && keys[found + step - 1] <= largest) found += step;
-  }
-  return found;
-}
-
-// The rank of `keys[own]` among the first run's `count` unsorted keys.
-template <class Key>
-__device__ int rank_by_counting(const Key* keys, int count, int own) {
-  const Key key = keys[own];
-  int rank = 0;
-#pragma unroll
-  for (int i = 0; i < CudaTuning::kFirstRun; ++i) {
-    if (i < count) rank += i < own ? keys[i] <= key : keys[i] < key;
-  }
-  return rank;
-}
-
+// The position is in the first word, or in its lower half beside a key of 16 bits.
 template <class Bits>
-__global__ void __launch_bounds__(CudaTuning::kMaxBlockSortThreads)
-    block_sort_kernel(SortProblem p, int rows_per_block, FastDivmod length) {
+struct PackedEntry {
   using Key = typename Row<Bits>::Key;
-  constexpr int kItems = CudaTuning::kMaxShortRow / CudaTuning::kMaxBlockSortThreads;
-  const int first_row = blockIdx.x * rows_per_block;
-  const int slots = ::min(rows_per_block, p.rows - first_row) * length;
-  Key* keys = dynamic_shared<Key>();
-  auto* positions = reinterpret_cast<uint16_t*>(keys + slots);
+  static constexpr int kWords = sizeof(Bits) / 4 + 1;
+  uint32_t words[kWords];
 
+  __device__ static PackedEntry of(Key key, uint32_t position) {
+    if constexpr (kWords == 1) return {{key << 16 | position}};
+    if constexpr (kWords == 2) return {{position, key}};
+    if constexpr (kWords == 3) return {{position, uint32_t(key), uint32_t(key >> 32)}};
+  }
+
+  __device__ Entry<Key> unpacked() const {
+    if constexpr (kWords == 1) return {words[0] >> 16, int(words[0] & 0xffff)};
+    if constexpr (kWords == 2) return {words[1], int(words[0])};
+    if constexpr (kWords == 3) return {joined(1), int(words[0])};
+  }
+
+  // Keeps the smaller or the larger of this entry and another.
+  __device__ void keep(bool wants_smaller, PackedEntry other) {
+    if constexpr (kWords == 1) {
+      words[0] = wants_smaller ? ::min(words[0], other.words[0]) : ::max(words[0], other.words[0]);
+    } else if (other.is_before(*this) == wants_smaller) {
+      *this = other;
+    }
+  }
+
+  __device__ static void order(PackedEntry& low, PackedEntry& high) {
+    const PackedEntry old = low;
+    if constexpr (kWords == 1) {
+      low.keep(true, high);
+      high.keep(false, old);
+    } else if (high.is_before(low)) {
+      low = high;
+      high = old;
+    }
+  }
+
+ private:
+  __device__ uint64_t joined(int low) const { return uint64_t{words[low + 1]} << 32 | words[low]; }
+
+  __device__ bool is_before(PackedEntry other) const {
+    if constexpr (kWords == 2) return joined(0) < other.joined(0);
+    if constexpr (kWords == 3) {
+      return (words[2] < other.words[2]) |
+             ((words[2] == other.words[2]) & (joined(0) < other.joined(0)));
+    }
+  }
+};
+
+// One thread's part of the network. Merging two sorted runs starts by comparing each place with its
+// mirror image, so every comparison moves the smaller entry to the lower place.
+template <class Bits>
+class BitonicThread {
+ public:
+  using Packed = PackedEntry<Bits>;
+  static constexpr int kItems = 8;
+
+  // Each item has a line of shared memory. Four spare places keep `read` free of bank conflicts.
+  OPGRAFT_HD static int pitch(int threads) { return threads + 4; }
+
+  // The order of the entries does not matter yet, so neighbouring threads load neighbouring ones.
+  __device__ BitonicThread(const Row<Bits>& row, int length, int threads_per_row) {
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      const int position = item * threads_per_row + (threadIdx.x & (threads_per_row - 1));
+      const auto key = row.key(::min(position, length - 1));
+      items_[item] = Packed::of(position < length ? key : Bits(-1), position);
+    }
+  }
+
+  __device__ void sort(int threads_per_row) {
+    compare_items<1>();
+    compare_items<3, 1>();
+    compare_items<7, 2, 1>();
+    for (int threads = 2; threads <= threads_per_row; threads *= 2) {
+      compare_threads<kItems - 1>(threads - 1, threads / 2);
+      for (int distance = threads / 4; distance > 0; distance /= 2) {
+        compare_threads<0>(distance, distance);
+      }
+      compare_items<4, 2, 1>();
+    }
+  }
+
+  // Makes all threads' entries available to `read`.
+  __device__ void publish() const {
+    __syncthreads();
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) slot(threadIdx.x, item) = items_[item];
+    __syncthreads();
+  }
+
+  __device__ static Packed read(unsigned place) { return slot(place / kItems, place % kItems); }
+
+ private:
+  __device__ static Packed& slot(int thread, int item) {
+    return dynamic_shared<Packed>()[item * pitch(blockDim.x) + thread];
+  }
+
+  // For each mask in turn, compares the items whose numbers differ in those bits.
+  template <int... kMasks>
+  __device__ void compare_items() {
+    constexpr int kAll[] = {kMasks...};
+#pragma unroll
+    for (const int mask : kAll) {
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+        if (item < (item ^ mask)) Packed::order(items_[item], items_[item ^ mask]);
+      }
+    }
+  }
+
+  // The same between threads. `top_bit` is the highest bit of `thread_mask`.
+  template <int kItemMask>
+  __device__ void compare_threads(int thread_mask, int top_bit) {
+    Packed others[kItems];
+    if (top_bit < kWarp) {
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+#pragma unroll
+        for (int i = 0; i < Packed::kWords; ++i) {
+          others[item].words[i] =
+              __shfl_xor_sync(~0U, items_[item ^ kItemMask].words[i], thread_mask);
+        }
+      }
+    } else {
+      publish();
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+        others[item] = slot(threadIdx.x ^ thread_mask, item ^ kItemMask);
+      }
+    }
+#pragma unroll
+    for (int item = 0; item < kItems; ++item)
+      items_[item].keep(!(threadIdx.x & top_bit), others[item]);
+  }
+
+  Packed items_[kItems];
+};
+
+// A row has 2^row_bits threads.
+template <class Bits>
+__global__ void __launch_bounds__(CudaTuning::kMaxShortRow / BitonicThread<Bits>::kItems)
+    block_sort_kernel(SortProblem p, int row_bits, FastDivmod kept) {
+  using Thread = BitonicThread<Bits>;
+  const int first_row = blockIdx.x * (blockDim.x >> row_bits);
+  const int rows = ::min(int(blockDim.x >> row_bits), p.rows - first_row);
   pdl_wait();
-  pdl_launch_dependents();
-  int columns[kItems];  // Where each of this thread's slots is in its row.
-  Entry<Key> entries[kItems];
-#pragma unroll
-  for (int item = 0; item < kItems; ++item) {
-    int row = ::min(threadIdx.x + item * blockDim.x, slots - 1);
-    columns[item] = length.divmod(row);
-    entries[item] = {Row<Bits>(p, first_row + row).key(columns[item]), columns[item]};
-  }
-#pragma unroll
-  for (int item = 0; item < kItems; ++item) {
-    const int slot = threadIdx.x + item * blockDim.x;
-    if (slot < slots) keys[slot] = entries[item].key;
-  }
-  __syncthreads();
-
-  // Moves each live entry to the slot that `target(item, slot)` returns, or drops it for -1.
-  const auto move_entries = [&](const auto& target) {
-    int targets[kItems];
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-      const int slot = threadIdx.x + item * blockDim.x;
-      targets[item] = slot < slots ? target(item, slot) : -1;
-    }
-    __syncthreads();
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-      if (targets[item] < 0) continue;
-      keys[targets[item]] = entries[item].key;
-      positions[targets[item]] = uint16_t(entries[item].position);
-    }
-    __syncthreads();
-  };
-
-  move_entries([&](int item, int slot) {
-    const int own = columns[item] & (CudaTuning::kFirstRun - 1);
-    return slot - own + rank_by_counting(keys + slot - own, length - columns[item] + own, own);
-  });
-  for (int run = CudaTuning::kFirstRun; run < length; run *= 2) {
-    const int live = ::min(run, p.kept);
-    const int first_step = 1 << (31 - __clz(live));
-    move_entries([&](int item, int slot) {
-      const int column = columns[item];
-      const int own = column & (run - 1);
-      if (own >= live) return -1;
-      entries[item] = {keys[slot], positions[slot]};
-      const int other = (column - own) ^ run;
-      const int rank = own + keys_before(entries[item].key, other < column,
-                                         keys + slot - column + ::min(other, length),
-                                         ::min(live, length - other), first_step);
-      return slot - (column & (2 * run - 1)) + rank;
-    });
-  }
-
-#pragma unroll
-  for (int item = 0; item < kItems; ++item) {
-    const int slot = threadIdx.x + item * blockDim.x;
-    if (slot >= slots || columns[item] >= p.kept) continue;
-    Row<Bits>(p, first_row + length.divide(slot))
-        .write(columns[item], {keys[slot], positions[slot]});
+  const Row<Bits> own(p, first_row + ::min(int(threadIdx.x >> row_bits), rows - 1));
+  Thread thread(own, p.length, 1 << row_bits);
+  thread.sort(1 << row_bits);
+  thread.publish();
+  for (int output = threadIdx.x; output < rows * kept; output += blockDim.x) {
+    int row = output;
+    const int rank = kept.divmod(row);
+    const auto entry = Thread::read((row * Thread::kItems << row_bits) + rank).unpacked();
+    Row<Bits>(p, first_row + row).write(rank, entry);
   }
 }
 
 template <class Bits>
 void block_sort(const Cuda& ctx, const SortProblem& p) {
-  constexpr int kMaxThreads = CudaTuning::kMaxBlockSortThreads;
-  const int sms = multiprocessors();
-  const int rows_per_block =
-      std::clamp(CudaTuning::kBlockSortElements / p.length, 1, divide_up(p.rows, sms));
-  const int blocks = divide_up(p.rows, rows_per_block);
-  const int slots = rows_per_block * p.length;
-  // Few blocks finish sooner with more threads. Many are faster with more items in each thread.
-  const int items = blocks <= sms ? 1 : CudaTuning::kMaxShortRow / kMaxThreads;
-  const int threads = std::min(round_up(divide_up(slots, items), kWarp), kMaxThreads);
-  const size_t bytes = slots * (sizeof(typename Row<Bits>::Key) + sizeof(uint16_t));
-  ctx.launch({blocks, threads, bytes, kProgrammaticDependentLaunch}, block_sort_kernel<Bits>, p,
-             rows_per_block, FastDivmod(p.length));
+  using Thread = BitonicThread<Bits>;
+  int row_bits = 0;
+  while (Thread::kItems << row_bits < p.length) ++row_bits;
+  const int threads = std::max(1 << row_bits, CudaTuning::kMinBlockSortThreads);
+  const size_t bytes = Thread::kItems * Thread::pitch(threads) * sizeof(PackedEntry<Bits>);
+  ctx.launch({divide_up(p.rows, threads >> row_bits), threads, bytes, kProgrammaticDependentLaunch},
+             block_sort_kernel<Bits>, p, row_bits, FastDivmod(p.kept));
 }
 
 }  // namespace opgraft::sorting

@@ -11,7 +11,8 @@ bool is_short(int length) { return length <= CudaTuning::kMaxShortRow; }
 
 bool is_worth_selecting(const SortProblem& p) {
   const bool is_large = int64_t{p.rows} * p.length >= CudaTuning::kMinElementsForLongSelection;
-  return !is_short(p.length) && (is_short(p.kept) || (is_large && p.kept <= p.length / 2));
+  if (is_short(p.length)) return p.length >= CudaTuning::kMinSelectLength && p.kept <= p.length / 8;
+  return is_short(p.kept) || (is_large && p.kept <= p.length / 2);
 }
 
 template <class Bits>

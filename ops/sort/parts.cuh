@@ -16,13 +16,14 @@ class Parts {
  public:
   // At most one block runs on each SM, so that all can be resident. If there are too many rows for
   // that, each has a single part, and the blocks are independent.
-  Parts(int rows, int length) : rows_(rows), length_(length) {
-    const int most = std::max(std::min(multiprocessors(), kMaxParts) / rows, 1);
+  Parts(int rows, int length, bool may_split = true) : rows_(rows), length_(length) {
+    const int most = may_split ? std::max(std::min(multiprocessors(), kMaxParts) / rows, 1) : 1;
     part_length_ = round_up(std::max(divide_up(length, most), CudaTuning::kMinPartLength), kWarp);
     per_row_ = divide_up(length, part_length_);
   }
 
   __device__ int length() const { return length_; }
+  __device__ int part_length() const { return part_length_; }
   __device__ int per_row() const { return per_row_; }
   __device__ bool is_split() const { return per_row_ > 1; }
 

@@ -184,7 +184,7 @@ template <class Bits>
 __global__ void __launch_bounds__(kSelectThreads)
     radix_select_kernel(Parts parts, SortProblem p, SelectExchange* exchange, int* selection) {
   __shared__ typename RadixSelectBlock<Bits>::Shared shared;
-  pdl_launch_dependents();
+  if (parts.is_split()) pdl_launch_dependents();
   p.selection = nullptr;  // It is null anyway, but this lets the compiler drop the test.
   RadixSelectBlock<Bits>(parts, p, *exchange, shared).select(selection + parts.row() * p.kept);
 }
@@ -194,7 +194,7 @@ template <class Bits>
 SortProblem radix_select(const Cuda& ctx, SortProblem p) {
   auto* exchange = ctx.scratch<SelectExchange>(1);
   int* selection = ctx.scratch<int>(int64_t{p.rows} * p.kept);
-  Parts(p.rows, p.length)
+  Parts(p.rows, p.length, p.length >= CudaTuning::kMinSplitSelectLength)
       .launch(ctx, kSelectThreads, radix_select_kernel<Bits>, p, exchange, selection);
   p.selection = selection;
   p.length = p.kept;

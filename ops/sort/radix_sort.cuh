@@ -23,9 +23,20 @@ class RadixSortBlock {
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   using Reduce = cub::BlockReduce<KeyRange, kThreads>;
 
+  static constexpr int kItems =
+      sizeof(Key) == 8 ? CudaTuning::kWideItemsPerThread : CudaTuning::kItemsPerThread;
+  static constexpr int kTile = kThreads * kItems;
+
   struct Shared {
-    int warp_counts[kThreads / kWarp][kDigits];
-    int offsets[kDigits];
+    struct Tile {
+      Key keys[kTile];
+      int positions[kTile];
+    };
+    union {
+      int warp_counts[kThreads / kWarp][kDigits];
+      Tile tile;
+    };
+    int by_digit[kDigits];
     KeyRange range;
     typename Scan::TempStorage scan;
     typename Reduce::TempStorage reduce;
@@ -45,28 +56,23 @@ class RadixSortBlock {
   __device__ void sort(Entry<Key>* from, Entry<Key>* to) {
     clear_group_counts(0);
     const KeyRange range = key_range();
-    const int bits = 64 - __clzll(int64_t(range.high - range.low));
-    const bool is_one_tile = end_ - begin_ <= kTile;
+    const int bits = ::max(64 - __clzll(int64_t(range.high - range.low)), 1);
+    const int passes = divide_up(bits, CudaTuning::kRadixBits);
+    const bool is_one_tile = parts_.part_length() <= kTile;
     low_ = Key(range.low);
+    digit_bits_ = divide_up(bits, passes);
 
     for (int pass = 0;; ++pass) {
-      shift_ = pass * CudaTuning::kRadixBits;
-      const bool is_last = shift_ + CudaTuning::kRadixBits >= bits;
-      int count = 0;
+      shift_ = pass * digit_bits_;
+      const bool is_last = pass == passes - 1;
+      const Entry<Key>* input = pass == 0 ? nullptr : from;
+      int offset = is_one_tile ? 0 : first_offset(pass, count_part(input));
       for (int tile = begin_; tile < end_; tile += kTile) {
-        if (pass > 0 || !is_one_tile) load_tile(tile, pass == 0 ? nullptr : from);
-        count += rank_tile(tile);
-      }
-      int offset = first_offset(pass, count);
-      for (int tile = begin_; tile < end_; tile += kTile) {
-        if (!is_one_tile) {  // Otherwise the entries and their ranks are still in registers.
-          load_tile(tile, pass == 0 ? nullptr : from);
-          count = rank_tile(tile);
-        }
-        shared_.offsets[threadIdx.x] = offset;
-        offset += count;
-        __syncthreads();
-        scatter_tile(tile, is_last ? nullptr : to);
+        if (input || !is_one_tile) load_tile(tile, input);  // Otherwise `key_range` has loaded it.
+        const Bucket bucket = sort_tile(tile);
+        if (is_one_tile) offset = first_offset(pass, bucket.count);
+        write_tile(tile, offset - bucket.first, is_last ? nullptr : to);
+        offset += bucket.count;
       }
       if (is_last) return;
       parts_.barrier();
@@ -77,9 +83,13 @@ class RadixSortBlock {
   }
 
  private:
-  static constexpr int kItems = CudaTuning::kItemsPerThread;
-  static constexpr int kTile = kThreads * kItems;
   static constexpr int kGroup = CudaTuning::kPartsPerGroup;
+
+  // Where the entries with one digit are in a sorted tile.
+  struct Bucket {
+    int first;
+    int count;
+  };
 
   struct Union {
     __device__ KeyRange operator()(KeyRange a, KeyRange b) const {
@@ -95,9 +105,12 @@ class RadixSortBlock {
     return tile + (threadIdx.x / kWarp * items_in(tile) + item) * kWarp + threadIdx.x % kWarp;
   }
 
-  __device__ int digit_of(int item) const {
-    return int((entries_[item].key - low_) >> shift_) & (kDigits - 1);
+  __device__ bool has_item(int tile, int item) const {
+    return item < items_in(tile) && position_of(tile, item) < end_;
   }
+
+  __device__ int digits() const { return 1 << digit_bits_; }
+  __device__ int digit_of(Key key) const { return int((key - low_) >> shift_) & (digits() - 1); }
 
   // Without `from`, it reads the source. Positions are clamped rather than tested, so that all
   // loads are in flight together.
@@ -149,34 +162,71 @@ class RadixSortBlock {
     return lanes;
   }
 
-  // Ranks each entry among those of its warp with the same digit, and leaves in `warp_counts` how
-  // many the earlier warps have. Returns the tile's count of this thread's digit.
-  __device__ int rank_tile(int tile) {
+  // Returns the count of this thread's digit in the whole part.
+  __device__ int count_part(const Entry<Key>* from) {
+    shared_.by_digit[threadIdx.x] = 0;
+    __syncthreads();
+    for (int tile = begin_; tile < end_; tile += kTile) {
+      load_tile(tile, from);
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+        if (has_item(tile, item)) atomicAdd(&shared_.by_digit[digit_of(entries_[item].key)], 1);
+      }
+    }
+    __syncthreads();
+    return shared_.by_digit[threadIdx.x];
+  }
+
+  // Ranks each entry among those of its warp with the same digit, and counts them in `warp_counts`.
+  __device__ void rank_in_warps(int tile, int (&ranks)[kItems]) {
     const int lane = threadIdx.x % kWarp;
     int* counts = shared_.warp_counts[threadIdx.x / kWarp];
-    __syncthreads();
 #pragma unroll
     for (int digit = 0; digit < kDigits; digit += kWarp) counts[digit + lane] = 0;
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
       if (item >= items_in(tile)) break;
-      const int digit = digit_of(item);
-      const unsigned peers = lanes_with(digit) & __ballot_sync(~0U, position_of(tile, item) < end_);
+      const int digit = digit_of(entries_[item].key);
+      const unsigned peers = lanes_with(digit) & __ballot_sync(~0U, has_item(tile, item));
       __syncwarp();
-      const int earlier = counts[digit];
-      ranks_[item] = earlier + __popc(peers & ((1U << lane) - 1));
+      ranks[item] = counts[digit] + __popc(peers & ((1U << lane) - 1));
       __syncwarp();
-      if (peers >> lane == 1) counts[digit] = ranks_[item] + 1;
+      if (peers >> lane == 1) counts[digit] = ranks[item] + 1;
+    }
+  }
+
+  // Sorts the entries into shared memory, so that they can be written in runs. Scattered writes of
+  // single entries take several times as long. Returns the bucket of this thread's digit.
+  __device__ Bucket sort_tile(int tile) {
+    int ranks[kItems];
+    rank_in_warps(tile, ranks);
+    __syncthreads();
+    Bucket bucket{};
+    if (threadIdx.x < digits()) {
+#pragma unroll
+      for (auto& warp : shared_.warp_counts) {
+        const int count = warp[threadIdx.x];
+        warp[threadIdx.x] = bucket.count;
+        bucket.count += count;
+      }
+    }
+    Scan(shared_.scan).ExclusiveSum(bucket.count, bucket.first);
+    shared_.by_digit[threadIdx.x] = bucket.first;
+    __syncthreads();
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      if (item >= items_in(tile)) break;
+      const int digit = digit_of(entries_[item].key);
+      ranks[item] += shared_.by_digit[digit] + shared_.warp_counts[threadIdx.x / kWarp][digit];
     }
     __syncthreads();
-    int total = 0;
 #pragma unroll
-    for (auto& warp : shared_.warp_counts) {
-      const int count = warp[threadIdx.x];
-      warp[threadIdx.x] = total;
-      total += count;
+    for (int item = 0; item < kItems; ++item) {
+      if (!has_item(tile, item)) break;
+      shared_.tile.keys[ranks[item]] = entries_[item].key;
+      shared_.tile.positions[ranks[item]] = entries_[item].position;
     }
-    return total;
+    return bucket;
   }
 
   __device__ void clear_group_counts(int pass) {
@@ -199,12 +249,14 @@ class RadixSortBlock {
       clear_group_counts(pass + 1);
       parts_.barrier();
 
+      const int parts = digit < digits() ? parts_.per_row() : 0;
+      const int earlier_in_group = digit < digits() ? part_ % kGroup : 0;
       int of_group[kGroup];
       int of_part[kGroup];
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {
-        of_group[i] = i * kGroup < parts_.per_row() ? groups[first_of_row + i * kGroup][digit] : 0;
-        of_part[i] = i < part_ % kGroup ? exchange_.counts[first_of_group + i][digit] : 0;
+        of_group[i] = i * kGroup < parts ? groups[first_of_row + i * kGroup][digit] : 0;
+        of_part[i] = i < earlier_in_group ? exchange_.counts[first_of_group + i][digit] : 0;
       }
       in_row = 0;
 #pragma unroll
@@ -218,20 +270,23 @@ class RadixSortBlock {
     return smaller + in_earlier_parts;
   }
 
-  // Without `to`, it writes the results.
-  __device__ void scatter_tile(int tile, Entry<Key>* to) {
-    const int* earlier = shared_.warp_counts[threadIdx.x / kWarp];
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-      if (item >= items_in(tile) || position_of(tile, item) >= end_) break;
-      const int digit = digit_of(item);
-      const int rank = shared_.offsets[digit] + earlier[digit] + ranks_[item];
+  // The entries with this thread's digit go to their place in the tile plus `displacement`. Without
+  // `to`, it writes the results.
+  __device__ void write_tile(int tile, int displacement, Entry<Key>* to) {
+    shared_.by_digit[threadIdx.x] = displacement;
+    __syncthreads();
+    const int length = ::min(end_ - tile, kTile);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < length; i += kThreads) {
+      const Entry<Key> entry{shared_.tile.keys[i], shared_.tile.positions[i]};
+      const int rank = i + shared_.by_digit[digit_of(entry.key)];
       if (to) {
-        to[rank] = entries_[item];
+        to[rank] = entry;
       } else {
-        source_.write(rank, entries_[item]);
+        source_.write(rank, entry);
       }
     }
+    __syncthreads();
   }
 
   const Parts& parts_;
@@ -242,17 +297,16 @@ class RadixSortBlock {
   int begin_;
   int end_;
   Key low_;
+  int digit_bits_;
   int shift_;
   Entry<Key> entries_[kItems];
-  int ranks_[kItems];
 };
 
 template <class Source>
-__global__ void __launch_bounds__(kDigits)
+__global__ void __launch_bounds__(kDigits, sizeof(typename Source::Key) == 4 ? 2 : 1)
     radix_sort_kernel(Parts parts, typename Source::Problem p, SortExchange* exchange,
                       Entry<typename Source::Key>* entries) {
   __shared__ typename RadixSortBlock<Source>::Shared shared;
-  pdl_launch_dependents();
   const Source source(p, parts.row());
   entries += int64_t{2} * parts.row() * parts.length();
   RadixSortBlock<Source>(parts, source, *exchange, shared).sort(entries, entries + parts.length());

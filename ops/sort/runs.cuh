@@ -32,8 +32,8 @@ struct SortedRows {
 template <class Bits>
 __global__ void __launch_bounds__(kRunThreads) find_runs_kernel(UniqueProblem p, SortedRows rows) {
   __shared__ RunScan::TempStorage scan;
-  pdl_launch_dependents();
   pdl_wait();
+  pdl_launch_dependents();
   Runs runs{};
   for (int i = rows.begin() + threadIdx.x; i < rows.end(p.length); i += kRunThreads) {
     const bool starts_run = i == 0 || p.rows_differ<Bits>(rows.order[i - 1], rows.order[i]);

@@ -77,7 +77,8 @@ struct Topk {
     r.require(k[0] <= x[axis], "k must be at most the extent of dim");
     Shape y = x;
     y[axis] = k[0];
-    const Condition selects = r.on(Device::cuda) && x[axis] > sorting::CudaTuning::kMaxShortRow;
+    const Condition selects =
+        r.on(Device::cuda) && x[axis] >= sorting::CudaTuning::kMinSelectLength;
     r.scratch<sorting::SelectExchange>(select(selects, 1, 0));
     r.scratch<int>(select(selects, y.numel(), 0));
     sorting::reserve_sort(r, x.numel(), k[0]);

@@ -10,18 +10,17 @@ namespace opgraft::sorting {
 
 // For sm_90. An H200 is the only GPU on which the ops have been timed.
 struct Sm90Tuning {
-  // Rows up to this length are sorted in shared memory, of which they need 40 KiB in int64.
+  // Rows up to this length are sorted in the registers of one block.
   static constexpr int kMaxShortRow = 4096;
-  static constexpr int kMaxBlockSortThreads = 1024;
-  // Short rows share a block until it has this many elements.
-  static constexpr int kBlockSortElements = 1024;
-  // Runs of this length are sorted by counting, which needs fewer barriers than merging.
-  static constexpr int kFirstRun = 8;
+  // Shorter rows share a block until it has this many threads.
+  static constexpr int kMinBlockSortThreads = 128;
 
   // A radix pass has one thread for each digit. Nine bits sort indices below 262,144 in two passes,
   // and positive fp32 scores often in three.
   static constexpr int kRadixBits = 9;
+  // A tile of 64-bit keys has fewer, to fit into 48 KiB of shared memory.
   static constexpr int kItemsPerThread = 8;
+  static constexpr int kWideItemsPerThread = 6;
   // A long row is split among blocks. Smaller parts use more SMs, but each adds a histogram.
   static constexpr int kMinPartLength = 1024;
   // Histograms are also summed in groups of parts, so a block reads at most twice this many.
@@ -29,6 +28,10 @@ struct Sm90Tuning {
 
   // Radix select stores nothing between its passes, so it can afford wider digits.
   static constexpr int kSelectBits = 11;
+  // A shorter row is sorted whole.
+  static constexpr int kMinSelectLength = 2049;
+  // A shorter row stays in one block, since the barriers would take longer than the passes.
+  static constexpr int kMinSplitSelectLength = 12288;
   // In a smaller tensor a pass takes about the same time for any length, so a long selection would
   // be sorted no faster than the whole row.
   static constexpr int64_t kMinElementsForLongSelection = 1 << 20;

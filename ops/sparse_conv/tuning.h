@@ -32,16 +32,23 @@ struct ResidentShape {
   static constexpr int kSlicesInFlight = SlicesInFlight;
 };
 
-// For sm_90. An H100 is the only GPU on which the ops have been timed.
+// For sm_90. An H200 is the only GPU on which the ops have been timed. The times are of 3x3x3
+// submanifold layers in fp16, with as many input as output channels, on a LiDAR frame.
 struct Sm90Tuning {
+  // 80,000 rows: 11.6 us; 14.2 with the best tile of the implicit GEMM.
   using Resident16Channels = ResidentShape<16, 20, 4, 2>;
+  // 69,000 rows: 20.0 us; 22.4 with 18 warps of 4 groups, which get too few registers.
   using Resident32Channels = ResidentShape<32, 12, 6, 2>;
   // Larger weights would leave too little of the L1 cache for the neighbours.
   static constexpr int kMaxResidentBytes = 128 * 1024;
 
+  // 69,000 rows: 21.7 us; 24.9 with two fragments and five blocks.
   using For32Channels = TileShape<4, 2, 3, 1, 32, 1, 2, 3>;
+  // 30,000 rows: 26.6 us; 28.8 with two blocks of eight warps.
   using For64Channels = TileShape<1, 3, 5, 2, 32, 2, 3, 3>;
-  using For128Channels = TileShape<1, 3, 6, 4, 32, 1, 4, 1>;
+  // 10,000 rows: 34.6 us. With four warps it is as fast alone, but takes 53 us in a network,
+  // probably since two such blocks fit on an SM, and early launches then spread them unevenly.
+  using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;
 };
 
 // The hash tables, on both devices, and the CUDA kernels that use them.

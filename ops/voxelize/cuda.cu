@@ -7,29 +7,21 @@
 namespace opgraft::voxel {
 namespace {
 
-// Zeroes the voxels with 16-byte stores, while the earlier kernels wait for memory.
+// The block zeroes `count` elements, with 16-byte stores.
 template <class T>
-__global__ void __launch_bounds__(kTile) clear_voxels(T* voxels, int count) {
-  pdl_launch_dependents();
-  const int head = ::min((kPack<T> - misalignment(voxels)) % kPack<T>, count);
+__device__ void clear_by_block(T* data, int count) {
+  const int head = ::min((kPack<T> - misalignment(data)) % kPack<T>, count);
   const int packs = (count - head) / kPack<T>;
   const int tail = head + packs * kPack<T>;
-  const int thread = blockIdx.x * kTile + threadIdx.x;
-  for (int i = thread; i < packs; i += gridDim.x * kTile)
-    reinterpret_cast<uint4*>(voxels + head)[i] = {};
-  if (thread < head) voxels[thread] = T(0);
-  if (thread < count - tail) voxels[tail + thread] = T(0);
-  pdl_wait();  // The next kernel waits for this one only.
+  for (int i = threadIdx.x; i < packs; i += kTile) reinterpret_cast<uint4*>(data + head)[i] = {};
+  if (threadIdx.x < head) data[threadIdx.x] = T(0);
+  if (threadIdx.x < count - tail) data[tail + threadIdx.x] = T(0);
+  __syncthreads();
 }
 
-// A thread takes one channel of one row. It sums in the points' order, as the CPU does.
+// Writes one channel of one row. It sums in the points' order, as the CPU does.
 template <class T>
-__global__ void __launch_bounds__(kTile)
-    write_rows(Problem<T> p, CudaWorkspace w, FastDivmod by_channels) {
-  int row = blockIdx.x * kTile + threadIdx.x;
-  const int channel = by_channels.divmod(row);
-  pdl_wait();
-  if (row >= p.rows()) return;
+__device__ void write_channel(const Problem<T>& p, const CudaWorkspace& w, int row, int channel) {
   T* voxel = p.voxels + row * p.row_length() + channel;
   if (row >= w.counters->rows) {
     if (channel == 0) p.describe_row(row, -1, kNoCell, 0);
@@ -58,6 +50,22 @@ __global__ void __launch_bounds__(kTile)
   if (p.mean) *voxel = sum / float(size);
 }
 
+// A block zeroes its own rows just before it writes their points, so that those scattered stores
+// find their lines in the cache.
+template <class T>
+__global__ void __launch_bounds__(kTile)
+    write_rows(Problem<T> p, CudaWorkspace w, int rows_per_block, FastDivmod channels) {
+  const int first = blockIdx.x * rows_per_block;
+  const int rows = ::min(rows_per_block, p.rows() - first);
+  if (!p.mean) clear_by_block(p.voxels + first * p.row_length(), int(rows * p.row_length()));
+  pdl_wait();
+  for (int i = threadIdx.x; i < rows * channels; i += kTile) {
+    int row = i;
+    const int channel = channels.divmod(row);
+    write_channel(p, w, first + row, channel);
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -73,13 +81,9 @@ void voxelize(const Cuda& ctx, const Problem<T>& p) {
   ctx.launch(overlapped(tiles), allocate_segments, p.frames, w);
   ctx.launch(overlapped(tiles), fill_segments, Grouping(p), w);
   ctx.launch(overlapped(tiles), order_points, Grouping(p), w);
-  if (!p.mean) {
-    ctx.launch(overlapped(CudaTuning::kClearBlocksPerSm * multiprocessors()), clear_voxels<T>,
-               p.voxels, int(p.rows() * p.row_length()));
-  }
-  const int channels = p.points.channels;
-  ctx.launch(overlapped(divide_up(p.rows() * channels, kTile)), write_rows<T>, p, w,
-             FastDivmod(channels));
+  const int rows_per_block = std::max(kTile / p.points.channels, 1);
+  ctx.launch(overlapped(divide_up(p.rows(), rows_per_block)), write_rows<T>, p, w, rows_per_block,
+             FastDivmod(p.points.channels));
 }
 
 template <class T>

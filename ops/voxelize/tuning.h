@@ -22,9 +22,6 @@ struct Sm90Tuning {
 
   // The points that a thread loads before it uses the first, as it writes a voxel.
   static constexpr int kLoadsInFlight = 5;
-
-  // The blocks that zero the voxels. Fewer leave more room for the kernels that run beside them.
-  static constexpr int kClearBlocksPerSm = 2;
 };
 
 // For x86-64, the only CPU architecture on which the op has been timed.

@@ -21,7 +21,7 @@ def test_a_grafted_resize_between_coarse_steps(cli, tmp_path):
         f = QuantizeLinear(e, fine, origin)
         y = DequantizeLinear(f, fine, origin) }"""
     stock, grafted = text_model(tmp_path / "stock.onnx", graph), tmp_path / "grafted.onnx"
-    cli("graft", stock, "-o", grafted, "--target", "onnxruntime")
+    cli("graft", stock, "-o", grafted, "--ops", "interpolate")
     x = {"x": np.random.default_rng(0).standard_normal((1, 2, 32, 32), np.float32)}
     results = [opgraft.session(each).run(["y"], x)[0] for each in (stock, grafted)]
     assert opgraft.relative_error(*results) > 5e-2

@@ -10,6 +10,7 @@ from torch.export import Dim
 
 import opgraft
 from opgraft import ops
+from opgraft.pytorch.engine_module import EngineModule
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.profile import ShapeRange
@@ -27,7 +28,7 @@ def test_standard_nodes(tmp_path, name):
         else {}
     )
     built = build_engine(path, profile, BuildOptions(optimization_level=0, embed=False))
-    found = opgraft.EngineModule(built.plan)(*(torch.from_numpy(x).cuda() for x in feeds.values()))
+    found = EngineModule(built.plan)(*(torch.from_numpy(x).cuda() for x in feeds.values()))
     np.testing.assert_allclose(found.cpu(), ort.run(plain_session(path), feeds)[0], 1e-5, 1e-6)
 
 

@@ -25,7 +25,7 @@ def dynamic_voxelize(g: Builder, inputs: Inputs, attributes: Mapping[str, Any]) 
     size, limits = attributes["voxel_size"], attributes["coors_range"]
     zyx = g.Gather(g.widened(points), [2, 1, 0], axis=-1)
     cells = g.Floor(g.Div(g.Sub(zyx, np.float32(limits[2::-1])), np.float32(size[::-1])))
-    extents = np.float32(cells_per_axis(size, limits)[::-1])
+    extents = np.array(cells_per_axis(size, limits)[::-1], np.float32)
     is_inside = g.And(g.GreaterOrEqual(cells, 0.0), g.Less(cells, extents))
     is_inside = g.Greater(g.reduced("Min", g.Cast(is_inside, to=FLOAT), [-1], True), 0.0)
     if point_count is not None:
