@@ -8,7 +8,6 @@ from sorting_models import Pooling, Ranking, cloud
 from support import engine_of, plain_session
 from torch.export import Dim
 
-import opgraft
 from opgraft import ops
 from opgraft.pytorch.engine_module import EngineModule
 from opgraft.runtimes import ort
