@@ -31,13 +31,14 @@ def flatten_and_join():
     return Case(inputs, torch.cat(inputs, 1).view(2, -1, 1, 1), {"axis": 1, "ignoreBatch": 0})
 
 
-@case("Normalize_TRT", (0, 3), (1, 1))
+@case("Normalize_TRT", (0, 3), (1, 1), (1, 3))
 def l2_norm(is_across, count):
-    x, weights = randn(2, 3, 4, 5), randn(count)
+    x, weights = randn(2, 3, 4, 5), 0.5 + rand(count)
     norms = (x.square().sum([1, 2, 3] if is_across else 1, keepdim=True) + 0.25).sqrt()
     attributes = {"acrossSpatial": is_across, "channelShared": int(count == 1), "eps": 0.25}
     attributes |= {"weights": weights.tolist(), "nbWeights": 1}
-    return Case([x], x / norms * weights[:, None, None], attributes)
+    scales = 1 / weights if is_across and count > 1 else weights
+    return Case([x], x / norms * scales[:, None, None], attributes)
 
 
 @case("Reorg_TRT")

@@ -146,6 +146,15 @@ def test_padding_keeps_the_results():
             torch.testing.assert_close(twin(*args), pytree.tree_map(torch.as_tensor, model(*args)))
 
 
+def test_padded_rows_rank_and_reduce_infinities_and_nan():
+    def function(x, is_used):
+        return x[is_used].sort(descending=True)[1], x[is_used].sort()[1], x[4:][is_used[4:]].max()
+
+    args = torch.tensor([torch.inf, torch.nan, 1, 2, -torch.inf, 3]), torch.arange(6) < 5
+    program = torch.export.export(model := Lambda(function), args).run_decompositions()
+    torch.testing.assert_close(padded_twin(model, program, False)(*args), function(*args))
+
+
 def tail(boxes, scores, classes):
     good = torch.where(scores > 0.3)[0]
     keep = good[batched_nms(boxes[good], scores[good], classes[good], 0.3)[:30]]
@@ -159,7 +168,7 @@ def test_a_dynamic_number_of_boxes(tmp_path):
     for session in (opgraft.session(path), plain_session(path)):
         shapes = {each.name: each.shape for each in session.get_outputs()}
         assert shapes == {"boxes": [30, 4], "classes": [30], "count": [1]}
-        for args in map(detections, (1, 9, 2000)):
+        for args in map(detections, (0, 1, 9, 2000)):
             torch.testing.assert_close(without_padding(path, session, *args), tail(*args))
 
 

@@ -73,6 +73,9 @@ def calls():
     yield aten.fmax.default, torch.arange(3), torch.tensor(1, dtype=torch.int32)
     yield aten.amax.default, torch.rand(2, 3), [], True
     yield aten.amin.default, torch.rand(())
+    yield aten.amax.default, awkward(9, 9).half()
+    yield aten.atan2.default, awkward(99, 1), awkward(99)
+    yield aten.max_pool2d_with_indices.default, torch.randint(2**40, (1, 4, 4)), [2, 2]
     yield aten.aminmax.default, torch.rand(2, 3), {"dim": 1}
     yield aten.masked_select.default, awkward(3, 1), torch.rand(4) > 0.3
     yield aten.linalg_inv.default, torch.eye(3).flip(0).expand(0, 3, 3)
@@ -124,6 +127,24 @@ def test_each_rewrite_equals_its_operator_on_edge_cases():
             equal_nan=True,
             msg=lambda text, call=(operator, args, kwargs): f"{call}: {text}",
         )
+
+
+def test_phases_halves_nan_and_a_short_index_survive_the_export(tmp_path):
+    def function(x):
+        index = torch.tensor([[0, 1, 0]])
+        return (
+            torch.fft.rfft(x).angle(),
+            x.half().amax(),
+            x.log().amin(),
+            x.scatter_reduce(0, index, x + 1, "amax"),
+        )
+
+    x = torch.rand(2, 8) - torch.tensor([2.0, 1] * 4)
+    x[0, 1] = 0.5
+    opgraft.export(Lambda(function), x, path := tmp_path / "m.onnx")
+    torch.testing.assert_close(
+        run_session(plain_session(path), x), function(x), rtol=1e-4, atol=1e-4, equal_nan=True
+    )
 
 
 def test_a_singular_matrix_gives_no_finite_inverse():

@@ -57,7 +57,9 @@ def l2_norm(node: ir.Node, g: Builder, inference: Inference) -> list[ir.Value]:
     squares = g.reduced("Sum", g.Mul(wide, wide), axes, keepdims=True)
     y = g.Div(wide, g.Sqrt(g.Add(squares, required_attribute(node, "eps", 0.0))))
     weights = np.array(required_attribute(node, "weights", []), np.float32)
-    return in_type_of(x, g.Mul(y, weights.reshape(-1, 1, 1)), g, inference)
+    # Across space, the plugin divides by a channel's own weight.
+    scale = g.Div if axes != [1] and not attribute(node, "channelShared", 0) else g.Mul
+    return in_type_of(x, scale(y, weights.reshape(-1, 1, 1)), g, inference)
 
 
 def reorg(node: ir.Node, g: Builder, inference: Inference) -> list[ir.Value]:

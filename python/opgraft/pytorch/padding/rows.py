@@ -104,12 +104,14 @@ class Padded:
         return torch.where(self.is_used, values, fill)
 
     def as_scores(self, sign: int = 1) -> Tensor:
-        """Returns fp32 numbers in the same order, among which NaN is first and unused rows last."""
+        """Returns fp32 numbers that rank alike, with NaN as the largest and unused rows last."""
         if self.data.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise Inexact(f"it ranks {self.data.dtype}")
         values = self.data.float()
-        values = torch.where(values.isnan(), HIGHEST_SCORE, values)
+        values = torch.where(values.isnan(), HIGHEST_SCORE, values.clamp(max=-LOWEST_SCORE))
         ranked = (values if sign > 0 else -values).clamp(min=LOWEST_SCORE)
+        if sign < 0:  # NaN must still follow an infinity.
+            ranked = torch.where(self.data.isnan(), 1.5 * LOWEST_SCORE, ranked)
         return torch.where(self.is_used, ranked, UNUSED_SCORE)
 
     def packed(self) -> "Padded":

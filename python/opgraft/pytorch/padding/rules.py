@@ -83,8 +83,12 @@ def _arange(step: Step, *args: Any, **kwargs: Any) -> Padded:
 def _reduce(identity: float, step: Step, x: Padded, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(step.traced, torch.Tensor):
         raise Inexact(_NO_RULE)
-    if math.isinf(identity) and (dtype := x.data.dtype) != torch.bool:
-        limits: Any = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    if (
+        math.isinf(identity)
+        and (dtype := x.data.dtype) != torch.bool
+        and not dtype.is_floating_point
+    ):
+        limits = torch.iinfo(dtype)
         identity = limits.max if identity > 0 else limits.min
     fill = identity > 0 if x.data.dtype == torch.bool else identity
     return step.function(x.filled(fill), *args, **kwargs)

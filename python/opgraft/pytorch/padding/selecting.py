@@ -46,12 +46,24 @@ def index(step: Step, x: Any, indices: Sequence[Any]) -> Any:
         and first.positions_in is (x.rows if isinstance(x, Padded) else None)
         and str(rows.bound) == str(data_of(x).shape[axis])  # Comparing symbols would add a guard.
     )
-    data = data_of(x) if moves_nothing else torch.ops.aten.index.Tensor(data_of(x), positions)
+    data = data_of(x)
+    if not moves_nothing:
+        for axis, each in given.items():
+            if isinstance(each, Padded) and not isinstance(length := data.shape[axis], int):
+                own = positions[axis]
+                positions[axis] = torch.where(own < 0, own + length, own)
+                data = _with_spare_row(data, axis)
+        data = torch.ops.aten.index.Tensor(data, positions)
     if not padded_in(given) and x.axis in given:
         if given[x.axis] in x.rows.safe_indices:
             return data
         raise Inexact("it takes rows that may not exist")
     return Padded(data, step.axis, rows, x.positions_in if isinstance(x, Padded) else None)
+
+
+def _with_spare_row(data: Tensor, axis: int) -> Tensor:
+    """Unused positions point at row 0, which a dynamic axis may lack."""
+    return torch.cat([data, data.new_zeros(*data.shape[:axis], 1, *data.shape[axis + 1 :])], axis)
 
 
 def _filtered(step: Step, x: Any, axis: int, mask: Any) -> Padded:

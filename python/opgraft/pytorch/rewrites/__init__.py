@@ -6,6 +6,7 @@ Each equals PyTorch for zeros, NaN, ties, empty tensors and dynamic sizes, or re
 from typing import Any
 
 from opgraft.pytorch.rewrites import (
+    angles,
     asserts,
     complex_numbers,
     distances,
@@ -20,6 +21,7 @@ from opgraft.pytorch.rewrites import (
 from opgraft.pytorch.rewrites.rule import Rewrite
 
 _MODULES = (
+    angles,
     asserts,
     complex_numbers,
     distances,

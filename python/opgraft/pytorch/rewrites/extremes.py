@@ -14,7 +14,13 @@ Function = Callable[..., torch.Tensor]
 def _reduced(
     reduce: Function, x: torch.Tensor, dim: Sequence[int] = (), keepdim: bool = False
 ) -> torch.Tensor:
-    return reduce(x, dim or list(range(x.dim())), keepdim) if x.dim() else x.clone()
+    if x.dim() == 0:
+        return x.clone()
+    wide, axes = widened(x), list(dim or range(x.dim()))
+    result = reduce(wide, axes, keepdim)
+    if x.is_floating_point():  # ONNX Runtime's reductions skip NaN.
+        result = result + torch.where(wide.isnan(), wide, 0.0).sum(axes, keepdim)
+    return result.to(x.dtype)
 
 
 def _lacks_axes(call: torch.fx.Node) -> bool:

@@ -50,6 +50,11 @@ def _transform(x: Parts, sign: int, count: Size) -> Parts:
 def _along(x: Parts, axis: int, sign: int, count: Size | None = None) -> Parts:
     count = x.real.shape[axis] if count is None else count
     result = _transform(x.map(lambda y: y.transpose(axis, -1)), sign, count)
+    if x.imag is None:
+        # These frequencies of a real signal are real. Rounding noise would flip their angles.
+        doubled = 2 * positions(count, x.real)
+        is_real = (doubled == 0) | (doubled == x.real.shape[axis])
+        result = Parts(result.real, torch.where(is_real, 0.0, result.filled()[1]))
     return result.map(lambda y: y.transpose(axis, -1))
 
 

@@ -58,7 +58,8 @@ def _maxima(x: torch.Tensor, windows: Sequence[torch.Tensor]) -> tuple[torch.Ten
 
     As in PyTorch, the last NaN wins, or else the first maximum.
     """
-    values, indices, stride = widened(x) if x.is_floating_point() else x.int(), None, 1
+    is_wide_enough = x.is_floating_point() or x.dtype == torch.int64
+    values, indices, stride = widened(x) if is_wide_enough else x.int(), None, 1
     for axis, window in zip(range(x.dim() - 1, -1, -1), reversed(windows), strict=False):
         candidates, length = taken(values, axis, window), x.shape[axis]
         places = window.reshape(*window.shape, *[1] * (x.dim() - 1 - axis))
