@@ -42,6 +42,9 @@ def calls():
     ):
         for operator, dim in itertools.product((aten.cumprod, aten.cummax, aten.cummin), (0, -2)):
             yield operator.default, x, dim
+    for aligned in (False, True):
+        yield aten.affine_grid_generator.default, torch.randn(2, 2, 3), [2, 1, 1, 5], aligned
+        yield aten.affine_grid_generator.default, torch.randn(2, 3, 4), [2, 1, 3, 4, 1], aligned
     yield aten.cumprod.default, torch.tensor([1, 0, 1e30, 1e30, 1e30, 1e30, 2, inf, 1]), 0
     yield aten.cumprod.default, torch.tensor(3, dtype=torch.int32), 0
     for p, width in itertools.product((0, 0.5, 1, 2, 3, inf), (0, 3)):

@@ -65,6 +65,11 @@ def read_head(
         raise Error("its metadata says end2end, so its head has already chosen the detections")
     if dims is None or len(dims) != 3:
         raise Error(f"a YOLO head has 3 axes, but {shown} has the shape {output.shape}")
+    if not any(isinstance(each, int) for each in dims[1:]):
+        raise Error(
+            f"{shown} {output.shape} has no fixed number of channels: write that extent into the "
+            "output's shape, or export the model without making it dynamic"
+        )
     found = _from_metadata(model, dims) or _from_nodes(output, dims, inference)
     if layout is not None and (found is None or found.layout.name != layout):
         found = _Reading(LAYOUTS[layout], None, "--layout")

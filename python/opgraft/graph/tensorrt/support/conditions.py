@@ -281,3 +281,20 @@ def nms_candidates(site: Site) -> int | None:
     """The number of pairs of a box and a class in one image."""
     classes, boxes = site.extent(1, 1), site.extent(2, 1)
     return None if classes is None or boxes is None else classes * boxes
+
+
+def has_dynamic_weight_shape(site: Site) -> bool:
+    """Only a model's input counts. Elsewhere the parser may know an extent that we do not."""
+    weight = site.input(1)
+    is_input = weight is not None and weight.is_graph_input()
+    return is_input and not all(isinstance(each, int) for each in site.dims(1) or ())
+
+
+def grows_carried_value(site: Site) -> bool:
+    """Whether a Loop's body appends to a value that it carries to the next step."""
+    body = site.node.attributes["body"].as_graph()
+    for before, after in zip(body.inputs[2:], body.outputs[1:], strict=False):
+        node = after.producer()
+        if node and node.op_type == "Concat" and len(node.inputs) > 1 and before in node.inputs:
+            return True
+    return False

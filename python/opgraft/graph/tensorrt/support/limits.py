@@ -1,18 +1,21 @@
 """The sizes and the number formats that TensorRT's layers stop at."""
 
+import math
+
 import onnx_ir as ir
 
 from opgraft.graph.tensorrt.support import conditions as c
 from opgraft.graph.tensorrt.support.alternatives import GRAFT
 from opgraft.graph.tensorrt.support.row import AFTER_8, Row
 from opgraft.graph.tensorrt.support.site import Site
-from opgraft.graph.tensorrt.support.sources import HEADERS, OPERATOR_TABLE, PARSER, PARSER_8
+from opgraft.graph.tensorrt.support.sources import HEADERS, OPERATOR_TABLE, PARSER, PARSER_8, RTX
 from opgraft.graph.tensorrt.top_k import MAX_K, grows_past_limit
 from opgraft.graph.tensorrt.types8 import overflows_int32
 
 Type = ir.DataType
 MAX_CANDIDATES = 5000
 MAX_RANK = 8
+MAX_WINDOW = 99_999
 _TAKE_UINT8 = ("Cast", "CastLike", "Equal", "Identity", "QuantizeLinear", "Shape", "Size")
 _SMALLER_K = "select fewer, or select in rounds and mask what has been taken"
 
@@ -71,6 +74,10 @@ ROWS = [
     Row("NonMaxSuppression", lambda site: c.nms_candidates(site) is None,
         f"of more than {MAX_CANDIDATES} candidates in an image, it silently keeps only the best",
         GRAFT, HEADERS, "risk"),
+    Row("AveragePool MaxPool",
+        lambda site: (n := math.prod(site.attributes.get("kernel_shape", ()))) > MAX_WINDOW and n,
+        f"its window has {{}} elements, and it takes at most {MAX_WINDOW}",
+        "pool one axis at a time, or reduce over the axes", RTX, "limit"),
     Row("", lambda site: (rank := c.largest_rank(site)) > MAX_RANK and rank,
         f"its output has {{}} axes, and a tensor has at most {MAX_RANK}",
         "merge neighbouring axes", HEADERS, "limit"),
