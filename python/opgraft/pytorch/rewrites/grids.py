@@ -17,8 +17,8 @@ def _is_one(extent: Any) -> bool:
 def _centres(extent: Size, align_corners: bool, like: torch.Tensor) -> torch.Tensor:
     if _is_one(extent):
         return like.new_zeros(1)
-    doubled = (2 * positions(extent, like) + 1 - extent).to(like.dtype)
-    return doubled / (extent - 1 if align_corners else extent)
+    doubled: torch.Tensor = (2 * positions(extent, like) + 1 - extent).to(like.dtype)
+    return doubled.div(extent - 1 if align_corners else extent)
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[Size], align_corners: bool) -> torch.Tensor:
