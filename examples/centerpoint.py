@@ -7,6 +7,7 @@ Without TensorRT it runs on ONNX Runtime. docs/point-clouds.md explains it.
 """
 
 import argparse
+import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -102,10 +103,10 @@ class CentreHeads(nn.Module):
         self.hidden = nn.Sequential(conv_block(512, 64), conv_block(64, 64 * branches))
         self.last = nn.Conv2d(64 * branches, 3 * branches, 3, padding=1, groups=branches)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        """Returns the regressions and then the logits, each as fp32 [tasks, H * W, 3]."""
+    def forward(self, x: Tensor) -> Tensor:
+        """Returns fp32 [tasks, branches, H * W, 3]. The last branch has the heat map's logits."""
         y: Tensor = self.last(self.hidden(x)).float()
-        return y.view(len(CLASSES_PER_TASK), len(REGRESSIONS) + 1, 3, -1).mT.unbind(1)
+        return y.view(len(CLASSES_PER_TASK), len(REGRESSIONS) + 1, 3, -1).mT
 
 
 class Detections(NamedTuple):
@@ -115,8 +116,8 @@ class Detections(NamedTuple):
     """[tasks, MAX_BOXES, 9]: x, y, z, length, width, height, yaw, and the velocity's x and y."""
     scores: Tensor
     labels: Tensor
-    heat: Tensor
-    """[tasks, H * W, 2]: the scores of every cell."""
+    maps: Tensor
+    """The heads' results, from which the boxes were decoded."""
     sites: Tensor
     """The backbone's last count. It is negative if any capacity was too small for the frame."""
 
@@ -150,18 +151,20 @@ class CenterPoint(nn.Module):
         else:
             x = spconv.SparseConvTensor(means, indices, grid, 1, count=count)
         x = self.backbone(x)
-        maps = self.heads(self.neck(x.dense().flatten(1, 2)))
-        return Detections(*self.decode(*maps), x.count)
+        return self.decode(self.heads(self.neck(x.dense().flatten(1, 2))), x.count)
 
-    def decode(self, *maps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    def heat(self, maps: Tensor) -> Tensor:
+        """Returns [tasks, H * W, 2]: the score of each cell, for each of a task's classes."""
+        return maps[:, -1, :, :2].sigmoid() * self.is_class
+
+    def decode(self, maps: Tensor, sites: Tensor) -> Detections:
         """The tasks are a batch for NMS, which also does the work of the usual top-k."""
-        offset, height, size, rotation, velocity, logits = maps
+        offset, height, size, rotation, velocity, _ = maps.unbind(1)
         xy = (self.centres + offset[..., :2]) * (STRIDE * VOXEL_SIZE[0]) - self.scene.reach
         size, yaw = size.exp(), torch.atan2(rotation[..., :1], rotation[..., 1:2])
-        heat = logits[..., :2].sigmoid() * self.is_class
         count, _, scores, classes, cells = ops.detection_nms(
             torch.cat([xy, size[..., :2], yaw], 2),
-            heat,
+            self.heat(maps),
             score_threshold=SCORE_THRESHOLD,
             iou_threshold=IOU_THRESHOLD,
             max_detections=MAX_BOXES,
@@ -170,7 +173,7 @@ class CenterPoint(nn.Module):
         )
         boxes = torch.cat([xy, height[..., :1], size, yaw, velocity[..., :2]], 2)
         boxes = boxes.gather(1, cells.clamp(min=0).long()[..., None].expand(-1, -1, 9))
-        return count, boxes, scores, classes + self.first_label, heat
+        return Detections(count, boxes, scores, classes + self.first_label, maps, sites)
 
 
 def make_frame(scene: Scene, share: float, seed: int, device: str) -> tuple[Tensor, Tensor]:
@@ -188,7 +191,7 @@ def random_model(scene: Scene, device: str) -> CenterPoint:
     for norm in model.modules():
         if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
             norm.momentum = 1.0
-    best = model(*frame).heat.amax(2).topk(MAX_BOXES // 2).values[:, -1]
+    best = model.heat(model(*frame).maps).amax(2).topk(MAX_BOXES // 2).values[:, -1]
     assert model.heads.last.bias is not None
     biases = model.heads.last.bias.view(len(CLASSES_PER_TASK), -1, 3)
     biases[:, -1] += (torch.tensor(SCORE_THRESHOLD).logit() - best.logit())[:, None]
@@ -205,6 +208,34 @@ def count_matches(found: Detections, expected: Detections, tolerance: float) -> 
     return int(is_near.any(0).sum())
 
 
+def maps_error(found: Detections, expected: Detections) -> float:
+    """Returns the relative error of the worst branch."""
+    ours, theirs = (x.maps.cpu().unbind(1) for x in (found, expected))
+    return max(map(opgraft.relative_error, ours, theirs))
+
+
+def compare(model: CenterPoint, found: Detections, expected: Detections, tolerance: float) -> None:
+    """Exits unless the network and the decoding each equal PyTorch's.
+
+    The decoding is given the same maps in both, since the layers' rounding changes which boxes pass
+    a threshold. The boxes that match from end to end are only counted.
+    """
+    if found.sites != expected.sites or found.sites < 0:
+        raise SystemExit("The sites differ, or a capacity is too small.")
+    error = maps_error(found, expected)
+    print(
+        f"{int(found.sites):6} sites: {int(found.kept.sum()):3} boxes, "
+        f"{count_matches(found, expected, 2 * tolerance)} of PyTorch's {int(expected.kept.sum())}; "
+        f"the maps' error is {error:.1e}, of {tolerance:.1e} allowed"
+    )
+    if error > tolerance:
+        raise SystemExit("The heads' maps differ from PyTorch's.")
+    decoded = model.decode(found.maps, found.sites)
+    boxes = max(int(x.kept.sum()) for x in (found, decoded))
+    if count_matches(found, decoded, 1e-4) < 0.99 * boxes:  # A score may tie in its last bit.
+        raise SystemExit("The boxes differ from those that PyTorch decodes from the same maps.")
+
+
 @torch.no_grad()
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -217,26 +248,20 @@ def main(arguments: list[str] | None = None) -> None:
         SMALL if args.small else NUSCENES,
         "cuda" if torch.cuda.is_available() else "cpu",
     )
-    model = random_model(scene, device).to(torch.float16 if args.fp16 else torch.float32)
+    reference = random_model(scene, device)
+    model = copy.deepcopy(reference).half() if args.fp16 else reference
     frames = [make_frame(scene, share, 0, device) for share in (0.9, 0.3, 1.0, 0.6, 0.0)]
 
     options = {"optimization_level": args.optimization_level, "cuda_graphs": True}
     compiled = opgraft.compile(model, frames[0], args.backend, **options)
     print(compiled.description)
-    tolerance = 5e-2 if device == "cuda" or args.fp16 else 1e-3  # A GPU's fp32 layers use TF32.
     for frame in frames:
-        found, expected = Detections(*(x.to(device) for x in compiled(*frame))), model(*frame)
-        error = opgraft.relative_error(found.heat.cpu(), expected.heat.cpu())
-        matches, boxes = count_matches(found, expected, tolerance), int(expected.kept.sum())
-        print(
-            f"{int(frame[1]):7} points, {int(found.sites):6} sites: {int(found.kept.sum()):3} "
-            f"boxes, {matches} of PyTorch's {boxes}; the heat maps' error is {error:.1e}"
-        )
-        if found.sites != expected.sites or found.sites < 0:
-            raise SystemExit("The sites differ, or a capacity is too small.")
-        # Rounding decides about the boxes whose score or overlap is near a threshold.
-        if error > tolerance / 2 or matches < 0.9 * max(boxes, int(found.kept.sum())) - 2:
-            raise SystemExit("The results differ from PyTorch's.")
+        print(f"{int(frame[1]):7} points", end=", ")
+        found, expected = Detections(*(x.to(device) for x in compiled(*frame))), reference(*frame)
+        tolerance = 2.5e-2 if device == "cuda" else 5e-4  # A GPU's fp32 layers use TF32.
+        if args.fp16:  # Random weights amplify rounding, in PyTorch's own fp16 too.
+            tolerance = max(tolerance, 2 * maps_error(model(*frame), expected))
+        compare(model, found, expected, tolerance)
     if compiled.backend == "tensorrt":
         print(f"CUDA graphs: {compiled.runner.num_graphs}")
         for name, function in {"TensorRT": compiled, "PyTorch": model}.items():
