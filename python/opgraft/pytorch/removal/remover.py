@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 import torch
@@ -60,6 +60,12 @@ class Goal:
         return listed(obstacles) + hint
 
 
+class _WithOps(NamedTuple):
+    model: torch.nn.Module
+    translation: Translation
+    removals: list[Removal]
+
+
 @dataclasses.dataclass
 class Remover:
     model: Any
@@ -90,15 +96,25 @@ class Remover:
 
     def without_fallbacks(self) -> tuple[Translation, list[Removal]]:
         """Applies the rewrites and the bundled ops. The list has the latter. It builds nothing."""
-        translation = self._translate(self.model)
-        removals: list[Removal] = []
-        if any(_cost(translation)):
-            translation, removals = self._with_bundled_ops(translation)
-        return self._with_padding(translation), removals
+        try:
+            plain = self._translate(self.model)
+        except torch.onnx.OnnxExporterError as error:
+            # An op may replace the function that stops the capture, as it does `batched_nms`.
+            if _is_worth_tracing(self.model, error) and (found := self._with_bundled_ops()):
+                return self._with_padding(found.model, found.translation), found.removals
+            raise
+        found = self._with_bundled_ops() if any(_cost(plain)) else None
+        if found and _cost(found.translation) < _cost(plain):
+            return self._with_padding(found.model, found.translation), found.removals
+        return self._with_padding(self.model, plain), []
 
     def after_failed_capture(self, error: Exception) -> Export:
-        if self.goal.fixed_size or not _is_worth_tracing(self.model, error):
+        if isinstance(error, Error):
             raise error
+        if self.goal.fixed_size or not _is_worth_tracing(self.model, error):
+            # The exporter's own message is a page of advice, with the cause at its end.
+            cause = error.__cause__ or error
+            raise ExportError(f"the model does not export: {error_summary(cause)}") from cause
         return self._by_legacy_exporter(error)
 
     def _translate(
@@ -146,38 +162,41 @@ class Remover:
         for node in search_vectors_as_matrices(model) if self.goal.for_tensorrt else ():
             yield node, "a search of a matrix with one row, since TensorRT searches no vector"
 
-    def _with_bundled_ops(self, plain: Translation) -> tuple[Translation, list[Removal]]:
+    def _with_bundled_ops(self) -> _WithOps | None:
         if not isinstance(self.model, torch.nn.Module) or hasattr(self.model, "graft_report"):
-            return plain, []
+            return None
         if (expected := comparison.expected_results(self.model, self.example)) is None:
-            return plain, []  # Grafting runs the model.
+            return None  # Grafting runs the model.
         target = "tensorrt" if self.goal.tensorrt else "onnxruntime"
         grafted = graft_where_needed(self.model, self.example[:2], target)
         decisions = [each for each in vars(grafted)["graft_report"] if each.grafted]
         if not decisions:
-            return plain, []
+            return None
         # Only graft=True may pad a result to a fixed size.
         found = comparison.expected_results(grafted, self.example) or []
         if [x.shape for x in found] != [x.shape for x in expected]:
-            return plain, []
-        if _cost(better := self._translate(grafted)) >= _cost(plain):
-            return plain, []
-        return better, [
+            return None
+        try:
+            translation = self._translate(grafted)
+        except torch.onnx.OnnxExporterError:
+            return None
+        removals = [
             Removal(x.source, x.where, "bundled op", f"as {x.op}, since {x.why}") for x in decisions
         ]
+        return _WithOps(grafted, translation, removals)
 
-    def _with_padding(self, plain: Translation) -> Translation:
+    def _with_padding(self, model: Any, plain: Translation) -> Translation:
         """TensorRT waits for the GPU at each size that depends on data, or cannot build at all."""
         is_asked, is_possible = self.goal.fixed_size, self.goal.for_tensorrt and self.goal.takes_ops
         if plain.program is None or not (
-            is_asked or (is_possible and is_filtering_detector(self.model, plain.program.model))
+            is_asked or (is_possible and is_filtering_detector(model, plain.program.model))
         ):
             return plain
         program = plain.program.exported_program
         if not (lines := varying_lines(program)):
             return plain
         try:
-            twin = padded_twin(self.model, program, packs=is_asked)
+            twin = padded_twin(model, program, packs=is_asked)
             self.example.run(twin)  # A refusal is found sooner here than in the exporter.
             padded = self._translate(twin)
         except (Inexact, torch.onnx.OnnxExporterError) as error:
@@ -266,9 +285,20 @@ class Remover:
                 self.model, self.example, self.dynamic_shapes, self.settings
             )
         except Exception as error:  # It runs the user's code, and has no error class of its own.
+            if type(error) is type(refusal):  # Not even the inputs and outputs can be captured.
+                raise ExportError(cause) from refusal.__cause__
             raise ExportError(
                 f"{cause}, and so does the legacy exporter ({error_summary(error)})"
             ) from refusal.__cause__
+        # Before the comparison, since ONNX Runtime may not load the graph without them.
+        rewrites = [
+            Removal(node.op_type, label(node), "rewrite", f"as {into}")
+            for node, into in self._rewrite_nodes(program.model)
+        ]
+        rewrites += [
+            Removal(x.node.op_type, x.label, "bundled op", x.detail)
+            for x in self._graft_nodes(program.model)
+        ]
         froze = f"it keeps the example's branch or number at {', '.join(frozen)}" if frozen else ""
         if self.goal.check and (
             difference := self._difference_of_trace(program.model, bool(frozen))
@@ -277,22 +307,8 @@ class Remover:
             raise ExportError(
                 f"{cause}, and the legacy exporter's file is wrong: {reason}"
             ) from refusal.__cause__
-        removals = [
-            Removal(
-                "the model",
-                "",
-                "legacy exporter",
-                "; ".join(filter(None, [f"since {cause}", froze])),
-            )
-        ]
-        removals += [
-            Removal(node.op_type, label(node), "rewrite", f"as {into}")
-            for node, into in self._rewrite_nodes(program.model)
-        ]
-        removals += [
-            Removal(x.node.op_type, x.label, "bundled op", x.detail)
-            for x in self._graft_nodes(program.model)
-        ]
+        detail = "; ".join(filter(None, [f"since {cause}", froze]))
+        removals = [Removal("the model", "", "legacy exporter", detail), *rewrites]
         return Export(program, self.example, self.dynamic_shapes, [], removals)
 
     def _difference_of_trace(self, traced: ir.Model, is_frozen: bool) -> str | None:
@@ -320,6 +336,7 @@ _VARIATIONS = {
     "the negated example": lambda x: -x if x.is_floating_point() else x,
     "the example times 4": lambda x: x * 4 if x.is_floating_point() else x,
     "the example divided by 4": lambda x: x / 4 if x.is_floating_point() else x,
+    "the example reversed": lambda x: x.flip(list(range(x.dim()))) if x.is_floating_point() else x,
     "the example with zeros for integers": lambda x: (
         x if x.is_floating_point() else torch.zeros_like(x)
     ),

@@ -101,9 +101,11 @@ def output_choices(model: ir.Model) -> set[str]:
 def _selects(node: ir.Node) -> bool:
     if not is_custom(node):
         return node.op_type in _SELECTIONS
-    op = find(name_of(node))
-    outputs = op.schema.signatures[0][len(op.schema.inputs) :] if op else []
-    return not all(ir.DataType(dtype).is_floating_point() for dtype in outputs)
+    if (op := find(name_of(node))) is None:
+        return False
+    # An op that takes only integers, such as a sparse layer's neighbour map, has no near-ties.
+    is_float = [ir.DataType(dtype).is_floating_point() for dtype in op.schema.signatures[0]]
+    return any(is_float[: len(op.schema.inputs)]) and not all(is_float[len(op.schema.inputs) :])
 
 
 def compare_outputs(
