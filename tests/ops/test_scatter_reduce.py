@@ -135,7 +135,7 @@ def test_each_run_gives_the_same_bits(channels):
 def test_an_index_may_be_smaller_than_src_and_all_may_be_scalars(device):
     x, src = torch.randn(4, 5, device=device), torch.randn(3, 9, device=device)
     for args in [(x, 0, torch.tensor([[3], [1]]), src), (x[0, 0], 0, torch.tensor(0), src[0, 0])]:
-        args = (*args[:2], args[2].to(device), args[3], "amax")
+        args = (*args[:2], args[2].to(device), args[3], "max")
         torch.testing.assert_close(ops.scatter_reduce(*args), torch.scatter_reduce(*args))
 
 
@@ -188,11 +188,14 @@ def test_segments_follow_torch_scatter(device):
     ("call", "message"),
     [
         (lambda x, i: ops.scatter_reduce(x, 2, i, x, "sum"), "dim must be an axis of x"),
-        (lambda x, i: ops.scatter_reduce(x, 0, i, x, "max"), "amax"),
+        (lambda x, i: ops.scatter_reduce(x, 0, i, x, "add"), "amax"),
+        (lambda x, i: ops.scatter_reduce(x, 0, i, x[:1], "sum"), "no larger than src"),
         (lambda x, i: ops.scatter_reduce(x, 0, i[0], x, "sum"), "index must have src's rank"),
         (lambda x, i: ops.scatter_reduce(x[:, :2], 0, i, x, "sum"), "src must fit into x"),
         (lambda x, i: ops.scatter_reduce(x, 0, i, x.half(), "sum"), "src must be float32"),
         (lambda x, i: ops.segment_csr(x[0], i), "at most as many as src"),
+        (lambda x, i: ops.segment_csr(x, i[0], "mean"), "out must be a tensor"),
+        (lambda x, i: ops.segment_csr(x, i[0, :2], x), r"out must be torch.float32 \[1, 3\]"),
     ],
 )
 def test_bad_calls_are_refused(call, message):

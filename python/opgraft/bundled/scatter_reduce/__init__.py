@@ -40,12 +40,18 @@ class ScatterReduce(BundledOp):
         if index.dim() != src.dim():
             raise Error(f"{self.name}: index must have src's rank {src.dim()}, got {index.dim()}")
         for axis in range(index.dim()):
+            if _is_surely(index.shape[axis] > src.shape[axis]):
+                raise Error(
+                    f"{self.name}: index must be no larger than src, "
+                    f"got {list(index.shape)} and {list(src.shape)}"
+                )
             if not _is_surely(index.shape[axis] == src.shape[axis]):
                 src = src.narrow(axis, 0, index.shape[axis])
             # The op broadcasts, so an expanded index need not be copied.
             if _is_surely(index.stride(axis) == 0):
                 index = index[(slice(None),) * axis + (slice(1),)]
         options = {"include_self": bool(include_self), "wrap_negative": wrap_negative}
+        reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
         y = super().__call__(x, index, src, dim=dim, reduce=reduce, **options)
         return y if input.dim() else y[0]
 
@@ -60,7 +66,16 @@ class SegmentCsr(BundledOp):
         if 1 < indptr.dim() <= src.dim():
             indptr = indptr.expand(*src.shape[: indptr.dim() - 1], -1)
         y = super().__call__(src, indptr, reduce="sum" if reduce == "add" else reduce)
-        return y if out is None else out.copy_(y)
+        if out is None:
+            return y
+        if not isinstance(out, loaded_torch().Tensor):
+            raise Error(f"{self.name}: out must be a tensor, got {out!r}")
+        if (out.dtype, out.shape) != (y.dtype, y.shape):
+            raise Error(
+                f"{self.name}: out must be {y.dtype} {list(y.shape)}, "
+                f"got {out.dtype} {list(out.shape)}"
+            )
+        return out.copy_(y)
 
     def refine_example(self, arrays: list[np.ndarray]) -> None:
         src, indptr = arrays

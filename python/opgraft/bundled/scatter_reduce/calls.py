@@ -37,9 +37,8 @@ def _scatter_reduce(
     **others: Any,
 ) -> CallMatch:
     _check(input, dim, index, others)
-    name = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     return CallMatch(
-        lambda: scatter_reduce(input, dim, index, src, name, include_self=include_self),
+        lambda: scatter_reduce(input, dim, index, src, reduce, include_self=include_self),
         FOR_MEANS if reduce == "mean" else FOR_SCATTERS,
     )
 
