@@ -8,7 +8,7 @@ import pickle
 import onnx
 import pytest
 import torch
-from support import engine_of, run_session
+from support import Lambda, engine_of, run_session
 from torch import nn
 from torch.nn import functional
 
@@ -243,6 +243,61 @@ def test_counts_follow_what_models_do_to_tensors():
         assert y.count == low.count < 0
 
 
+def test_a_layers_padded_rows_may_be_reordered_and_then_selected():
+    down, conv = sparse.SparseConv3d(5, 5, 3, 2), sparse.SubMConv3d(5, 5, 3)
+    x = down(sparse.SparseConvTensor(*scene(30), SHAPE, 2, count=torch.tensor(20)))
+    same, flipped = x.shadow_copy(), x.replace_feature(x.features.flip(0))
+    same.indices, flipped.indices = x.indices.clone(), x.indices.flip(0)
+    assert same.count == x.count
+    torch.testing.assert_close(conv(flipped).dense(), conv(x).dense())
+    assert torch.equal(same.select_by_index(same.indices[:, 0] >= 0).dense(), x.dense())
+
+
+def test_torch_compile_makes_one_graph_of_a_padded_network():
+    model = Features(sparse.SubMConv3d(5, 4, 3), sparse.SparseConv3d(4, 4, 2, 2))
+    inputs = (*scene(40), torch.tensor([25], dtype=torch.int32))
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    assert torch.equal(compiled(*inputs), model(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore:.*has no function body")
+def test_norms_export_after_a_number_of_rows_that_depends_on_the_data(tmp_path):
+    norm = nn.BatchNorm1d(5)
+    layers = sparse.SparseSequential(sparse.SparseConv3d(5, 5, 2, 2), norm).eval()
+
+    def forward(points):
+        means, cells, _ = opgraft.ops.voxelize(points, [1] * 3, [0] * 3 + [8] * 3, mean=True)
+        kept = (features := norm(means))[:, 3] > 2
+        x = sparse.SparseConvTensor(features[kept], functional.pad(cells[kept], (1, 0)), SHAPE, 1)
+        return layers(x).dense()
+
+    model, points, path = Lambda(forward), 8 * torch.rand(50, 5), tmp_path / "m.onnx"
+    model.layers = layers
+    assert opgraft.export(model.eval(), points, path) == []
+    for frame in (points, points + 8):  # The second has no point in the grid.
+        torch.testing.assert_close(run_session(opgraft.session(path), frame), model(frame))
+
+
+@pytest.mark.slow
+def test_a_wrong_export_is_refused(tmp_path):
+    def merged(features, indices):
+        """The legacy exporter's index_add keeps one term, and ONNX Runtime has no int32 Unique."""
+        _, rows = indices[:, 0].unique(return_inverse=True)
+        sums = torch.zeros_like(features).index_add(0, rows, features)
+        return sums if features.any() else features
+
+    def dense(features, indices):
+        """The export fixes the batch size. A result that is mostly zeros must not hide that."""
+        x = sparse.SparseConvTensor(features, indices, SHAPE, features.shape[0] // 10)
+        return pool(x).dense()
+
+    pool, rows = sparse.SparseMaxPool3d(1), {0: torch.export.Dim.DYNAMIC}
+    with pytest.raises(opgraft.Error, match="file is wrong: on the example"):
+        opgraft.export(Lambda(merged), scene(20), tmp_path / "m.onnx")
+    with pytest.raises(opgraft.Error, match="the export is wrong at"):
+        opgraft.export(Lambda(dense), scene(20), tmp_path / "m.onnx", ((rows, rows),))
+
+
 def test_an_export_that_would_read_the_padding_is_refused(tmp_path):
     class Centred(nn.Module):
         def forward(self, features):
@@ -265,6 +320,11 @@ def test_containers_copies_and_fused_activations():
     assert sparse.JoinTable()([x, x]).features.shape[1] == 6
 
 
+def test_a_checkpoint_need_not_have_the_recorded_count():
+    recording = sparse.SparseConv3d(5, 5, 3, record_voxel_count=True)
+    recording.load_state_dict(sparse.SparseConv3d(5, 5, 3).state_dict())
+
+
 def test_refusals():
     features, indices = scene(9)
     x = sparse.SparseConvTensor(features, indices, SHAPE, 2)
@@ -272,6 +332,9 @@ def test_refusals():
         (lambda: sparse.SparseConvTensor(features, indices.long(), SHAPE, 2), "must be int32"),
         (lambda: x.replace_feature(features[1:]).dense(), "with the 9 rows of indices"),
         (lambda: sparse.SparseInverseConv3d(5, 5, 3, "none")(x), "has the key 'none'"),
+        (lambda: sparse.SparseConvTensor(features, indices, SHAPE, 2, count=5), "one element"),
+        (lambda: sparse.SubMConv3d(5, 5, 1)(features), "got a torch.Tensor"),
+        (lambda: sparse.SparseMaxPool3d(10)(x), "has no output for the spatial shape"),
         (lambda: sparse.set_capacity(nn.ReLU(), 1e3), "rows must be an integer"),
         (lambda: sparse.SubMConv2d(5, 5, 3)(x), "got the spatial shape"),
         (lambda: sparse.SubMConv3d(5, 5, (3, 3)), "kernel_size must be 1 or 3 numbers"),

@@ -86,6 +86,7 @@ class SparseConvolution(SparseLayer):
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """`add_input` is a residual at the output's sites. It is added before the activation."""
+        self.check_input(input)
         if add_input is None:
             return self._convolve(input, None)
         output = self._convolve(input, add_input.features)
@@ -135,7 +136,7 @@ class SparseConvolution(SparseLayer):
             raise Error(f"no strided layer before this one has the key {self.indice_key!r}")
         geometry = paired.geometry.inverse()
         expected = (list(geometry.kernel_size), list(geometry.grid[1:]))
-        if expected != (self.kernel_size, x.spatial_shape):
+        if expected != (self.kernel_size, list(x.spatial_shape)):
             raise Error(
                 f"the inverse of {self.indice_key!r} needs the kernel {expected[0]} and the "
                 f"spatial shape {expected[1]}, got {self.kernel_size} and {x.spatial_shape}"

@@ -14,8 +14,10 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from opgraft._core import Error
+from opgraft.bundled.common.varying_rows import assume_not_empty
 from opgraft.bundled.sparse_conv import sparse_to_dense
 from opgraft.bundled.sparse_conv.geometry import Geometry
+from opgraft.bundled.sparse_conv.reference import rows_in_use
 
 logger = logging.getLogger("opgraft")
 # Padded indices that a layer has made carry their count under this name. Models written for spconv
@@ -48,11 +50,23 @@ class Sites:
         count = _all_rows(indices).with_overflow_of(self).count
         return Sites.made_by_layer(indices, count, self.is_padded)
 
+    def with_indices(self, indices: Tensor) -> Sites:
+        """For indices that a model has assigned, which may be any function of these."""
+        rows = indices.shape[0]
+        if not (self.is_padded and statically_known_true(self.indices.shape[0] == rows)):
+            return self.with_other_rows(indices)
+        if not hasattr(self.indices, _COUNT):
+            return Sites(indices, self.count, True)
+        # Padding before the count means that rows were reordered, so any row may be a site.
+        is_reordered = ((indices[:, 0] < 0) & rows_in_use(self.count, rows)).any()
+        count = torch.where(is_reordered, _all_rows(indices).count, self.count)
+        return Sites.made_by_layer(indices, count, True)
+
     def is_same_as(self, other: Sites) -> bool:
         return (self.origin or self) is (other.origin or other)
 
     def with_overflow_of(self, other: Sites) -> Sites:
-        if not other.is_padded:
+        if not other.is_padded and other.origin is None:
             return self
         count = torch.where(other.count < 0, other.count, self.count)
         return Sites(self.indices, count, self.is_padded, self.origin or self)
@@ -65,7 +79,7 @@ class NeighbourMap(NamedTuple):
     neighbours: Tensor
     key: str | None = None
     version: int | None = None
-    """How often the inputs' indices had been written to. Inference mode does not count that."""
+    """How often the inputs' indices had been written to. None where PyTorch does not tell."""
 
 
 class SparseConvTensor:
@@ -110,9 +124,9 @@ class SparseConvTensor:
                 self.spatial_shape,
             )
         count = getattr(indices, _COUNT, None) if count is None else count
-        if count is not None and (count.dtype != torch.int32 or count.shape != (1,)):
-            count = count.reshape(1).int()
-        self._sites = _all_rows(indices) if count is None else Sites(indices, count, True)
+        self._sites = (
+            _all_rows(indices) if count is None else Sites(indices, _as_count(count), True)
+        )
 
     @classmethod
     def from_dense(cls, x: Tensor) -> SparseConvTensor:
@@ -123,18 +137,20 @@ class SparseConvTensor:
     @property
     def sites(self) -> Sites:
         if self._sites.indices is not self.indices:  # Models assign to `indices`.
-            old = self._sites
-            has_same_rows = statically_known_true(old.indices.shape[0] == self.indices.shape[0])
-            if old.is_padded and has_same_rows:
-                self._sites = Sites(self.indices, old.count, True)
-            else:
-                self._sites = old.with_other_rows(self.indices)
-        if self.features.dim() != 2 or self.features.shape[0] != self.indices.shape[0]:
+            self._sites = self._sites.with_indices(self.indices)
+        if not torch.jit.is_tracing():  # The tracer would report a frozen branch at every layer.
+            self._check_rows()
+        return self._sites
+
+    def _check_rows(self) -> None:
+        rows = self.indices.shape[0]
+        if self.features.dim() != 2 or statically_known_true(self.features.shape[0] != rows):
             raise Error(
-                f"features must be [N, C] with the {self.indices.shape[0]} rows of indices, "
+                f"features must be [N, C] with the {rows} rows of indices, "
                 f"got {list(self.features.shape)}"
             )
-        return self._sites
+        torch._check(self.features.shape[0] == rows)  # Tells an exporter that the two are one size.
+        assume_not_empty(rows)
 
     @property
     def count(self) -> Tensor:
@@ -195,6 +211,12 @@ class SparseConvTensor:
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
+
+
+def _as_count(count: Any) -> Tensor:
+    if not isinstance(count, Tensor) or (not torch.jit.is_tracing() and count.numel() != 1):
+        raise Error(f"count must be a tensor of one element, got {count!r}")
+    return count if count.dtype == torch.int32 and count.dim() == 1 else count.reshape(1).int()
 
 
 def _all_rows(indices: Tensor) -> Sites:

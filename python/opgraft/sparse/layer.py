@@ -14,6 +14,7 @@ from opgraft.sparse.core import NeighbourMap, Sites, SparseConvTensor
 from opgraft.sparse.modules import SparseModule
 
 Sizes = int | Iterable[int]
+_VOXEL_COUNT = "max_num_voxels_during_training"
 _PADDED_UNASKED = (
     "an export pads the features and indices of strided sparse layers, so code that is not row by "
     "row must leave out the rows from x.count on"
@@ -44,9 +45,13 @@ class SparseLayer(SparseModule):
         self.padding = self.per_axis("padding", padding, lowest=0)
         self.dilation = self.per_axis("dilation", dilation)
         if record_voxel_count and not subm:  # Only so that checkpoints with this entry load.
-            self.register_buffer(
-                "max_num_voxels_during_training", torch.zeros(1, dtype=torch.int32)
-            )
+            self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        """As in spconv, a checkpoint need not have the recorded count."""
+        if hasattr(self, _VOXEL_COUNT):
+            state_dict.setdefault(prefix + _VOXEL_COUNT, getattr(self, _VOXEL_COUNT))
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def per_axis(self, name: str, sizes: Sizes, lowest: int = 1) -> list[int]:
         items = [int(x) for x in sizes] if isinstance(sizes, Iterable) else [int(sizes)] * self.ndim
@@ -55,6 +60,14 @@ class SparseLayer(SparseModule):
                 f"{name} must be 1 or {self.ndim} numbers of at least {lowest}, got {sizes}"
             )
         return items
+
+    def check_input(self, x: Any) -> None:
+        if not isinstance(x, SparseConvTensor):
+            raise Error(
+                f"{type(self).__name__} takes an opgraft.sparse.SparseConvTensor, got a "
+                f"{type(x).__module__}.{type(x).__name__}. The tensor and any SparseSequential "
+                "around this layer must come from opgraft.sparse too"
+            )
 
     def geometry(self, x: SparseConvTensor, **changes: Any) -> Geometry:
         if len(x.spatial_shape) != self.ndim:
@@ -69,7 +82,8 @@ class SparseLayer(SparseModule):
         centre = [k // 2 * d for k, d in zip(self.kernel_size, self.dilation, strict=True)]
         geometry = self.geometry(x, stride=1, padding=centre, output_shape=x.spatial_shape)
         known, sites = x.indice_dict.get(geometry), x.sites
-        version = None if sites.indices.is_inference() else sites.indices._version
+        is_unversioned = torch.compiler.is_dynamo_compiling() or sites.indices.is_inference()
+        version = None if is_unversioned else sites.indices._version
         if known is not None and known.inputs.is_same_as(sites):
             # Where an edit of the indices would go unseen, it takes an indice_key to share a map.
             has_key = self.indice_key is not None and known.key == self.indice_key
@@ -80,6 +94,8 @@ class SparseLayer(SparseModule):
         )
 
     def expanding_map(self, x: SparseConvTensor, geometry: Geometry) -> NeighbourMap:
+        if min(geometry.output_shape) < 1:
+            raise Error(f"{self} has no output for the spatial shape {x.spatial_shape}")
         inputs = x.sites
         is_padded = inputs.is_padded or _cannot_wait(x)
         if is_padded and not inputs.is_padded:

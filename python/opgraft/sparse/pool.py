@@ -38,6 +38,7 @@ class _Pool(SparseLayer):
         )
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        self.check_input(input)
         found = self.expanding_map(input, self.geometry(input))
         exists = found.neighbours >= 0
         # A missing neighbour reads an extra row, which changes no result.

@@ -103,7 +103,10 @@ def sparse_conv(
 def sparse_to_dense(
     features: Tensor, indices: Tensor, count: Tensor, grid: Sequence[int]
 ) -> Tensor:
-    every_cell = torch.arange(math.prod(grid), device=features.device)
-    rows = _first_rows(_own_cells(indices, count, grid), every_cell)
-    y = shown_overflow(pad(features, (0, 0, 0, 1))[rows], count, len(indices))
+    cells, volume = _own_cells(indices, count, grid), math.prod(grid)
+    is_read = _first_rows(cells, cells) == torch.arange(len(cells), device=cells.device)
+    # The other rows go to an extra cell, which is dropped.
+    y = features.new_zeros(volume + 1, features.shape[1])
+    y = y.index_put((cells.where(is_read, volume),), features)[:volume]
+    y = shown_overflow(y, count, len(indices))
     return y.view(*grid, features.shape[1]).movedim(-1, 1).contiguous()

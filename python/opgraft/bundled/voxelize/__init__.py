@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opgraft._core import Error
 from opgraft.bundled.common.op import BundledOp, loaded_torch
+from opgraft.bundled.common.varying_rows import assume_not_empty
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,8 +73,9 @@ class Voxelize(_OnPoints):
         voxels, indices, num_points, count, occupied = outputs
         torch = loaded_torch()
         rows: Any
-        if torch.jit.is_tracing() or torch.compiler.is_compiling() or points.is_meta:
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
             rows = num_points.nonzero()[:, 0]  # The one data-dependent size that all runtimes have.
+            assume_not_empty(rows.shape[0])
         elif (used := int(count)) >= 0:
             rows = slice(used)
         else:
