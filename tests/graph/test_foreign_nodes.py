@@ -224,3 +224,34 @@ def test_lower_converts_the_other_nodes_to_the_opset_that_it_needs(cli, tmp_path
     assert cli("lower", path, "-o", path)[1]["opset"] == 16
     assert "GridSample" in op_types(path)
     assert_gives(plain_session(path), inputs, wanted)
+
+
+@pytest.mark.parametrize("name", ["RotateTRT-0", "BatchedNMS_TRT-1-1", "GridSampler2DTRT-4-5"])
+def test_a_node_stays_if_the_opset_is_too_old_for_its_replacement(tmp_path, name):
+    model, inputs, outputs = model_of(name, 9)
+    model, [decision] = graft_model(model, "onnxruntime", only_custom=True)
+    if decision.grafted:
+        save_model(model, path := tmp_path / "m.onnx")
+        assert_gives(opgraft.session(path), inputs, outputs)
+    else:
+        assert "needs opset 11, but the model has 9" in decision.why
+
+
+@pytest.mark.parametrize("dtype", [ir.DataType.INT64, ir.DataType.FLOAT])
+def test_outputs_get_their_declared_types_and_may_be_omitted(tmp_path, dtype):
+    model, inputs, (count, boxes, *_) = model_of("BatchedNMS_TRT-1-1", 13)
+    model.graph.outputs[0].dtype = dtype
+    for _ in range(2):
+        model.graph.outputs.pop().name = ""
+    save_model(grafted(model), path := tmp_path / "m.onnx")
+    wanted = torch.from_numpy(count.numpy().astype(dtype.numpy()))
+    assert_gives(opgraft.session(path), inputs, [wanted, boxes])
+
+
+def test_a_wrong_type_inside_the_model_is_corrected(cli, tmp_path):
+    text = """g (float[2,4] boxes, float[2] scores) => (float[] y) <float[k] kept> {
+        kept = mmcv.NonMaxSuppression<iou_threshold = 0.5>(boxes, scores)
+        y = Gather(scores, kept) }"""
+    cli("graft", text_model(path := tmp_path / "m.onnx", text, domains=["mmcv"]), "-o", path)
+    inputs = torch.tensor([[0.0, 0, 1, 1]] * 2), torch.tensor([0.25, 0.5])
+    assert_gives(opgraft.session(path), inputs, [inputs[1][1:]])

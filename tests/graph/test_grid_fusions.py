@@ -15,7 +15,7 @@ from sampling_models import (
     rife_warp,
     spatial_transformer,
 )
-from support import Lambda, op_types, plain_session, run_session
+from support import Lambda, op_types, plain_session, run_session, text_model
 from torch.nn import functional
 
 import opgraft
@@ -247,3 +247,32 @@ def test_a_base_that_the_caller_can_override_stays():
     assert graft_model(stock)[0].graph[-1].op_type == "flow_warp"
     stock.graph.inputs.append(base)
     assert graft_model(stock)[0].graph[-1].op_type == "grid_sample"
+
+
+def transformer_with(path, nodes):
+    """A spatial transformer, whose `size` these nodes compute."""
+    graph = f"""g (float[n, 3, h, w] x, float[n, 2, 3] theta, float[n, 3, h, w] other)
+        => (float[] y) {{ {nodes} grid = AffineGrid(theta, size) y = GridSample(x, grid) }}"""
+    return ir.load(text_model(path / "m.onnx", graph, 20))
+
+
+def test_inputs_may_differ_in_size_although_their_axes_have_one_name(tmp_path):
+    stock = transformer_with(tmp_path, "size = Shape(other)")
+    args = (*affine_inputs(), torch.rand(2, 3, 5, 6))
+    graft_and_compare(stock, lambda x, theta, y: spatial_transformer(x, theta, y.shape), args)
+
+
+@pytest.mark.parametrize("steps", [(1, 1, 2, 1), (1, 1, 1, 2), (1, 1, 3, 3)])
+def test_a_size_that_is_rounded_up_is_no_match(tmp_path, steps):
+    nodes = f"""step = Constant<value_ints = {list(steps)}>() own = Shape(x) lacking = Neg(own)
+        rest = Mod(lacking, step) size = Add(own, rest)"""
+    stock = transformer_with(tmp_path, nodes)
+    assert graft_model(stock)[0].graph[-1].op_type == "grid_sample"
+
+
+def test_integer_arithmetic_stays_outside_the_op():
+    def warp(x, flow):
+        return mmagic_warp(x, (flow + flow).float() / 64)
+
+    args = warp_inputs()[0], torch.randint(256, (2, 2, 10, 14), dtype=torch.uint8)
+    assert graft_and_compare(exported(warp, args), warp, args).op_types[-1] == "flow_warp"

@@ -233,3 +233,18 @@ def test_bench_times_a_model_before_and_after(cli, tmp_path):
     assert (status, result["decisions"][0]["grafted"]) == (0, True)
     assert min(result["before"]["milliseconds"], result["after"]["milliseconds"]) > 0
     assert result["error"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("dims", "first"), [("n, 1, h, w", "Relu(like)"), ("1, 1, h, w", "Conv(like, one)")]
+)
+def test_shapes_from_before_the_inputs_were_made_dynamic_are_dropped(cli, tmp_path, dims, first):
+    graph = f"""g (float[1,1,2,2] x, float[{dims}] like) => (float[] y)
+        <float[1,1,1,1] one = {{1}}, float[1,1,4,4] features> {{
+        features = {first}
+        size = Shape(features)
+        y = Resize<mode = "cubic">(x,,, size) }}"""
+    path = text_model(tmp_path / "m.onnx", graph)
+    assert cli("graft", path, "-o", path)[1]["nodes"][0]["grafted"]
+    y = run_session(opgraft.session(path), torch.rand(1, 1, 2, 2), torch.rand(1, 1, 5, 7))
+    assert y.shape == (1, 1, 5, 7)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx.defs
 import onnx_ir as ir
 
 from opgraft._core import Error
@@ -14,12 +15,22 @@ from opgraft.graph.nodes import make_node, node_form
 # For `Cast(..., to=)`.
 FLOAT, DOUBLE = int(ir.DataType.FLOAT), int(ir.DataType.DOUBLE)
 INT32, INT64 = int(ir.DataType.INT32), int(ir.DataType.INT64)
+# Callers may use all that this opset has. For anything newer, they call `require_opset`.
+_USUAL_OPSET = 11
 
 
 class OpsetTooOld(Error):
     def __init__(self, needed: int, given: int) -> None:
         super().__init__(f"its standard form needs opset {needed}, but the model has {given}")
         self.needed = needed
+
+
+@functools.cache
+def _exists(op_type: str, num_inputs: int, opset: int) -> bool:
+    if not onnx.defs.has(op_type, opset):
+        return False
+    schema = onnx.defs.get_schema(op_type, opset)
+    return bool(schema.min_input <= num_inputs <= schema.max_input)
 
 
 class Builder:
@@ -43,6 +54,8 @@ class Builder:
     def node(
         self, op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int = 1
     ) -> Sequence[ir.Value]:
+        if self.opset < _USUAL_OPSET and not _exists(op_type, len(inputs), self.opset):
+            raise OpsetTooOld(_USUAL_OPSET, self.opset)
         values = [
             each if each is None or isinstance(each, ir.Value) else self.constant(each)
             for each in inputs

@@ -55,10 +55,13 @@ class Editor:
             for value in new.outputs:
                 value.name = self.fresh_name(stem)
         replaced = [x for x in node.outputs if x.name != "" or len(outputs) == len(node.outputs)]
-        for old, value in zip(replaced, outputs, strict=True):
+        pairs = {old: x for old, x in zip(replaced, outputs, strict=True) if old.name != ""}
+        for old, value in pairs.items():
             value.metadata_props.update(old.metadata_props)
             value.doc_string = old.doc_string
-        ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, replaced, outputs)
+        ir.convenience.replace_nodes_and_values(
+            graph, node, [node], nodes, [*pairs], [*pairs.values()]
+        )
         self._remove_unused(inputs)
 
     def _remove_unused(self, values: Iterable[ir.Value]) -> None:

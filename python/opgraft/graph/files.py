@@ -22,6 +22,7 @@ from opgraft.graph.external_data import (
 )
 from opgraft.graph.nodes import all_nodes
 from opgraft.graph.plugin_domain import restore_domains
+from opgraft.graph.stale_shapes import forget_stale_shapes
 from opgraft.graph.well_formed import require_well_formed
 
 _MAX_INLINE_BYTES = 1536 << 20  # Protobuf stops at 2 GiB.
@@ -53,6 +54,7 @@ def load_model(path: StrPath) -> ir.Model:
                 [loaded] = ir.external_data.convert_tensors_from_external([tensor])
                 node.attributes[name] = ir.AttrTensor(name, loaded)
     restore_domains(model)
+    forget_stale_shapes(model)
     return model
 
 

@@ -18,7 +18,7 @@ from opgraft.base.op import Op, OpName, loaded_ops
 from opgraft.graph.bodies import standard_opset
 from opgraft.graph.builder import Builder
 from opgraft.graph.edits import Editor, discard, inherit
-from opgraft.graph.inference import Inference
+from opgraft.graph.inference import Inference, ValueInfo
 from opgraft.graph.nodes import inputs_and_captures, is_custom, name_of, node_name
 
 
@@ -80,6 +80,7 @@ def fuse(model: ir.Model, policy: Policy | None) -> list[Decision]:
     if not pending:
         return []
     inference, editor = Inference(model), Editor(model)
+    _tell_image_sizes_apart(model, inference)
     list(inference.walk(model.graph))
 
     decisions = []
@@ -112,6 +113,18 @@ def fuse(model: ir.Model, policy: Policy | None) -> list[Decision]:
                 inference.learn(value, fact)
             break
     return decisions
+
+
+def _tell_image_sizes_apart(model: ir.Model, inference: Inference) -> None:
+    """Exports often call every input's axes "height" and "width", although their sizes differ."""
+    seen: set[int | str] = set()
+    for index, value in enumerate(model.graph.inputs):
+        dims = list(inference[value].dims or ())
+        for axis, dim in enumerate(dims):
+            if len(dims) >= 4 and axis >= 2 and isinstance(dim, str) and dim in seen:
+                dims[axis] = f"input_{index}_axis_{axis}"
+                inference.learn(value, ValueInfo(value.dtype, dims))
+            seen.add(dim)
 
 
 def _decide(policy: Policy | None, op: Op, match: FusionMatch) -> Advice:

@@ -1,7 +1,7 @@
 """Replaces standard and third-party ONNX nodes with ops, using the ops' own mappings."""
 
 import collections
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import onnx.defs
 import onnx_ir as ir
@@ -129,6 +129,24 @@ def _decide(policy: Policy, op: Op | None, match: NodeMatch) -> Advice:
     return match.advice[policy.target] if op is None else policy.decide(op, match.advice)
 
 
+def _in_declared_types(
+    node: ir.Node, outputs: Sequence[ir.Value], graph: Builder, inference: Inference
+) -> list[ir.Value]:
+    """An exporter declares the types of its Python stand-in, such as int64 for a plugin's int32."""
+    results = list(outputs)
+    for index, (old, new) in enumerate(zip(node.outputs, outputs, strict=False)):
+        declared, found = old.dtype, inference[new].dtype
+        if not declared or not found or declared == found:
+            continue
+        is_same_kind = declared.is_integer() == found.is_integer()
+        if is_same_kind or (old.is_graph_output() and found.is_integer()):
+            results[index] = graph.Cast(new, to=int(declared))
+            inference.infer(graph.nodes[-1])
+        else:  # The declaration was copied from an input, and later nodes expect the true type.
+            old.type = ir.TensorType(found)
+    return results
+
+
 def _graft(
     model: ir.Model, mappings: _Mappings, policy: Policy, only: Collection[ir.Node] | None = None
 ) -> list[Decision]:
@@ -158,6 +176,8 @@ def _graft(
             if match is None or advice is None or not advice.take:
                 discard(graph.nodes)
                 continue
+            if is_custom(node):
+                match.outputs = _in_declared_types(node, match.outputs, graph, inference)
             for new in filter(is_custom, graph.nodes):
                 model.opset_imports.setdefault(new.domain, 1)
                 inherit(new, node, inference)

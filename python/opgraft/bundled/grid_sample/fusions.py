@@ -30,9 +30,10 @@ from opgraft.runtimes.node_runner import NodeRunner
 
 _ADVICE = everywhere(take_for_speed("the grid is then neither written nor read"))
 # The batch size and the first two other extents, where they are dynamic. Each of those two is large
-# once and tiny once, to show up a limit at either end; at 1, most formulas divide by zero. Further
-# extents are all different from these and from each other.
-_TRIALS = ((2, 48, 32), (1, 16392, 2), (3, 2, 16385))
+# once and tiny once, to show up a limit at either end; at 1, most formulas divide by zero. Each is
+# also a prime once, to show up a size that is rounded. Further extents are all different from these
+# and from each other.
+_TRIALS = ((2, 48, 32), (1, 16411, 2), (3, 2, 16417))
 _MAX_ELEMENTS = 1 << 26
 # Beside a flow this large the base grid vanishes, so even a small scale is measured precisely.
 _FLOW_REACH = 2.0**50
@@ -168,6 +169,8 @@ def _fuse(op: Op, node: ir.Node, graph: Builder, inference: Inference) -> Fusion
         return None  # The runtime folds a constant grid.
     sampling = read_node(grid_sample, node).values
     for source in possible_sources(grid):
+        if (dtype := inference[source].dtype) and not dtype.is_floating_point():
+            continue  # The probes are floats, so they would miss an integer's wrapping around.
         candidate = _Candidate(node, subgraph := Subgraph(source, inference, runner), inference)
         if not candidate.fits(op) or subgraph.dependence(grid) != Dependence.AFFINE:
             continue
@@ -178,7 +181,7 @@ def _fuse(op: Op, node: ir.Node, graph: Builder, inference: Inference) -> Fusion
         attributes, ties = found
         if (given := _fitted(candidate, ties, graph, inference)) is None:
             continue
-        if inference[source].dtype not in (ir.DataType.FLOAT, inference[x].dtype):
+        if dtype not in (ir.DataType.FLOAT, inference[x].dtype):
             given = graph.widened(given)
         return FusionMatch(graph.call(op, [x, given], **sampling, **attributes), _ADVICE)
     return None

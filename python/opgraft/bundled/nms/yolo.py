@@ -78,6 +78,10 @@ def _image(model: ir.Model, inference: Inference, strides: Sequence[int]) -> ir.
     if not strides or min(strides) < 1:
         raise Error(f"the strides must be at least 1, got {list(strides)}")
     *_, height, width = inference[images[0]].dims or []
+    if width in (1, 3):
+        raise Error(
+            f"the layout yolox needs an image with its channels first, got {images[0].shape}"
+        )
     _, anchors, _ = inference[model.graph.outputs[0]].dims or []
     if all(isinstance(extent, int) for extent in (height, width, anchors)):
         cells = sum((height // stride) * (width // stride) for stride in strides)
