@@ -8,16 +8,17 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft.base.mappings import (
-    FASTER_THAN_ONNX_RUNTIME,
     THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
     take,
 )
+from opgraft.bundled.common.cpu_speed import onnxruntime_advice
 from opgraft.bundled.common.extent_checks import require_extent
 from opgraft.bundled.deform_conv2d import deform_conv2d
 from opgraft.graph.builder import Builder
+from opgraft.graph.data_propagation import is_known
 from opgraft.graph.inference import Inference
 from opgraft.graph.node_reading import (
     NVIDIA_DOMAINS,
@@ -80,9 +81,21 @@ def _standard(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
         padding=attribute(node, "pads", [0, 0]),
         dilation=attribute(node, "dilations", [1, 1]),
     )
-    return NodeMatch(
-        outputs, {"tensorrt": IMPRECISE_PLUGIN, "onnxruntime": FASTER_THAN_ONNX_RUNTIME}
-    )
+    advice = onnxruntime_advice(node, inference, _slow_form(node, inference, groups, offset_groups))
+    return NodeMatch(outputs, {"tensorrt": IMPRECISE_PLUGIN, "onnxruntime": advice})
+
+
+def _slow_form(node: ir.Node, inference: Inference, groups: int, offset_groups: int) -> str | None:
+    """The CPU kernel samples with vectors along the channels, and multiplies along the pixels."""
+    weight, offset = (inference[x].dims or [] for x in node.inputs[1:3])
+    if len(weight) == 4 and is_known(weight):
+        outputs, channels, *kernel = weight
+        if channels < 32 or channels * groups // offset_groups < 16 or outputs // groups < 8:
+            return "few channels in a group"
+        if kernel == [1, 1]:
+            return "a 1x1 kernel"
+    pixels = [*offset[:1], *offset[2:]]
+    return "few pixels" if pixels and is_known(pixels) and math.prod(pixels) <= 64 else None
 
 
 def _first_stated(node: ir.Node, names: Sequence[str]) -> int:

@@ -16,11 +16,12 @@ from opgraft.base.mappings import (
     take,
 )
 from opgraft.bundled.interpolate import interpolate
-from opgraft.bundled.interpolate.speed import may_feed_convolution, speed_advice
+from opgraft.bundled.interpolate.speed import NEEDS_TRANSPOSES, may_feed_convolution, speed_advice
 from opgraft.graph.builder import Builder
 from opgraft.graph.data_propagation import KnownValues, is_known
 from opgraft.graph.inference import Inference, fixed_tensor
 from opgraft.graph.node_reading import OPEN_MMLAB_DOMAINS, attribute, typed_inputs
+from opgraft.graph.patterns import only_consumer, producer
 
 LACKS_ANTIALIASING = take("TensorRT lacks antialiasing")
 _MAX_CHECKED_LENGTH = 1 << 14  # For an axis of unknown length.
@@ -81,6 +82,9 @@ def _resize(node: ir.Node, graph: Builder, inference: Inference) -> NodeMatch:
     pairs = [[unchanged[axis], target[axis]] for axis in resized]
     may_enlarge = any(not is_known(pair) or pair[0] < pair[1] for pair in pairs)
     advice = speed_advice(attributes["mode"], len(resized), may_enlarge, may_feed_convolution(node))
+    is_between = producer(x, "Transpose") and only_consumer(node.outputs[0], "Transpose")
+    if (is_reordered or is_between) and attributes["mode"] != "cubic" and len(resized) < 3:
+        advice["onnxruntime"] = NEEDS_TRANSPOSES
     if attributes.get("antialias"):
         advice["onnxruntime"] = FASTER_THAN_ONNX_RUNTIME
     advice["tensorrt"] = _missing_in_tensorrt(attributes, len(resized)) or advice["tensorrt"]

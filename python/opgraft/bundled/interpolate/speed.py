@@ -6,10 +6,12 @@ import onnx_ir as ir
 
 from opgraft.base.mappings import FASTER_THAN_ONNX_RUNTIME, UNTIMED, Advice, leave, take_for_speed
 
+NEEDS_TRANSPOSES = leave("the op would run between two transposes, which ONNX Runtime does without")
 _FASTER = {
     "tensorrt": take_for_speed("TensorRT 8.6's layer has been measured to be slower"),
     "onnxruntime": FASTER_THAN_ONNX_RUNTIME,
 }
+_WITH_OWN_FORMAT = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "QuantizeLinear")
 _MAX_VISITED = 32
 
 
@@ -33,11 +35,12 @@ def speed_advice(
 def may_feed_convolution(node: ir.Node) -> bool:
     """Looks at a bounded number of later nodes, so that a pass stays linear in the graph's size.
 
-    A quantiser counts as a convolution, since the runtime then resizes in 8 bits.
+    Pooling counts as a convolution, whose layout it shares. So does a quantiser, since the runtime
+    then resizes in 8 bits.
     """
     pending, seen = collections.deque([node]), {node}
     while pending and len(seen) <= _MAX_VISITED:
-        if (current := pending.popleft()).op_type in ("Conv", "ConvTranspose", "QuantizeLinear"):
+        if (current := pending.popleft()).op_type in _WITH_OWN_FORMAT:
             return True
         users = [] if current.op_type == "Shape" else current.successors()
         pending += [x for x in users if x not in seen]

@@ -5,13 +5,13 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft.base.mappings import (
-    FASTER_THAN_ONNX_RUNTIME,
     THIRD_PARTY,
     Inexact,
     NodeMapping,
     NodeMatch,
     take_for_speed,
 )
+from opgraft.bundled.common.cpu_speed import onnxruntime_advice
 from opgraft.bundled.common.extent_checks import require_extent
 from opgraft.bundled.roi_align import multilevel_roi_align, roi_align, roi_align_rotated
 from opgraft.graph.builder import Builder
@@ -71,7 +71,10 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     aligned = _named(node, "coordinate_transformation_mode", default, alignments)
     mode = _named(node, "mode", "avg", {"avg": "avg", "max": "max_onnx"})
     outputs = _with_indices(node, g, inference, aligned=aligned, mode=mode)
-    return NodeMatch(outputs, {"tensorrt": SLOWER_PLUGIN, "onnxruntime": FASTER_THAN_ONNX_RUNTIME})
+    is_narrow = any(x in range(8) for x in (inference[node.inputs[0]].dims or [])[1:2])
+    slow_form = "the mode max" if mode != "avg" else "few channels" if is_narrow else None
+    advice = onnxruntime_advice(node, inference, slow_form)
+    return NodeMatch(outputs, {"tensorrt": SLOWER_PLUGIN, "onnxruntime": advice})
 
 
 def _nvidia(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
