@@ -166,6 +166,24 @@ def test_a_models_layers_are_timed_before_and_after(cli, tmp_path):
     assert (status, "Resize" in slowest[0], "interpolate" in slowest[1]) == (0, True, True)
 
 
+def test_only_a_models_numbers_are_compared_and_a_tie_is_no_failure(cli, tmp_path, monkeypatch):
+    graph = """g (float[1, 1, 8, 8] x) => (string[1] label, seq(float) rows, int64[] order)
+        <float[4] scales = {1, 1, 1.5, 1.5}, int64[1] k = {12}, string[1] cat = {"cat"}> {
+        label = Identity(cat)
+        flat = Constant<value = float[1, 1, 1, 1] {0.7}>()
+        zeros = Sub(x, x)
+        level = Add(zeros, flat)
+        y = Resize<mode = "cubic">(level,, scales)
+        rows = SplitToSequence(y)
+        best, order = TopK(y, k) }"""
+    monkeypatch.setattr("opgraft.tools.bench.model.time_on_cpu", lambda *_: 1.0)
+    monkeypatch.setattr("opgraft.tools.bench.model.default_target", lambda: "onnxruntime")
+    status, _, error = cli("bench", path := text_model(tmp_path / "m.onnx", graph))
+    assert status == 0, error
+    words = ["--target", "onnxruntime", "--measure", "--device", "cpu"]
+    assert cli("graft", path, "-o", path, *words)[0] == 0
+
+
 def test_an_own_op_is_timed_against_its_reference(cli, device, masked_pool):
     status, result, _ = cli("bench", EXAMPLES / "masked_pool.py", *ALONE[2:], "--device", device)
     [case] = result["cases"]
@@ -229,6 +247,8 @@ def test_an_own_op_takes_inputs_from_files_and_fails_if_it_is_wrong(samples, tmp
         (["nms", "--between-convolutions"], "takes an image"),
         ([EXAMPLES / "masked_pool.py", "--shapes", "z:4"], "has the inputs"),
         ([EXAMPLES / "masked_pool.py", "masked_pool", "silu"], "found no op 'silu'"),
+        (["--ops", "silu"], "run `opgraft bench silu`"),
+        (["model.onnx", "--toolkit"], "leave out --toolkit"),
         (["missing.cu"], "missing.cu"),
     ],
 )

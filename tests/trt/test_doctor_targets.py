@@ -144,3 +144,22 @@ def test_a_build_warns_of_what_it_misreads(tmp_path, rtx):
     }"""  # noqa: E501
     built = build.build_engine(text_model(tmp_path / "m.onnx", graph), {}, build.BuildOptions())
     assert "may be wrong at node 'y' (MaxPool)" in built.notes[0]
+
+
+FOREIGN = "g (float[1,1,2,2] x, float[1,1,1,2] at) => (float[] y) { y = mmcv.grid_sampler(x, at) }"
+
+
+def test_a_node_without_its_library_is_in_the_way(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("opgraft.cli.doctor.tensorrt_libraries", list)
+    path = text_model(tmp_path / "m.onnx", FOREIGN, domains=["mmcv"])
+    status, result, _ = cli("doctor", path, "--target", "tensorrt:10.3")
+    assert (status, result["passed"]) == (1, False)
+    status, result, _ = cli("prepare", path, "-o", tmp_path / "p.onnx", "--target", "tensorrt:10.3")
+    assert (status, result["foreign"]) == (0, {"mmcv::grid_sampler": ["y"]})
+
+
+def test_prepare_fails_if_something_is_still_in_the_way(tmp_path, cli):
+    path, ready = text_model(tmp_path / "m.onnx", SEVERAL), tmp_path / "ready.onnx"
+    status, result, _ = cli("prepare", path, "-o", ready, "--target", "tensorrt:10.3")
+    assert (status, ready.exists()) == (1, True)
+    assert {"shrink", "det"} <= {each.split("'")[1] for each in result["blockers"]}

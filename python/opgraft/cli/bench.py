@@ -23,7 +23,6 @@ from opgraft.cli.inputs import add_input_options, model_inputs
 from opgraft.graph.files import load_model
 from opgraft.graph.model_inputs import describe_arrays
 from opgraft.runtimes.trt.build import BuildOptions
-from opgraft.runtimes.trt.compare import default_tolerance
 from opgraft.tools.bench.model import compare_grafting, default_target
 from opgraft.tools.bench.tables import layer_table
 
@@ -82,10 +81,16 @@ def run(args: argparse.Namespace) -> Result:
     if args.sweep or not any(map(_is_model, args.only)):
         if args.precision:
             raise Error(f"--{args.precision} is for a model; ops take --dtype {args.precision}")
+        if args.ops:
+            raise Error(f"--ops is for a model; to time ops, run `opgraft bench {args.ops[0]}`")
         return bench_ops.run(args)
-    for_ops = "dtype device channels_last off_by_one between_convolutions attribute"
-    if len(args.only) > 1 or any(getattr(args, name) for name in for_ops.split()):
-        raise Error("a model is timed alone and as it is, on the runtime that is present")
+    for_ops = "dtype device channels_last off_by_one between_convolutions attribute toolkit"
+    flags = [f"--{name.replace('_', '-')}" for name in for_ops.split() if getattr(args, name)]
+    if extra := [*args.only[1:], *flags]:
+        raise Error(
+            "a model is timed alone and as it is, on the runtime that is present: "
+            f"leave out {extra[0]}"
+        )
     load_libraries(args)
     return _bench_model(args, Path(args.only[0]))
 
@@ -100,18 +105,20 @@ def _bench_model(args: argparse.Namespace, path: Path) -> Result:
     model = load_model(path)
     feeds = model_inputs(args, model)
     options = BuildOptions(embed=False, precision=args.precision)
-    found = compare_grafting(
-        path, model, feeds, args.ops, args.threads, options=options, layers=True
-    )
+    found = compare_grafting(path, model, feeds, args.ops, args.threads, options)
     before, after = found.before.milliseconds, found.after.milliseconds
     rows = [("before", f"{before:.3f} ms" if before else f"does not run: {found.before.problem}")]
     rows.append(("after", f"{after:.3f} ms"))
     if before and after:
-        rows += [("speed-up", f"{before / after:.2f}"), ("relative error", f"{found.error:.1e}")]
+        rows.append(("speed-up", f"{before / after:.2f}"))
+    if found.error is not None:
+        rows.append(("relative error", f"{found.error:.1e}"))
+    is_wrong = found.difference is not None and found.difference.status == "failed"
+    if found.difference is not None:
+        rows.append(("WRONG" if is_wrong else "note", found.difference.detail))
     heading = printable(f"{found.after.runtime}, on {describe_arrays(feeds)}")
     parts = [describe(found.decisions) or "There is nothing to graft."]
     for name, timing in (("layers before", found.before), ("layers after", found.after)):
         parts += [layer_table(name, timing.layers)] if timing.layers else []
-    is_wrong = (found.error or 0) > default_tolerance(model, args.precision)
     data = {**dataclasses.asdict(found), "error": "inf" if found.error == math.inf else found.error}
     return Result(data, "\n\n".join([*parts, f"{heading}\n{table(rows)}"]), is_wrong)

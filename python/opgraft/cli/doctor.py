@@ -59,16 +59,18 @@ def run(args: argparse.Namespace) -> Result:
     nodes = [] if model is None else list(diagnose(model, registries, architectures))
     text = table(machine.items())
     data = {"machine": machine, "nodes": [dataclasses.asdict(each) for each in nodes]}
-    failed = any(each.cause for each in nodes)
     if model is None:
-        return Result(data, text, failed)
+        return Result(data, text)
 
     # `nodes` says whether each unknown node is a plugin that can be found.
     report = diagnose_onnx(model, target, plugins_are_checked=True)
+    failing = {(each.op, each.detail) for each in nodes if each.cause}
+    if not target.is_rtx:  # It takes no plugins, so the report has those nodes already.
+        report = dataclasses.replace(report, missing_plugins=len(failing))
     if args.target is None:  # The model may be meant for ONNX Runtime.
         hint = "With --target tensorrt:VERSION, what is in that version's way fails the command"
         report.notes.append(hint)
-    failed |= args.target is not None and not report.passed
+    failed = bool(failing) or (args.target is not None and not report.passed)
     return Result(data | report.to_dict(), f"{text}\n\n{report}\n\n{_text(nodes)}", failed)
 
 

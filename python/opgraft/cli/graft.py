@@ -22,8 +22,7 @@ from opgraft.cli.inputs import add_input_options, model_inputs
 from opgraft.cli.passes import save_result
 from opgraft.graph.files import load_model
 from opgraft.graph.graft import TARGETS, graft_model
-from opgraft.graph.needs import foreign_nodes
-from opgraft.graph.nodes import name_of, node_name
+from opgraft.graph.needs import foreign_names
 from opgraft.runtimes.trt.build import BuildOptions
 
 if TYPE_CHECKING:
@@ -84,18 +83,16 @@ def run(args: argparse.Namespace) -> Result:
     save_result(grafted, args)
     count = sum(each.grafted for each in decisions)
     summary = f"{args.output}: grafted {count} and left {len(decisions) - count}, for {args.target}"
-    remaining = collections.defaultdict(list)
-    for node in foreign_nodes(grafted):
-        remaining[name_of(node).qualified].append(node_name(node))
+    foreign = foreign_names(grafted)
     data = {
         "output": str(args.output),
         "nodes": list(map(dataclasses.asdict, decisions)),
-        "foreign": dict(remaining),
+        "foreign": foreign,
     }
     lines = [describe(decisions), summary]
-    if remaining:
+    if foreign:
         lines.append("The file still needs the libraries that define these nodes:")
-        lines.append(table((kind, _first_of(names)) for kind, names in remaining.items()))
+        lines.append(table((kind, _first_of(names)) for kind, names in foreign.items()))
     return Result(data, "\n".join(filter(None, lines)))
 
 

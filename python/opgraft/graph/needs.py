@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from opgraft.base.op import Op, OpName, find
-from opgraft.graph.nodes import all_nodes, is_custom, is_onnx_runtimes_own, name_of
+from opgraft.graph.nodes import all_nodes, is_custom, is_onnx_runtimes_own, name_of, node_name
 
 NEEDS_KEY = "opgraft.needs"
 FORMAT_VERSION = 1
@@ -31,6 +31,14 @@ def foreign_nodes(model: ir.Model) -> list[ir.Node]:
         if not (find(name_of(node)) or name_of(node) in own or is_onnx_runtimes_own(node))
         and node.op_identifier() not in model.functions
     ]
+
+
+def foreign_names(model: ir.Model) -> dict[str, list[str]]:
+    """Returns the names of those nodes, by their type."""
+    names: dict[str, list[str]] = {}
+    for node in foreign_nodes(model):
+        names.setdefault(name_of(node).qualified, []).append(node_name(node))
+    return names
 
 
 def as_record(files: Mapping[OpName, str]) -> list[dict[str, Any]]:

@@ -19,7 +19,14 @@ from opgraft.graph.graft import graft_model
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions
 from opgraft.runtimes.trt.compare import default_tolerance, output_choices
-from opgraft.tools.bench.model import Feeds, build_for, default_target, time_engine, time_model
+from opgraft.tools.bench.model import (
+    Feeds,
+    build_for,
+    comparable_outputs,
+    default_target,
+    time_engine,
+    time_model,
+)
 
 _SAMPLE_SECONDS = 0.3
 
@@ -80,4 +87,4 @@ def _expected_outputs(model: ir.Model, feeds: Feeds, folder: Path) -> Mapping[in
     except Error:  # It has nodes that only the target knows.
         return {}
     unstable = output_choices(model)
-    return {i: outputs[i] for i, x in enumerate(model.graph.outputs) if x.name not in unstable}
+    return {i: outputs[i] for i, name in comparable_outputs(model).items() if name not in unstable}

@@ -38,7 +38,7 @@ class Prepared:
 def prepare(model: ir.Model, version: Version, precision: str | None = None) -> Prepared:
     """Changes the model in place. The result is for TensorRT only.
 
-    Raises one error that names each node which that version would refuse or misread.
+    It raises for some of what that version cannot take. `find_blockers` then names the rest.
     """
     if precision == "bf16" and version.major == 8:
         raise Error(f"{version} has no bf16: use fp16")

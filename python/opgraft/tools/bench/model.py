@@ -1,6 +1,7 @@
 """Times a whole model on a target, and compares it before and after grafting."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,11 +13,13 @@ import wrapt
 
 from opgraft._core import Error
 from opgraft.base.accuracy import relative_error
+from opgraft.base.findings import Finding
 from opgraft.base.graft_policy import Decision
 from opgraft.graph.files import save_model
 from opgraft.graph.graft import graft_model
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
+from opgraft.runtimes.trt.compare import compare_outputs, default_tolerance, output_choices
 from opgraft.runtimes.trt.package import load_package
 from opgraft.runtimes.trt.profile import make_profile
 from opgraft.tools.bench.layers import Layer, engine_layers, session_layers
@@ -52,8 +55,10 @@ class Comparison:
     before: Timing
     after: Timing
     error: float | None
-    """The largest relative error between the two models' outputs."""
+    """The largest relative error between the two models' outputs, if any were compared."""
     decisions: list[Decision]
+    difference: Finding | None = None
+    """For the worst output, if it is beyond the tolerance."""
 
 
 def default_target() -> str:
@@ -98,17 +103,34 @@ def compare_grafting(
     feeds: Feeds,
     ops: list[str] | None,
     threads: int | None,
-    **settings: Any,
+    options: BuildOptions,
 ) -> Comparison:
-    """Grafts for the default target. `settings` go to `time_model`."""
+    """Grafts for the default target, and times both models with their layers."""
     target = default_target()
     grafted, decisions = graft_model(model, target, ops)
-    after, found = time_model(grafted, feeds, target, threads=threads, **settings)
+    time = functools.partial(time_model, threads=threads, options=options, layers=True)
+    after, found = time(grafted, feeds, target)
     try:
-        before, expected = time_model(path, feeds, target, threads=threads, **settings)
+        before, expected = time(path, feeds, target)
     except Error as refusal:
         return Comparison(Timing(after.runtime, problem=str(refusal)), after, None, decisions)
-    return Comparison(before, after, max(map(relative_error, found, expected)), decisions)
+    if not (names := comparable_outputs(model)):
+        return Comparison(before, after, None, decisions)
+    arrays, wanted = {name: found[i] for i, name in names.items()}, [expected[i] for i in names]
+    error = max(relative_error(found[i], expected[i]) for i in names)
+    tolerance = default_tolerance(model, options.precision)
+    worst = compare_outputs(arrays, wanted, tolerance, output_choices(model))
+    return Comparison(before, after, error, decisions, None if worst.status == "passed" else worst)
+
+
+def comparable_outputs(model: ir.Model) -> dict[int, str]:
+    """Returns the positions and the names of the outputs that are tensors of numbers."""
+    outputs = model.graph.outputs
+    return {
+        outputs.index(x): x.name or ""
+        for x in outputs
+        if isinstance(x.type, ir.TensorType | None) and x.dtype != ir.DataType.STRING
+    }
 
 
 def _on_cpu_provider(

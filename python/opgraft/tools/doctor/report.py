@@ -39,6 +39,8 @@ class Report:
     target: str
     problems: list[Problem]
     notes: list[str]
+    missing_plugins: int = 0
+    """The custom nodes that would not load, if those are reported apart from the problems."""
 
     @property
     def blockers(self) -> list[Problem]:
@@ -46,7 +48,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not self.blockers
+        return not (self.blockers or self.missing_plugins)
 
     def to_dict(self) -> dict[str, Any]:
         problems = [
@@ -75,7 +77,7 @@ class Report:
         blocking = sum(each.blocks for each in entries)
         risks = sum(each.effect == "risk" for each in entries)
         counts = {"that opgraft removes": len(entries) - blocking - risks, "at risk": risks}
-        parts = [f"{blocking or 'nothing'} in the way"]
+        parts = [f"{blocking + self.missing_plugins or 'nothing'} in the way"]
         parts += [f"{count} {what}" for what, count in counts.items() if count]
         return f"{self.target}: {', '.join(parts)}."
 
