@@ -1,6 +1,7 @@
 """A compiled module is called as its model is, and an export is a file that loads."""
 
 import collections
+import enum
 import pickle
 import types
 
@@ -190,3 +191,29 @@ def test_a_batch_norm_in_training_is_right_or_refused():
         assert "running_mean" in str(refusal) and "eval()" in str(refusal)
     else:
         torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=0)
+
+
+def test_complex_and_enum_arguments_and_constant_numbers_among_the_results():
+    z, mode = torch.complex(A, B), enum.Enum("Mode", "ONE TWO").TWO
+    fast = compiled(Lambda(lambda z, mode: (z * mode.value, z.shape[1], 0.5)), (z, mode))
+    torch.testing.assert_close(fast(-z, mode), (-2 * z, torch.tensor(4), torch.tensor(0.5)))
+
+
+def test_an_exported_program_is_called_by_name_and_by_key_too():
+    model, batch = Keywords(), {"a": A, "b": [B]}
+    program = torch.export.export(model, (batch,), {"gain": C, "bias": C + 1})
+    fast = opgraft.compile(program, (batch,), "onnxruntime", kwargs={"bias": C, "gain": C})
+    found = fast({"b": [B], "a": A}, bias=B, gain=A)
+    torch.testing.assert_close(found, model(batch, gain=A, bias=B))
+
+
+def test_a_store_into_a_dict_and_a_difference_on_the_example_are_warned_of():
+    def function(x, state):
+        state["sum"] = state["sum"] + x
+        return x * (1 if torch.compiler.is_exporting() else 2)
+
+    with pytest.warns(UserWarning) as caught:
+        compiled(Lambda(function), (A, {"sum": B}))
+    text = " ".join(str(each.message) for each in caught)
+    assert "stores a tensor in a list or a dict" in text
+    assert "differs from PyTorch on its example" in text

@@ -1,5 +1,7 @@
 """An export with dynamic sizes is compared with PyTorch at other sizes."""
 
+import math
+
 import pytest
 import torch
 from support import Lambda, text_model
@@ -159,3 +161,40 @@ def test_the_max_shapes_are_judged_by_the_largest_tensor(tmp_path, longest, expe
 def test_agreement_by_luck_on_the_example_is_no_fault_of_other_sizes(tmp_path, function):
     axes = {0: Dim("batch", max=512)}
     opgraft.export(Lambda(function), torch.zeros(2, 4), tmp_path / "m.onnx", ((axes,),))
+
+
+def compiled(function, axes, *examples, **options):
+    shapes = ((axes,) * len(examples),)
+    return opgraft.compile(
+        Lambda(function), examples, "onnxruntime", dynamic_shapes=shapes, **options
+    )
+
+
+def test_arithmetic_on_a_size_is_that_of_python():
+    def function(x):
+        n = x.shape[0]
+        numbers = -(-n // 4), n // -4, (3 - n) // 2, n // 2.5, n / 2 % 2, math.sqrt(n), round(n / 2)
+        index = torch.arange(n)
+        return [x * each for each in numbers], torch.fft.fftshift(index), (index * 7 - 9) % n
+
+    fast = compiled(function, {0: Dim.DYNAMIC}, torch.ones(9), check=False)
+    for x in map(torch.ones, range(2, 10)):
+        torch.testing.assert_close(fast(x), function(x))
+
+
+def test_an_automatic_axis_is_static_once_frozen_and_is_tried_beyond_a_branch():
+    fast = compiled(lambda x: x / len(x), {0: Dim.AUTO}, torch.ones(3))
+    with pytest.raises(opgraft.Error, match="Got: 5 Expected: 3"):
+        fast(torch.ones(5))
+    with pytest.raises(opgraft.Error, match="the export is wrong"):
+        compiled(distant_branch, {3: Dim.AUTO}, X)
+
+
+def test_a_call_outside_the_dynamic_shapes_is_not_silent():
+    axes, x = {0: 2 * Dim("n", min=2, max=4)}, torch.ones(6)
+    fast = compiled(lambda a, b: a.sum() / b.sum(), axes, x, x, check=False)
+    for a, b, text in [(10, 10, "4 to 8"), (5, 5, r"2 \* n"), (4, 8, "4, since n is 2")]:
+        with pytest.warns(UserWarning, match=f"is {b}, but dynamic_shapes says {text}"):
+            fast(torch.ones(a), torch.ones(b))
+    with pytest.raises(opgraft.Error, match="rewrites hold for those sizes only"):
+        compiled(lambda a: a.cumprod(0), axes, x, check=False)(torch.ones(20))

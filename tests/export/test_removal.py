@@ -1,5 +1,6 @@
 """`export` and `compile` remove what is in the way by the cheapest means, and say which."""
 
+import functools
 import logging
 
 import numpy as np
@@ -151,6 +152,14 @@ def test_a_write_to_a_diagonal_and_a_masked_selection_need_no_fallback():
     torch.testing.assert_close(opgraft.compile(Lambda(function), X, "onnxruntime")(X), function(X))
 
 
+def test_calls_that_the_exporter_gets_wrong_are_rewritten():
+    def function(x):
+        pool = functools.partial(functional.avg_pool2d, x, divisor_override=2)
+        return functional.logsigmoid(-200 * x), pool(3, 2, 1, True), pool(2, 3, 0, True), pool(2)
+
+    torch.testing.assert_close(opgraft.compile(Lambda(function), X, "onnxruntime")(X), function(X))
+
+
 def test_a_shape_as_a_tensor_stays_dynamic():
     model, shapes = Lambda(lambda x: x * torch._shape_as_tensor(x)[0]), (({0: Dim("n")},),)
     compiled = opgraft.compile(model, X, "onnxruntime", dynamic_shapes=shapes, check_sizes=False)
@@ -213,6 +222,7 @@ def test_the_legacy_exporter_takes_over_and_names_what_it_froze():
     [
         (lambda x: x.sort().values if x.sum() > 0 else x, X),  # The same values, in another order.
         (lambda x: x.argmax(-1) if x.any() else x.sum(-1) + 1, torch.tensor([[1, 5]])),
+        (lambda x: x * [2, 3][int(x.abs().argmax())], torch.tensor([1.0, 5.0])),
     ],
 )
 def test_a_trace_that_misses_a_branch_is_refused(function, x):
@@ -224,3 +234,18 @@ def test_a_compiled_module_returns_complex_tensors_as_such():
     fast = opgraft.compile(Lambda(lambda x: (x, torch.fft.rfft(x))), X, "onnxruntime")
     assert fast.removals == []  # ONNX Runtime has the node DFT.
     torch.testing.assert_close(fast(X), (X, torch.fft.rfft(X)))
+
+
+@pytest.mark.slow
+def test_a_bundled_op_comes_before_the_legacy_exporter():
+    ops = pytest.importorskip("torchvision.ops")
+
+    def function(boxes, scores):
+        good = scores > 0.3
+        return ops.batched_nms(boxes[good], scores[good], scores[good] * 0, 0.5)
+
+    boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]]), X[0, :, 0] + 1
+    fast = opgraft.compile(Lambda(function), (boxes, scores), "onnxruntime")
+    assert {each.means for each in fast.removals} == {"bundled op"}
+    for each in (scores.flip(0), -scores):
+        torch.testing.assert_close(fast(boxes, each), function(boxes, each))

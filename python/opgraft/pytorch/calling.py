@@ -1,10 +1,12 @@
 """The example call of a model, and how later calls are matched with it."""
 
+import contextlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
@@ -23,10 +25,23 @@ class Example(NamedTuple):
 
     @classmethod
     def of(cls, model: Any, args: Any, kwargs: Mapping[str, Any] | None = None) -> "Example":
+        if not isinstance(model, torch.nn.Module | ExportedProgram):
+            kind = type(model).__name__
+            raise Error(f"the model must be a torch.nn.Module or an ExportedProgram, got {kind}")
         args = as_tuple(args)
+        if isinstance(model, ExportedProgram):
+            with contextlib.suppress(Error):  # Its export needs no arguments at all.
+                return cls(args, dict(kwargs or {}))._in_order_of(model)
         if not kwargs and _ends_in_keywords(model, args):
             return cls(args[:-1], dict(args[-1]), True)
         return cls(args, dict(kwargs or {}))
+
+    def _in_order_of(self, program: ExportedProgram) -> "Example":
+        """The graph has its inputs in the order of the keys that the program was exported with."""
+        spec = program.call_spec.in_spec
+        own = Example(*pytree.tree_unflatten(range(spec.num_leaves), spec))
+        leaves = CallForm.of(program, own).leaves(self.args, self.kwargs)
+        return Example(*pytree.tree_unflatten(leaves, spec))
 
     def tensors(self) -> list[torch.Tensor]:
         return tensors_in((self.args, self.kwargs))
@@ -81,8 +96,9 @@ class CallForm(NamedTuple):
     takes_keyword_dict: bool = False
 
     @classmethod
-    def of(cls, model: torch.nn.Module, example: Example) -> "CallForm":
-        parameters = inspect.signature(model.forward).parameters.values()
+    def of(cls, model: torch.nn.Module | ExportedProgram, example: Example) -> "CallForm":
+        is_module = isinstance(model, torch.nn.Module)
+        parameters = list(inspect.signature(model.forward).parameters.values()) if is_module else []
         form = cls(
             [each.name for each in parameters if each.kind in _POSITIONAL],
             {each.name: each.default for each in parameters if type(each.default) in _CONSTANTS},

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export.graph_signature import OutputKind
+from torch.utils import _pytree as pytree
 
 from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
 from opgraft.graph.nodes import all_nodes
+from opgraft.pytorch.arguments import cloned, tensors_in
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import Snapshot, random_state_kept, state_kept
 from opgraft.pytorch.outputs import output_arrays
@@ -40,6 +42,25 @@ def carried_state(model: torch.nn.Module, example: Example, program: Any) -> str
     except Exception:  # The model can be traced but not run here, so the graph alone decides.
         pass
     return _message(names) if names else None
+
+
+def container_update(model: torch.nn.Module, example: Example) -> str | None:
+    """Says if `forward` stores a tensor in its caller's list or dict, and does not return it."""
+    if all(map(pytree.tree_is_leaf, (*example.args, *example.kwargs.values()))):
+        return None
+    args, kwargs = cloned((example.args, example.kwargs))
+    before = tensors_in((args, kwargs))
+    try:
+        with state_kept(model):
+            known = [*before, *tensors_in(model(*args, **kwargs))]
+    except Exception:  # The model can be traced but not run here.
+        return None
+    if set(map(id, tensors_in((args, kwargs)))) <= set(map(id, known)):
+        return None
+    return (
+        "forward stores a tensor in a list or a dict that it was given, but an export does not: "
+        "return the tensor if the caller needs it"
+    )
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,20 +19,28 @@ from opgraft.graph.tensorrt.target import Target
 from opgraft.pytorch.arguments import as_tuple, one_or_tuple
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.calling import CallForm, Example, describe
-from opgraft.pytorch.carried_state import carried_state
+from opgraft.pytorch.carried_state import carried_state, container_update
 from opgraft.pytorch.engine_module import EngineModule
 from opgraft.pytorch.export import export_example
 from opgraft.pytorch.export_checks import Export
 from opgraft.pytorch.fusing import grafted_for_export
 from opgraft.pytorch.input_updates import InputUpdates
 from opgraft.pytorch.model_state import state_kept
-from opgraft.pytorch.outputs import absent_outputs, complex_outputs, output_arrays, with_absent
+from opgraft.pytorch.outputs import (
+    absent_outputs,
+    as_real,
+    complex_outputs,
+    output_arrays,
+    with_absent,
+)
 from opgraft.pytorch.padding.outputs import Padding, keep_padding, used_rows
 from opgraft.pytorch.ranges import profile_of
 from opgraft.pytorch.removal.remover import Goal
 from opgraft.pytorch.removal.report import ExportError, Removal, summary_of
+from opgraft.pytorch.rewrites import is_unrolled
 from opgraft.pytorch.session_module import SessionModule
 from opgraft.pytorch.size_check import SizeReport
+from opgraft.pytorch.size_limits import SizeLimit, broken_limit, size_limits
 from opgraft.runtimes import ort
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
@@ -56,6 +65,8 @@ class CompiledModule(torch.nn.Module):
     _donated: Sequence[int] = ()
     _paddings: Paddings = None
     _is_positional = True
+    _takes_complex = False
+    _limits: Sequence[SizeLimit] = ()
 
     def __init__(
         self,
@@ -69,12 +80,15 @@ class CompiledModule(torch.nn.Module):
         updates: InputUpdates | None = None,
         removals: Sequence[Removal] = (),
         paddings: Paddings = None,
+        limits: Sequence[SizeLimit] = (),
     ) -> None:
         super().__init__()
         self.runner = runner
         self.backend = "tensorrt" if isinstance(runner, EngineModule) else "onnxruntime"
         self.description = description
-        self._inputs = describe(pytree.tree_leaves((args, dict(kwargs or {}))))
+        leaves = pytree.tree_leaves((args, dict(kwargs or {})))
+        self._inputs, self._limits = describe(leaves), list(limits)
+        self._takes_complex = any(x.is_complex() for x in filter(_is_tensor, leaves))
         self._is_positional, self.call_form = not kwargs, call_form
         self._updates = updates or InputUpdates()
         self._donated = list(self._updates.in_place(program))
@@ -89,6 +103,12 @@ class CompiledModule(torch.nn.Module):
         is_plain = self._is_positional and not kwargs and all(map(_is_tensor, args))
         is_known = is_plain and describe(args) == self._inputs
         tensors = args if is_known else self._matched(args, kwargs)
+        if self._limits and (excess := broken_limit(self._limits, tensors)):
+            if any(is_unrolled(each.detail) for each in self.removals):
+                raise Error(f"{excess}, and the rewrites hold for those sizes only")
+            warnings.warn(f"{excess}, so the result may be wrong", stacklevel=4)
+        if self._takes_complex:
+            tensors = list(map(as_real, tensors))
         if self._updates.sources:
             outputs = self.runner(*tensors, donate=self._donated)
             self._updates.write_back(tensors, as_tuple(outputs))
@@ -195,6 +215,10 @@ def compile(
         is_module = isinstance(model, torch.nn.Module)
         if check and is_module and (state := carried_state(model, example, result.program)):
             raise Error(state)
+        if check and is_module and (update := container_update(model, example)):
+            warnings.warn(update, stacklevel=3)
+        if len(result.program.model.graph.inputs) != len(example.tensors()):
+            raise Error("compile takes no dynamic integer as an argument: pass it as a tensor")
         expected = model
         updates = InputUpdates.of(result.program) if update_inputs and is_module else InputUpdates()
         if updates.appended:
@@ -204,8 +228,15 @@ def compile(
             )
         if result.obstacles:
             logger.warning("opgraft: still in the way: %s", goal.explain(result.obstacles))
-        report = result.check(expected, sizes=check and check_sizes, profile=profile)
+        report = result.check(
+            expected,
+            sizes=check and check_sizes,
+            profile=profile,
+            on_example=target == "onnxruntime" and not fallback,
+        )
         report.raise_if_failed()
+        if not fallback:  # That has compared them already, call by call.
+            report.warn_of_difference()
         return result, expected, updates, report
 
     runner: EngineModule | SessionModule
@@ -248,17 +279,18 @@ def compile(
     logger.log(
         logging.WARNING if is_notable else logging.INFO, "opgraft: compiled for %s", description
     )
-    form = CallForm.of(model, example) if isinstance(model, torch.nn.Module) else None
+    has_limits = isinstance(model, torch.nn.Module) and not profile  # A profile overrides them.
     return CompiledModule(
         runner,
         description,
         example.args,
         program,
         kwargs=example.kwargs,
-        call_form=form,
+        call_form=CallForm.of(model, example),
         updates=updates,
         removals=result.removals,
         paddings=paddings,
+        limits=size_limits(model, example, dynamic_shapes) if has_limits else (),
     )
 
 
@@ -273,7 +305,7 @@ def _goal(backend: str, fallback: bool, check: bool) -> Goal:
 def _fits(call: Example, program: Any, profile: Profile) -> bool:
     inputs = zip(program.model.graph.inputs, call.tensors(), strict=True)
     return all(
-        ShapeRange(*profile[x.name]).holds(tensor.shape)
+        ShapeRange(*profile[x.name]).holds(as_real(tensor).shape)
         for x, tensor in inputs
         if x.name in profile
     )
@@ -310,7 +342,7 @@ def why_not_tensorrt() -> str | None:
 
 def _compare(
     runner: EngineModule,
-    model: torch.nn.Module,
+    model: Any,
     calls: Sequence[Example],
     tolerance: float,
     choices: set[str],
@@ -319,11 +351,12 @@ def _compare(
     if obstacle := why_not_tensorrt():
         return f"not compared with the model: {obstacle}"
     names = [port.name for port in runner.engine().outputs]
+    model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
     details: list[str] = []
     for call in calls:
         with state_kept(model):
             expected = output_arrays(call.run(model))
-        found = list(map(to_numpy, as_tuple(runner(*(x.cuda() for x in call.tensors())))))
+        found = list(map(to_numpy, as_tuple(runner(*(as_real(x).cuda() for x in call.tensors())))))
         if paddings is not None:
             found = used_rows(found, paddings)
         by_name = dict(zip(names, found, strict=False))

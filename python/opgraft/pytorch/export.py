@@ -29,9 +29,9 @@ from opgraft.graph.tensorrt.target import Target
 from opgraft.graph.tensorrt.version import parse_target
 from opgraft.pytorch.arguments import Arguments
 from opgraft.pytorch.calling import Example
-from opgraft.pytorch.carried_state import carried_state
+from opgraft.pytorch.carried_state import carried_state, container_update
 from opgraft.pytorch.caveats import collected_caveats
-from opgraft.pytorch.export_checks import Export, restore_lost_constants
+from opgraft.pytorch.export_checks import Export, correct_inputs, restore_lost_constants
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.fusing import grafted_for_export
 from opgraft.pytorch.outputs import name_outputs, updated_inputs
@@ -76,7 +76,8 @@ def export(
     With `fixed_size`, outputs whose length depends on data are padded, and their counts follow.
 
     Nothing is written unless the file loads, and equals the model at other sizes in the ranges of
-    `dynamic_shapes`. `check_sizes=False` skips that comparison, and `check=False` all checks.
+    `dynamic_shapes`. A difference on the example is a warning. `check_sizes=False` skips these
+    comparisons, and `check=False` all checks.
     """
     version = None if target is None else parse_target(target)
     example = Example.of(model, args, kwargs)
@@ -89,7 +90,7 @@ def export(
         grafted, example, dynamic_shapes, version is None, fusion, goal=goal, **options
     )
     if check:
-        _check(result, model, check_sizes, must_load=version is None)
+        _check(result, model, check_sizes, must_load=version is None, fallback=fallback)
     exported = result.program.model
     if fixed_size:
         keep_padding(exported)
@@ -109,15 +110,21 @@ def export(
     return list(result.removals)
 
 
-def _check(result: Export, model: Any, sizes: bool, must_load: bool) -> None:
+def _check(result: Export, model: Any, sizes: bool, must_load: bool, fallback: bool) -> None:
     is_module = isinstance(model, torch.nn.Module)
     if is_module and (state := carried_state(model, result.example, result.program)):
         warnings.warn(state, stacklevel=3)
+    if is_module and (update := container_update(model, result.example)):
+        warnings.warn(update, stacklevel=3)
     for index in updated_inputs(result.program):
         name = result.program.model.graph.inputs[index].name
         warnings.warn(f"forward writes to its input {name}, but the file does not", stacklevel=3)
-    report = result.check(model, sizes=sizes, must_load=must_load)
+    report = result.check(
+        model, sizes=sizes, must_load=must_load, on_example=must_load and not fallback
+    )
     report.raise_if_failed()
+    if not fallback:  # That has compared them already, call by call.
+        report.warn_of_difference()
     if report.findings:
         logger.log(
             logging.WARNING if report.is_weak else logging.INFO, "opgraft: %s", report.summary()
@@ -161,6 +168,7 @@ def export_example(
         with collected_caveats() as caveats:
             result = Remover(model, example, dynamic_shapes, settings, goal).export()
         result.caveats = caveats
+        correct_inputs(result, model)
 
     program = result.program
     name_outputs(program, len(options.get("output_names") or ()))

@@ -20,7 +20,7 @@ from opgraft.pytorch.caveats import rehearse
 from opgraft.pytorch.outputs import unused_name
 from opgraft.pytorch.removal.report import Obstacle, Removal
 from opgraft.pytorch.size_check import SizeCheck, SizeReport, not_compared
-from opgraft.pytorch.size_space import SizeSpace
+from opgraft.pytorch.size_space import SizeSpace, declared_axes, is_auto
 from opgraft.runtimes.ort import MODEL_FILE
 from opgraft.runtimes.source_model import SourceModel, has_bfloat16
 from opgraft.runtimes.trt.profile import Profile
@@ -47,9 +47,11 @@ class Export:
         must_load: bool = False,
         profile: Profile | None = None,
         tolerance: float | None = None,
+        on_example: bool = False,
     ) -> SizeReport:
         """Compares the export with `model` at other sizes, if it has dynamic ones.
 
+        With `on_example`, one without dynamic sizes is still compared on its example.
         With `must_load`, it raises if the export is no valid ONNX file.
         """
         space, report = None, SizeReport()
@@ -59,7 +61,8 @@ class Export:
             space = SizeSpace(self.program, model, self.example, self.dynamic_shapes, profile or {})
         elif sizes and self.program.exported_program.range_constraints:
             report = not_compared("an ExportedProgram does not hold the model's code")
-        if not must_load and not (space and space.variables):
+        is_compared = space is not None and (on_example or bool(space.variables))
+        if not must_load and not is_compared:
             return report
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
             save_model(self.program.model, path := Path(folder, MODEL_FILE))
@@ -71,7 +74,7 @@ class Export:
                 return not_compared(
                     f"ONNX Runtime cannot load it: {error_summary(error)}", "any size"
                 )
-            if not (space and space.variables):
+            if space is None or not is_compared:
                 return report
             return SizeCheck(model, self.example, source, space, self.assumptions, tolerance).run()
 
@@ -87,6 +90,23 @@ def _require_valid(model: ir.Model, path: Path, refusal: Error) -> None:
         raise Error(
             f"the exporter's graph does not load: {error_summary(refusal)}; check=False writes it"
         ) from refusal
+
+
+def correct_inputs(export: Export, model: Any) -> None:
+    """The exporter leaves an input without a type for a constant such as an enum. It also leaves
+    an axis of `Dim.AUTO` dynamic when the graph holds for the example's extent alone."""
+    graph, ranges = export.program.model.graph, export.program.exported_program.range_constraints
+    for value in [x for x in graph.inputs if x.type is None and not x.uses()]:
+        graph.inputs.remove(value)
+    if not isinstance(model, torch.nn.Module):
+        return
+    fixed = {str(symbol): int(x.lower) for symbol, x in ranges.items() if x.is_singleton()}
+    declared = declared_axes(model, export.example, export.dynamic_shapes)
+    for value, dims in zip(graph.inputs, declared, strict=False):
+        value.shape = ir.Shape(
+            fixed.get(str(extent), extent) if is_auto(dims.get(axis)) else extent
+            for axis, extent in enumerate(value.shape)
+        )
 
 
 def restore_lost_constants(model: ir.Model) -> None:

@@ -21,6 +21,7 @@ def profile_of(program: Any, given: Profile) -> Profile:
                 )
                 for axis, extent in enumerate(example.shape)
             ]
+            axes += [(2, 2, 2)] * example.is_complex()
             profile[value.name] = ShapeRange(*zip(*axes, strict=True))
     return profile
 

@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,7 +18,6 @@ from opgraft.base.accuracy import MODEL_BOUNDS, relative_error
 from opgraft.base.findings import Finding, Status
 from opgraft.base.text import error_summary
 from opgraft.graph.nodes import all_nodes, is_random, label
-from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.assumptions import Assumption, first_node_after, frames_of, source_line
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import state_kept
@@ -39,11 +39,21 @@ class SizeReport:
     """One for each size that was compared, and one for each thing that was not."""
     compared: list[Example] = dataclasses.field(default_factory=list)
     """The calls at other sizes in which the export did not differ."""
+    difference: str = ""
+    """How the export differs from the model on the example itself, if it does."""
 
     @property
     def is_weak(self) -> bool:
         """Whether the check was due, but no values could be compared at another size."""
         return any(each.subject.startswith(("other sizes", "any size")) for each in self.findings)
+
+    def warn_of_difference(self) -> None:
+        if self.difference:
+            warnings.warn(
+                f"the export differs from PyTorch on its example: {self.difference}. If the "
+                "exporter translates a call wrongly, fallback=True finds and replaces it",
+                stacklevel=4,
+            )
 
     def raise_if_failed(self) -> None:
         for each in self.findings:
@@ -98,7 +108,10 @@ class SizeCheck:
         try:
             self._calibrate()
         except Exception as error:  # The model is the user's code.
-            return not_compared(f"the example does not run: {error_summary(error)}")
+            if self._space.variables:
+                return not_compared(f"the example does not run: {error_summary(error)}")
+        if not self._space.variables:
+            return SizeReport(difference=self._report.difference)
         deadline = time.monotonic() + _MAX_SECONDS
         for trial in self._trials():
             if time.monotonic() > deadline:
@@ -120,7 +133,7 @@ class SizeCheck:
             self._compares_values = False
             self._note("any size, in values", "not run", f"{label(node)} is random")
         elif finding.status == "failed":
-            self._compares_values = False
+            self._compares_values, self._report.difference = False, finding.detail
             self._note("any size, in values", "not run", f"on the example, {finding.detail}")
         elif not self._is_tolerance_given:
             error = max(map(relative_error, found.values(), expected))
@@ -239,7 +252,7 @@ class SizeCheck:
 
     def _export_results(self, call: Example) -> dict[str, np.ndarray]:
         names = [value.name or "" for value in self._graph.inputs]
-        return self._source.run(dict(zip(names, map(to_numpy, call.tensors()), strict=True)))
+        return self._source.run(dict(zip(names, output_arrays(call.tensors()), strict=True)))
 
     def _results_or_error(self, call: Example) -> Any:
         try:

@@ -44,7 +44,7 @@ class SizeSpace:
         self._ranges = program.exported_program.range_constraints
         traced = input_examples(program)
         self.attempt = traced[0].fake_mode.shape_env if traced else None
-        declared = list(_declared_axes(model, example, dynamic_shapes))
+        declared = list(declared_axes(model, example, dynamic_shapes))
         if len(declared) != len(traced):
             declared = [{}] * len(traced)
         self._shapes = []
@@ -123,8 +123,9 @@ class SizeSpace:
         example = int(solutions[0])
         if is_asked_for and (expression == symbol or root is not dim):
             low, high = getattr(root, "min", None), getattr(root, "max", None)
-        elif bounds := self._ranges.get(symbol):
-            low, high = bounds.lower if bounds.lower > 2 else None, bounds.upper
+        elif (bounds := self._ranges.get(symbol)) and not bounds.is_singleton():
+            low = bounds.lower if bounds.lower > 2 else None
+            high = dim.max if is_auto(dim) else bounds.upper  # A branch may have lowered it.
         else:
             return sympy.Integer(usual)
         # Without a stated minimum, few mean an image of one pixel, but most mean a batch of one.
@@ -157,7 +158,11 @@ def _evaluated(expression: sympy.Basic, point: Point) -> sympy.Basic:
         return sympy.nan
 
 
-def _declared_axes(model: Any, example: Example, dynamic_shapes: Any) -> Iterator[dict[int, Any]]:
+def is_auto(dim: Any) -> bool:
+    return bool(getattr(dim, "type", None) == Dim.AUTO.type)
+
+
+def declared_axes(model: Any, example: Example, dynamic_shapes: Any) -> Iterator[dict[int, Any]]:
     """Yields what `dynamic_shapes` says about the axes of each input tensor."""
     if not isinstance(dynamic_shapes, dict | list | tuple):
         return

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.export.graph_signature import TensorArgument
 from torch.utils import _pytree as pytree
 
 from opgraft.pytorch.assumptions import frames_in
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.randomness import is_random
+from opgraft.pytorch.removal.report import ExportError
 
 Call = torch.fx.Node
 _TAG = "opgraft"
@@ -52,6 +54,25 @@ def forget_pending_sizes(program: Any) -> None:
     for mode in {x.fake_mode for x in values if isinstance(x, FakeTensor)}:
         if mode.shape_env is not None:
             mode.shape_env.pending_fresh_unbacked_symbols.clear()
+
+
+def return_numbers_as_tensors(program: Any) -> None:
+    """The exporter does so for a number that varies, and fails on a constant one."""
+    graph, output = program.graph, program.graph.output_node()
+    results = list(output.args[0])
+    for index, (x, spec) in enumerate(
+        zip(results, program.graph_signature.output_specs, strict=True)
+    ):
+        if isinstance(x, int | float):
+            value = torch.tensor(x)
+            with graph.inserting_before(output):
+                node = graph.call_function(
+                    torch.ops.aten.full.default, ([], x), {"dtype": value.dtype}
+                )
+            node.meta["val"], results[index], spec.arg = value, node, TensorArgument(node.name)
+        elif not isinstance(x, Call | None):
+            raise ExportError(f"the model returns {x!r}, but only tensors, numbers and None export")
+    output.args = (tuple(results),)
 
 
 def tag_of(call: Call) -> str | None:

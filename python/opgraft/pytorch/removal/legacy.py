@@ -36,6 +36,8 @@ def export_by_tracing(
     """
     program, _ = run_exporter(_outline(model, example), example, dynamic_shapes, settings)
     ports = program.model.graph
+    for index, output in list(enumerate(ports.outputs))[len(settings.get("output_names") or ()) :]:
+        output.name = f"output_{index}"  # It has the name of the outline's zeros.
     dynamic_axes = {
         x.name: {axis: str(dim) for axis, dim in enumerate(x.shape) if not isinstance(dim, int)}
         for x in ports.inputs

@@ -28,7 +28,7 @@ from opgraft.pytorch.assumptions import Assumption, recorded_assumptions
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.exporter_registry import registry_reused
 from opgraft.pytorch.model_state import Snapshot
-from opgraft.pytorch.removal import calls
+from opgraft.pytorch.removal import calls, size_arithmetic
 from opgraft.pytorch.removal.calls import Call
 from opgraft.pytorch.removal.python_asserts import asserts_as_calls
 from opgraft.pytorch.removal.report import ExportError, Obstacle, Removal
@@ -171,6 +171,7 @@ class Translation:
             if not (rewrites := self._rewrites(program, "decomposed")):
                 break
             program = self._retrace(decompose, program, rewrites, {})
+        calls.return_numbers_as_tensors(program)
         return program
 
     def _retrace(
@@ -222,8 +223,9 @@ class Translation:
         return found
 
     def _dispatch(self, intercepted: interception.Call) -> Any:
-        translate, message = intercepted.run()
-        return functools.partial(self._translate, intercepted.args[0], translate), message
+        call, (translate, message) = intercepted.args[0], intercepted.run()
+        translate = size_arithmetic.translation_of(call) or translate
+        return functools.partial(self._translate, call, translate), message
 
     def _translate(self, call: Call, translate: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Writes a stand-in for a call that fails, so that one run finds them all."""

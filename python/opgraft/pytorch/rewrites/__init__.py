@@ -14,6 +14,7 @@ from opgraft.pytorch.rewrites import (
     fourier,
     grids,
     matrices,
+    plain_calls,
     scans,
     scatters,
     search,
@@ -30,6 +31,7 @@ _MODULES = (
     fourier,
     grids,
     matrices,
+    plain_calls,
     scans,
     scatters,
     search,
@@ -41,6 +43,13 @@ _BY_OPERATOR = {x: each for module in _MODULES for each in module.REWRITES for x
 def rewrite_of(operator: Any) -> Rewrite | None:
     """Returns the rewrite of an ATen overload. Its `matches` and `check` may still leave a call."""
     return _BY_OPERATOR.get(operator)
+
+
+def is_unrolled(detail: str) -> bool:
+    """Whether a removal's rewrite holds only up to the `max` of a dynamic axis."""
+    return any(
+        detail == f"as {x.into}" for module in (fourier, scans, search) for x in module.REWRITES
+    )
 
 
 def rewrite_of_node(op_type: str) -> Rewrite | None:

@@ -12,7 +12,7 @@ aten = torch.ops.aten
 Sizes = Sequence[Size]
 
 
-def _per_axis(values: Sizes | int, rank: int) -> list[Size]:
+def per_axis(values: Sizes | int, rank: int) -> list[Size]:
     values = [values] if isinstance(values, int) else list(values)
     return values * rank if len(values) == 1 else values
 
@@ -41,8 +41,8 @@ def overlap_add(
 def _fold(
     x: torch.Tensor, size: Sizes, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
 ) -> torch.Tensor:
-    settings = list(zip(*(_per_axis(y, 2) for y in (size, dilation, padding, stride)), strict=True))
-    kernel, axis = _per_axis(kernel, 2), x.dim() - 1
+    settings = list(zip(*(per_axis(y, 2) for y in (size, dilation, padding, stride)), strict=True))
+    kernel, axis = per_axis(kernel, 2), x.dim() - 1
     blocks = [
         (n + 2 * p - d * (k - 1) - 1) // s + 1
         for (n, d, p, s), k in zip(settings, kernel, strict=True)
@@ -77,7 +77,7 @@ def _maxima(x: torch.Tensor, windows: Sequence[torch.Tensor]) -> tuple[torch.Ten
 
 def _adaptive_max_pool(rank: int, x: torch.Tensor, size: Sizes) -> tuple[torch.Tensor, ...]:
     windows = []
-    for length, count in zip(x.shape[-rank:], _per_axis(size, rank), strict=True):
+    for length, count in zip(x.shape[-rank:], per_axis(size, rank), strict=True):
         index, divisor = positions(count, x).unsqueeze(-1), torch.sym_max(count, 1)
         first, last = index * length // divisor, ((index + 1) * length - 1) // divisor
         is_even = isinstance(length, int) and isinstance(divisor, int) and length % divisor == 0
@@ -96,7 +96,7 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> tuple[torch.Tensor, ...]:
     windows = []
-    settings = (_per_axis(y, rank) for y in (kernel_size, stride or kernel_size, padding, dilation))
+    settings = (per_axis(y, rank) for y in (kernel_size, stride or kernel_size, padding, dilation))
     for length, k, s, p, d in zip(x.shape[-rank:], *settings, strict=True):
         count = (length + 2 * p - d * (k - 1) - 1 + (s - 1 if ceil_mode else 0)) // s + 1
         if ceil_mode:  # No window starts in the padding at the end.

@@ -43,11 +43,6 @@ def diagnose_torch(
     target: Target,
     ask: bool,
 ) -> Report:
-    if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-        raise Error(
-            "the model must be a torch.nn.Module, an ExportedProgram or the path of an ONNX file, "
-            f"got {type(model).__name__}"
-        )
     example = Example.of(model, args, kwargs)
     # The exporter would read a tensor that is given twice from one input only.
     example = example.with_tensors([x.detach().clone() for x in example.tensors()])
@@ -102,6 +97,8 @@ def _after_failed_capture(remover: Remover, error: Exception, target: Target, as
     cause = error.__cause__ or error
     line = model_line("".join(traceback.format_tb(cause.__traceback__)))
     fix = "use torch.where or torch.cond for a branch on data, and check dynamic_shapes"
+    if "pytree" in str(cause):  # Its stack has none of the model's lines.
+        line, fix = None, "take and return only tensors, in tuples, lists and dicts"
     capture = Problem(
         "unexportable", "torch.export", "", line, error_summary(cause), fix, "edit", True
     )
@@ -114,8 +111,6 @@ def _after_failed_capture(remover: Remover, error: Exception, target: Target, as
         except ExportError as second:
             capture = dataclasses.replace(capture, cause=str(second))
             continue
-        except torch.onnx.OnnxExporterError:  # A trace would not help.
-            break
         tracing, *rewrites = result.removals
         if attempt is remover:
             fix = f"`export` and `compile` use the legacy exporter{_frozen_in(tracing)}"

@@ -10,7 +10,6 @@ import torch
 
 from opgraft._core import Error
 from opgraft.graph.files import save_model
-from opgraft.pytorch.arrays import to_numpy
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.carried_state import carried_state
 from opgraft.pytorch.export import export_example
@@ -42,7 +41,7 @@ def verify_module(
         raise Error(f"the original returns {len(expected)} tensors, but the model {count}")
     with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
         save_model(exported, path := Path(folder, "model.onnx"))
-        inputs = list(map(to_numpy, example.tensors()))
+        inputs = output_arrays(example.tensors())
         report = verify_model(path, inputs, tolerance=tolerance, expected=expected)
     title = report.title.replace(f"{path} against", f"{type(model).__name__} against PyTorch and")
     findings = result.check(baseline, sizes=check_sizes, tolerance=tolerance).findings
