@@ -97,8 +97,8 @@ class CallForm(NamedTuple):
 
     @classmethod
     def of(cls, model: torch.nn.Module | ExportedProgram, example: Example) -> "CallForm":
-        is_module = isinstance(model, torch.nn.Module)
-        parameters = list(inspect.signature(model.forward).parameters.values()) if is_module else []
+        forward = getattr(model, "forward", lambda: None)  # A program's arguments have no names.
+        parameters = inspect.signature(forward).parameters.values()
         form = cls(
             [each.name for each in parameters if each.kind in _POSITIONAL],
             {each.name: each.default for each in parameters if type(each.default) in _CONSTANTS},

@@ -56,6 +56,14 @@ TARGETS = ("pytorch", "tensorrt", "onnxruntime")
 _MEASURE_THE_FILE = "run opgraft graft --measure on the ONNX file"
 _IN_INFERENCE = "the original still runs where a gradient is recorded"
 _IF_LARGER = "outside an export, the original still runs at this small size"
+_PACKAGES = Path(torch.__file__).parents[1]
+# A decision names the innermost line outside of these.
+_LIBRARIES = (
+    f"{_PACKAGES}/torch/",
+    f"{_PACKAGES}/torchvision/ops/",
+    f"{Path(__file__).parents[1]}/",
+    "<",
+)
 Functions = Mapping[Any, Callable[..., Any]]
 
 
@@ -236,9 +244,8 @@ class _Swaps:
 
     def note(self, function: Any, replacement: Any, advice: Advice) -> None:
         if self.decisions is not None:
-            ours = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
             frames = [each for each, _ in traceback.walk_stack(sys._getframe())]
-            users = (each for each in frames if not each.f_code.co_filename.startswith(ours))
+            users = (each for each in frames if not each.f_code.co_filename.startswith(_LIBRARIES))
             frame = next(users, frames[-1])  # Code from a prompt or `python -c` has no file.
             where = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
             self.decisions.append(Decision(where, name_of(function), name_of(replacement), *advice))

@@ -6,10 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from opgraft.pytorch.removal.calls import Call, traced_arguments
+
+op: Any = opset18  # Its annotations are for scripts, and take neither a graph's values nor numbers.
 
 
 def translation_of(call: Call) -> Callable[..., Any] | None:
@@ -47,6 +49,7 @@ def _may_be_negative(number: int | torch.SymInt) -> bool:
     if isinstance(number, int):
         return number < 0
     expression, sizes = number.node.expr, number.node.shape_env
+    assert sizes is not None
     ranges = {x: sizes.var_to_range.get(x, ValueRanges.unknown()) for x in expression.free_symbols}
     for symbol, known in ranges.items():
         if known.lower == 0 and known.upper > 0 and not sizes.is_unbacked_symint(symbol):
