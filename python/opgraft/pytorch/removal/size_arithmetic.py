@@ -1,5 +1,6 @@
 """ONNX for the Python arithmetic on dynamic sizes that the exporter lacks or gets wrong."""
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -7,14 +8,24 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnxscript import opset18
+from torch.onnx._internal.exporter import _dispatching
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
+from opgraft.pytorch import interception
 from opgraft.pytorch.removal.calls import Call, traced_arguments
 
 op: Any = opset18  # Its annotations are for scripts, and take neither a graph's values nor numbers.
 
 
-def translation_of(call: Call) -> Callable[..., Any] | None:
+def python_arithmetic() -> contextlib.AbstractContextManager[None]:
+    def dispatch(intercepted: interception.Call) -> Any:
+        translate, message = intercepted.run()
+        return _translation_of(intercepted.args[0]) or translate, message
+
+    return interception.intercepted([interception.Place(_dispatching, "dispatch", None)], dispatch)
+
+
+def _translation_of(call: Call) -> Callable[..., Any] | None:
     """Returns None for a call that is left to the exporter."""
     if call.target in (operator.floordiv, operator.mod):
         operands, _ = traced_arguments(call)

@@ -28,11 +28,12 @@ from opgraft.pytorch.assumptions import Assumption, recorded_assumptions
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.exporter_registry import registry_reused
 from opgraft.pytorch.model_state import Snapshot
-from opgraft.pytorch.removal import calls, size_arithmetic
+from opgraft.pytorch.removal import calls
 from opgraft.pytorch.removal.calls import Call
 from opgraft.pytorch.removal.python_asserts import asserts_as_calls
 from opgraft.pytorch.removal.report import ExportError, Obstacle, Removal
 from opgraft.pytorch.removal.shape_tensors import shapes_as_tensors
+from opgraft.pytorch.removal.size_arithmetic import python_arithmetic
 from opgraft.pytorch.rewrites import rewrite_of
 from opgraft.pytorch.rewrites.rule import Rewrite, Stage
 
@@ -53,7 +54,7 @@ def run_exporter(
     snapshot = Snapshot(model) if isinstance(model, torch.nn.Module) else Snapshot()
     _REGISTRY_LOG.addFilter(_is_not_torchvision_warning)
     try:
-        with recorded_assumptions() as assumptions, registry_reused():
+        with recorded_assumptions() as assumptions, registry_reused(), python_arithmetic():
             program = torch.onnx.export(
                 model, args, kwargs=kwargs or None, dynamic_shapes=dynamic_shapes, **settings
             )
@@ -223,9 +224,8 @@ class Translation:
         return found
 
     def _dispatch(self, intercepted: interception.Call) -> Any:
-        call, (translate, message) = intercepted.args[0], intercepted.run()
-        translate = size_arithmetic.translation_of(call) or translate
-        return functools.partial(self._translate, call, translate), message
+        translate, message = intercepted.run()
+        return functools.partial(self._translate, intercepted.args[0], translate), message
 
     def _translate(self, call: Call, translate: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Writes a stand-in for a call that fails, so that one run finds them all."""
