@@ -253,6 +253,7 @@ def test_a_layers_padded_rows_may_be_reordered_and_then_selected():
     assert torch.equal(same.select_by_index(same.indices[:, 0] >= 0).dense(), x.dense())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="it cannot compile copy.copy")
 def test_torch_compile_makes_one_graph_of_a_padded_network():
     model = Features(sparse.SubMConv3d(5, 4, 3), sparse.SparseConv3d(4, 4, 2, 2))
     inputs = (*scene(40), torch.tensor([25], dtype=torch.int32))
@@ -342,3 +343,13 @@ def test_refusals():
     ]:
         with pytest.raises(opgraft.Error, match=message):
             call()
+
+
+def test_torch_compile_leaves_an_exact_tensor_exact():
+    layer = sparse.SparseConv3d(5, 4, 3, 2, 1)
+
+    def mean(features, indices):
+        return layer(sparse.SparseConvTensor(features, indices, SHAPE, 2)).features.mean(0)
+
+    inputs = scene(40)
+    torch.testing.assert_close(torch.compile(mean, backend="eager")(*inputs), mean(*inputs))

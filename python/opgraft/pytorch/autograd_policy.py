@@ -12,6 +12,7 @@ from opgraft.pytorch.arguments import tensors_in
 from opgraft.pytorch.autocast import autocast_device
 from opgraft.pytorch.interception import Call
 from opgraft.pytorch.reference import recomputed_gradients
+from opgraft.pytorch.tracing_state import is_in_any_export, is_traced
 
 
 def check_autograd() -> None:
@@ -42,7 +43,7 @@ def run_replacement(run: Callable[[], Any]) -> Any:
 
 def needs_gradient(call: Call) -> bool:
     """Whether a backward pass may follow. None follows in an exported model."""
-    if not torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_exporting():
+    if not torch.is_grad_enabled() or is_in_any_export():
         return False
     return any(x.requires_grad for x in tensors_in((call.args, call.kwargs)))
 
@@ -89,7 +90,3 @@ class _ThroughOriginal(torch.autograd.Function):
 def _with_tensors(tree: Any, tensors: Sequence[torch.Tensor]) -> Any:
     remaining = iter(tensors)
     return pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), tree)
-
-
-def is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()

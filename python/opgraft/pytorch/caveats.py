@@ -16,13 +16,14 @@ from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import state_kept
 from opgraft.pytorch.outputs import output_arrays
+from opgraft.pytorch.tracing_state import is_in_any_export
 
 _noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("caveats", default=None)
 _is_rehearsal = contextvars.ContextVar("is_rehearsal", default=False)
 
 
 def runs_as_exported() -> bool:
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if is_in_any_export():
         return True
     return not torch.compiler.is_compiling() and _is_rehearsal.get()
 

@@ -23,12 +23,7 @@ from opgraft.base.mappings import Advice, CallMatch, Inexact, leave
 from opgraft.base.op import Op, loaded_ops
 from opgraft.pytorch.arguments import as_tuple, cloned, tensors_in
 from opgraft.pytorch.autocast import ResultTypes, promoted, with_types
-from opgraft.pytorch.autograd_policy import (
-    check_autograd,
-    is_traced,
-    needs_gradient,
-    run_replacement,
-)
+from opgraft.pytorch.autograd_policy import check_autograd, needs_gradient, run_replacement
 from opgraft.pytorch.call_keys import (
     check_key,
     keeps_backward,
@@ -51,6 +46,7 @@ from opgraft.pytorch.recognition import (
 )
 from opgraft.pytorch.stock_calls import Handler, Routes, StockCalls
 from opgraft.pytorch.torchvision_forms import exportable_torchvision
+from opgraft.pytorch.tracing_state import is_in_any_export, is_traced
 
 TARGETS = ("pytorch", "tensorrt", "onnxruntime")
 _MEASURE_THE_FILE = "run opgraft graft --measure on the ONNX file"
@@ -317,8 +313,7 @@ class _Swaps:
 
     def _is_for_speed(self, op: Op) -> bool:
         """Whether the op takes this call only to make it faster in PyTorch."""
-        is_exported = torch.jit.is_tracing() or torch.compiler.is_exporting()
-        return self.policy.is_for_eager_speed and not op.attached_calls and not is_exported
+        return self.policy.is_for_eager_speed and not op.attached_calls and not is_in_any_export()
 
     def _is_small(self, match: CallMatch) -> bool:
         is_measured = self.policy.choices is not None

@@ -21,6 +21,7 @@ from opgraft.pytorch.autocast import Autocast
 from opgraft.pytorch.call_wrapper import make_call_wrapper
 from opgraft.pytorch.fake import fake_call
 from opgraft.pytorch.kernel import Runner
+from opgraft.pytorch.tracing_state import is_exporting
 
 _definitions: dict[OpName, "_Definition"] = {}
 
@@ -80,7 +81,7 @@ class _Definition:
             or forward_ad._current_level >= 0
             or torch._C._are_functorch_transforms_active()
         )
-        if is_differentiated or torch.compiler.is_exporting():
+        if is_differentiated or is_exporting():
             # The backward pass needs the old contents.
             written = [args[i] for i in self._aliases.values() if is_differentiated]
             given = [x.clone() if _shares_memory(x, written) else x for x in args]

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from opgraft.pytorch.fake import example_value
 from opgraft.pytorch.interception import Call, Place, intercepted
+from opgraft.pytorch.tracing_state import is_exporting
 
 _DETECTION = "torchvision.models.detection"
 _POOLERS = "torchvision.ops.poolers"
@@ -71,7 +72,7 @@ _FORMS: dict[tuple[str, str], Callable[..., Any]] = {
 def exportable_torchvision() -> Iterator[None]:
     """Puts the forms in place if the model is being exported."""
     places = []
-    for (module, path), form in _FORMS.items() if torch.compiler.is_exporting() else ():
+    for (module, path), form in _FORMS.items() if is_exporting() else ():
         kind, _, name = path.rpartition(".")
         owner = getattr(sys.modules.get(module), kind, None) if kind else sys.modules.get(module)
         if hasattr(owner, name):

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from opgraft._core import Error
 from opgraft.base.op import Op
+from opgraft.pytorch.tracing_state import is_exporting
 from opgraft.tracing.index_inputs import IndexInputs
 from opgraft.tracing.operators import is_builtin
 from opgraft.tracing.program import Program, Tensor
@@ -113,7 +114,7 @@ def reference_of(
         home = torch.device("cuda")
 
     def reference(*tensors: torch.Tensor, **attributes: Any) -> tuple[torch.Tensor, ...]:
-        if program.launches and not is_given and torch.compiler.is_exporting():
+        if program.launches and not is_given and is_exporting():
             raise Error("a Triton kernel has no form in ONNX: pass reference= to from_torch")
         values = dict(attributes)
         for leaf, x in zip(signature.inputs, tensors, strict=True):

@@ -11,7 +11,7 @@ from opgraft.base.mappings import CallMatch, Inexact
 from opgraft.bundled.common.call_reading import check_numbers
 from opgraft.bundled.scatter_reduce import scatter_reduce, torch_scatter_calls
 from opgraft.bundled.scatter_reduce.advice import FOR_MEANS, FOR_SCATTERS
-from opgraft.pytorch.autograd_policy import is_traced
+from opgraft.pytorch.tracing_state import is_traced
 
 Converter = Callable[..., CallMatch]
 
