@@ -12,6 +12,7 @@ import onnx_ir as ir
 import pytest
 import torch
 from onnx import helper
+from packaging.version import Version
 from torch.utils import _pytree as pytree
 
 import onnxruntime
@@ -28,6 +29,8 @@ from opgraft.runtimes.trt.package import load_package
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+# As in `make test-oldest`. 1.30 is the earliest release that is known to pass every test.
+HAS_OLD_RUNTIME = Version(onnxruntime.__version__) < Version("1.30")
 
 # Its dynamic_shapes are nested: ((for x, for y, ...),).
 Lambda = AsModule

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import EXAMPLES, op_types, run_session
+from support import EXAMPLES, HAS_OLD_RUNTIME, op_types, run_session
 
 import opgraft
 from opgraft.graph.files import load_model
@@ -103,6 +103,7 @@ def test_a_moved_node_runs_in_an_engine(cli, exported, moved, tmp_path):
     torch.testing.assert_close(EngineModule.load(engine, trusted=True)(*args), expected)
 
 
+@pytest.mark.skipif(HAS_OLD_RUNTIME, reason="it cannot subtract int8")
 @pytest.mark.parametrize(("steps", "passes"), [(1, True), (2, False)])
 def test_a_kernel_may_be_one_step_from_its_body(exported, tmp_path, steps, passes):
     """The body is changed so that its first element is off."""

@@ -15,7 +15,7 @@ from sampling_models import (
     rife_warp,
     spatial_transformer,
 )
-from support import Lambda, op_types, plain_session, run_session, text_model
+from support import HAS_OLD_RUNTIME, Lambda, op_types, plain_session, run_session, text_model
 from torch.nn import functional
 
 import opgraft
@@ -216,7 +216,9 @@ def test_a_spatial_transformer_becomes_one_node(extents, size, align_corners, dy
 def test_a_spatial_transformer_of_any_size():
     stock = exported(spatial_transformer, affine_inputs(), dynamic=True)
     grafted = graft_and_compare(stock, spatial_transformer, affine_inputs(3, 5, 9))
-    assert grafted.op_types == ["affine_grid_sample"]
+    # The older libraries cannot tell that theta has x's batch size already.
+    expansion = ["Shape", "Gather", "Concat", "Expand"] if HAS_OLD_RUNTIME else []
+    assert grafted.op_types == [*expansion, "affine_grid_sample"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from pass_checks import apply, assert_passes_keep, assert_same, results
-from support import op_types, text_model
+from support import HAS_OLD_RUNTIME, op_types, text_model
 
 import opgraft
 from opgraft.graph.files import load_model
@@ -186,6 +186,8 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_with(path, name):
+    if HAS_OLD_RUNTIME and name == "integers that wrap":
+        pytest.skip("this ONNX Runtime cannot add uint8")
     model = write(path, **MODELS[name])
     after = assert_kept(path)
     assert {x.domain for x in after.opset_import} >= {node.domain for node in after.graph.node}

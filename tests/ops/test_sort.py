@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import Lambda, assert_standard_form_agrees, unaligned
+from support import HAS_OLD_RUNTIME, Lambda, assert_standard_form_agrees, unaligned
 
 import opgraft
 from opgraft import ops
@@ -180,7 +180,8 @@ def test_torch_compile_traces_the_calls():
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.int32], ids=str)
 def test_the_standard_forms(dtype):
-    for shape in [(4, 9), (30, 2), (0, 3)]:
+    empty = [] if HAS_OLD_RUNTIME else [(0, 3)]  # Its TopK crashes without rows.
+    for shape in [(4, 9), (30, 2), *empty]:
         x = drawn(shape, dtype, "ties")
         for dim, flag in [(0, True), (-1, False)]:
             assert_standard_form_agrees(ops.sort, [x], dim=dim, descending=flag)

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 import torch
-from support import Lambda, op_types, plain_session, tensorrt_version, text_model
+from support import HAS_OLD_RUNTIME, Lambda, op_types, plain_session, tensorrt_version, text_model
 from torch.nn import functional
 
 import opgraft
@@ -102,6 +102,8 @@ def inputs_and_result(path):
 @pytest.mark.parametrize(("version", "opset"), [("8.5", 16), ("8.6", 17)])
 @pytest.mark.parametrize("case", REWRITTEN)
 def test_the_older_opset_means_the_same(cli, tmp_path, case, version, opset):
+    if HAS_OLD_RUNTIME and (case == "no axes" or "ceil_mode" in REWRITTEN[case][1]):
+        pytest.skip("this ONNX Runtime refuses or misreads the original")
     path, output = model_of(tmp_path, *REWRITTEN[case]), tmp_path / "out.onnx"
     status, _, error = cli("prepare", path, "-o", output, "--target", f"tensorrt:{version}")
     assert status == 0, error

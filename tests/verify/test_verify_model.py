@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import Lambda, run_python, text_model
+from support import HAS_OLD_RUNTIME, Lambda, run_python, text_model
 
 import opgraft
 from opgraft import ops
@@ -274,6 +274,8 @@ UNUSUAL = {
 
 @pytest.mark.parametrize("kind", UNUSUAL)
 def test_an_unusual_model_passes_against_its_copy_and_fails_against_another(tmp_path, kind):
+    if HAS_OLD_RUNTIME and kind == "optionals":
+        pytest.skip("this ONNX Runtime crashes on the model")
     graph, inputs = UNUSUAL[kind]
     path, copy, other = (
         text_model(tmp_path / f"{index}.onnx", "g " + graph % number, domains=["ai.onnx.ml"])
