@@ -38,7 +38,9 @@ Dim check_inputs(Rule& r, const VoxelSize& voxel_size, const Range& range, const
   r.require(frames <= UINT16_MAX && points[-1] <= UINT16_MAX,
             "there must be at most 65,535 frames, and as many channels");
   r.require(max(frames, 1) * points[-2] <= 500'000'000, "there must be at most 500,000,000 points");
-  if (point_count) r.require((*point_count)[0] == frames, "point_count must be [B], or [1]");
+  if (point_count) {
+    r.require((*point_count)[0] == frames, "point_count must have one count for each frame");
+  }
   return frames;
 }
 
