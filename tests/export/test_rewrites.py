@@ -9,7 +9,7 @@ import math
 import onnx
 import pytest
 import torch
-from support import Lambda, plain_session, run_session
+from support import HAS_OLD_RUNTIME, Lambda, plain_session, run_session
 from torch.export import Dim
 from torch.nn import functional
 from torch.utils import _pytree as pytree
@@ -215,7 +215,8 @@ def test_an_export_equals_pytorch_and_tensorrt_builds_it(function, make, tmp_pat
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
 
     session = plain_session(path)
-    for shape in shapes + [(0, 2, 5, 5)] * (function is selections):
+    takes_empty = function is selections and not HAS_OLD_RUNTIME  # It reduces those wrongly.
+    for shape in shapes + [(0, 2, 5, 5)] * takes_empty:
         x = make(*shape)
         expected = tuple(map(as_real, pytree.tree_leaves(function(x))))
         torch.testing.assert_close(

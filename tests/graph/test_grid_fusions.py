@@ -272,6 +272,7 @@ def test_a_size_that_is_rounded_up_is_no_match(tmp_path, steps):
     assert graft_model(stock)[0].graph[-1].op_type == "grid_sample"
 
 
+@pytest.mark.skipif(HAS_OLD_RUNTIME, reason="it cannot add uint8")
 def test_integer_arithmetic_stays_outside_the_op():
     def warp(x, flow):
         return mmagic_warp(x, (flow + flow).float() / 64)
