@@ -67,22 +67,24 @@ def test_resizes_that_a_runtime_does_as_fast_are_left(cli, tmp_path, target):
 
 def test_forms_on_which_onnx_runtime_is_faster_are_left(cli, tmp_path):
     graph = """g (float[1,32,9,9] x, float[1,18,9,9] offset, float[1,2,9,9] one,
-        float[32,32,3,3] w, float[32,1,3,3] thin, float[32,32,1,1] point, float[1,1,9,9] mask,
-        float[2,4] boxes, int64[2] images) => (float[] dense, float[] depthwise, float[] pointwise,
-        float[] mean, float[] largest, float[] narrow, float[] channels_last, float[] pooled)
+        float[1,72,9,9] four, float[32,32,3,3] w, float[32,1,3,3] thin, float[32,32,1,1] point,
+        float[1,1,9,9] mask, float[2,4] boxes, int64[2] images)
+        => (float[] dense, float[] depthwise, float[] pointwise, float[] grouped, float[] mean,
+        float[] largest, float[] narrow, float[] channels_last, float[] pooled)
         <float[4] up = {1, 1, 2, 2}, float[4] middle = {1, 2, 2, 1}> {
         dense = DeformConv<pads = [1, 1, 1, 1]>(x, w, offset)
         depthwise = DeformConv<pads = [1, 1, 1, 1], group = 32>(x, thin, offset)
         pointwise = DeformConv(x, point, one)
+        grouped = DeformConv<pads = [1, 1, 1, 1], offset_group = 4>(x, w, four)
         mean = RoiAlign(x, boxes, images)
         largest = RoiAlign<mode = "max">(x, boxes, images)
         narrow = RoiAlign(mask, boxes, images)
         channels_last = Resize(x,, middle)
         larger = Resize(x,, up)
         pooled = MaxPool<kernel_shape = [3, 3]>(larger) }"""
-    needed = set() if _has_kernel("DeformConv", 19) else {"depthwise", "pointwise"}
+    needed = set() if _has_kernel("DeformConv", 19) else {"grouped", "pointwise"}
     grafted = grafted_nodes(cli, tmp_path, graph, "--target", "onnxruntime")
-    assert grafted == {"dense", "mean", *needed}
+    assert grafted == {"dense", "depthwise", "mean", *needed}
 
 
 def test_an_even_pooling_is_left_unless_its_size_is_dynamic(tmp_path):

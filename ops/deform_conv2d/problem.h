@@ -33,8 +33,8 @@ struct Workspace {
                             kScratchAlignment)),
         max_bytes((2 * x_elements + groups * group_outputs * group_channels * taps) * element) {}
 
-  // Padding can make the workspace too large. The call then takes the generic kernel, which needs
-  // none.
+  // Padding can make the workspace too large. The call then gets none, and on CUDA takes a kernel
+  // that needs none.
   auto is_within_budget() const { return x_bytes + weight_bytes <= max_bytes; }
 
  private:

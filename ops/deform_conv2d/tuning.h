@@ -200,10 +200,6 @@ struct X86Tuning {
   // The unroll factor of the microkernel's loop. It trades code size for fewer branches.
   static constexpr int kRowUnroll = 2;
 
-  // Groups with fewer output channels take the generic kernel, since they would leave much of the
-  // register tile unused.
-  static constexpr int kMinGroupOutputs = 4;
-
   // Filters with more taps take the generic kernel, since each tap takes 16 KiB of the panel.
   static constexpr int kMaxTaps = 1024;
 

@@ -85,6 +85,17 @@ def test_narrower_instruction_sets(isa):
     run_under_isa(isa, check_random_problems, "cpu", 25)
 
 
+@pytest.mark.parametrize(
+    ("groups", "channels", "outputs", "offset_groups"),
+    [(150, 1, 1, 1), (70, 1, 3, 7), (26, 5, 9, 10), (3, 32, 2, 2), (2, 70, 1, 1)],
+)
+def test_narrow_groups(device, dtype, groups, channels, outputs, offset_groups):
+    """Several groups share a panel of the CPU kernel, and the offset groups cut across both."""
+    shape = (2, groups * channels, 7, 9)
+    call = problem(shape, groups * outputs, (3, 4), groups, offset_groups, (device, dtype))
+    check(ops.deform_conv2d(**call), call)
+
+
 @pytest.mark.parametrize("kernel", [(7, 7), (32, 32), (33, 32)])
 def test_large_filters(device, dtype, kernel):
     call = problem((1, 80, 33, 34), 16, kernel, to=(device, dtype))

@@ -156,7 +156,7 @@ def test_one_graph_serves_frames_of_any_size():
     ("change", "message"),
     [
         ({"points": torch.zeros(5, 2)}, r"points must be \[N, C\]"),
-        ({"point_count": torch.zeros(2).int()}, "point_count must be"),
+        ({"point_count": torch.zeros(2).int()}, "one count for each frame"),
         ({"voxel_size": [1, 1]}, "voxel_size must have 3"),
         ({"voxel_size": [1, 1, math.nan]}, "voxel_size must be positive"),
         ({"voxel_size": [1, 1, 1e-7]}, "1 to 2,000,000 voxels"),

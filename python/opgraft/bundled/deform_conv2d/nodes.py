@@ -89,13 +89,13 @@ def _slow_form(node: ir.Node, inference: Inference, groups: int, offset_groups: 
     """The CPU kernel samples with vectors along the channels, and multiplies along the pixels."""
     weight, offset = (inference[x].dims or [] for x in node.inputs[1:3])
     if len(weight) == 4 and is_known(weight):
-        outputs, channels, *kernel = weight
-        if channels < 32 or channels * groups // offset_groups < 16 or outputs // groups < 8:
-            return "few channels in a group"
+        _, channels, *kernel = weight
+        if channels * groups // offset_groups < 16:
+            return "few channels in an offset group"
         if kernel == [1, 1]:
             return "a 1x1 kernel"
     pixels = [*offset[:1], *offset[2:]]
-    return "few pixels" if pixels and is_known(pixels) and math.prod(pixels) <= 64 else None
+    return "few pixels" if pixels and is_known(pixels) and math.prod(pixels) < 64 else None
 
 
 def _first_stated(node: ir.Node, names: Sequence[str]) -> int:
