@@ -236,6 +236,13 @@ def test_a_compiled_module_returns_complex_tensors_as_such():
     torch.testing.assert_close(fast(X), (X, torch.fft.rfft(X)))
 
 
+def test_a_failure_of_the_legacy_exporter_prints_no_graph(capfd, tmp_path):
+    model = Lambda(lambda x: x.digamma() if x.sum() > 0 else x)
+    with pytest.raises(opgraft.Error, match="so does the legacy exporter"):
+        opgraft.export(model, torch.rand(3), tmp_path / "m.onnx")
+    assert "graph(%" not in "".join(capfd.readouterr())
+
+
 @pytest.mark.slow
 def test_a_bundled_op_comes_before_the_legacy_exporter():
     ops = pytest.importorskip("torchvision.ops")

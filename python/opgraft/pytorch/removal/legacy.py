@@ -1,5 +1,6 @@
 """Exports with TorchScript's tracer, for a model that `torch.export` cannot capture."""
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -16,6 +17,7 @@ from torch.utils import _pytree as pytree
 from opgraft._core import Error
 from opgraft.graph.files import load_model
 from opgraft.graph.origins import model_line
+from opgraft.pytorch import interception
 from opgraft.pytorch.arguments import cloned, tensors_in
 from opgraft.pytorch.calling import Example
 from opgraft.pytorch.model_state import state_kept
@@ -47,6 +49,7 @@ def export_by_tracing(
         tempfile.TemporaryDirectory(prefix="opgraft-") as folder,
         warnings.catch_warnings(),
         state_kept(model),
+        without_graph_dumps(),
     ):
         warnings.simplefilter("always")
         warnings.showwarning = functools.partial(_note_frozen, frozen)
@@ -67,6 +70,12 @@ def export_by_tracing(
     _restore_inputs(traced.graph, ports)
     program.model = traced
     return program, list(dict.fromkeys(frozen))
+
+
+def without_graph_dumps() -> contextlib.AbstractContextManager[None]:
+    """The legacy exporter always turns on its log, to which a failure writes whole graphs."""
+    switch = interception.Place(torch._C, "_jit_set_onnx_log_enabled", None)
+    return interception.intercepted([switch], lambda call: call.original(False))
 
 
 def _names(values: Any) -> list[str]:

@@ -21,6 +21,7 @@ from opgraft.graph.tensorrt.target import Target
 from opgraft.pytorch.arrays import from_numpy, to_numpy
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.pytorch.export import OPSET, AsModule
+from opgraft.pytorch.removal.legacy import without_graph_dumps
 from opgraft.runtimes import ort
 from opgraft.runtimes.trt.build import BuildOptions, build_engine
 from opgraft.runtimes.trt.package import require_builder
@@ -55,9 +56,7 @@ def export(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about other shapes, which the file never gets.
         if may_trace:
-            # A failure prints its graph from C++, by default into the command's output.
-            torch._C._jit_set_onnx_log_output_stream("stderr")
-            with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(RuntimeError), without_graph_dumps():
                 write(dynamo=False, **options)
                 return path
         write(dynamo=True, external_data=False, **options)
