@@ -177,8 +177,8 @@ class Task {
     }
   }
 
-  // `Problem::activate` on vectors. On single numbers, it mispredicts a branch for every other
-  // sign.
+  // Adds the bias, and applies `Problem::activate` to whole vectors. The scalar form branches on
+  // each sum's sign, which the CPU mispredicts half of the time.
   void activate(float* sums, float bias) const {
     for (int i = 0; i < kPixels; i += Lanes) {
       Vector<Lanes> y;

@@ -59,10 +59,11 @@ class Export:
             if self.caveats:
                 rehearse(model, self.example, self.caveats)
             space = SizeSpace(self.program, model, self.example, self.dynamic_shapes, profile or {})
+            if not (space.variables or on_example):
+                space = None  # There is nothing to compare.
         elif sizes and self.program.exported_program.range_constraints:
             report = not_compared("an ExportedProgram does not hold the model's code")
-        is_compared = space is not None and (on_example or bool(space.variables))
-        if not must_load and not is_compared:
+        if space is None and not must_load:
             return report
         with tempfile.TemporaryDirectory(prefix="opgraft-") as folder:
             save_model(self.program.model, path := Path(folder, MODEL_FILE))
@@ -74,7 +75,7 @@ class Export:
                 return not_compared(
                     f"ONNX Runtime cannot load it: {error_summary(error)}", "any size"
                 )
-            if space is None or not is_compared:
+            if space is None:
                 return report
             return SizeCheck(model, self.example, source, space, self.assumptions, tolerance).run()
 
@@ -93,8 +94,11 @@ def _require_valid(model: ir.Model, path: Path, refusal: Error) -> None:
 
 
 def correct_inputs(export: Export, model: Any) -> None:
-    """The exporter leaves an input without a type for a constant such as an enum. It also leaves
-    an axis of `Dim.AUTO` dynamic when the graph holds for the example's extent alone."""
+    """Removes the graph's inputs that are constants, and makes its frozen axes static.
+
+    The exporter leaves an input without a type for a constant such as an enum. It also leaves an
+    axis of `Dim.AUTO` dynamic when the graph holds for the example's extent alone.
+    """
     graph, ranges = export.program.model.graph, export.program.exported_program.range_constraints
     for value in [x for x in graph.inputs if x.type is None and not x.uses()]:
         graph.inputs.remove(value)

@@ -15,10 +15,10 @@ is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_in_any_export() -> bool:
-    """The legacy exporter counts too."""
+    """Whether torch.export or the legacy exporter is tracing."""
     return is_exporting() or torch.jit.is_tracing()
 
 
 def is_traced() -> bool:
-    """torch.compile counts too."""
+    """Whether torch.compile, torch.export or the legacy exporter is tracing."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()

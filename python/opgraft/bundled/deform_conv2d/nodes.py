@@ -33,6 +33,9 @@ _GROUP_ATTRIBUTES = (
     ("groups", "group"),
     ("deform_groups", "deformable_groups", "deformable_group"),
 )
+# With fewer, ONNX Runtime's CPU kernel is as fast. docs/grafting-for-speed.md has the figures.
+_MIN_OFFSET_GROUP_CHANNELS = 16
+_MIN_OUTPUT_PIXELS = 64
 
 
 def _with_groups(
@@ -90,12 +93,14 @@ def _slow_form(node: ir.Node, inference: Inference, groups: int, offset_groups: 
     weight, offset = (inference[x].dims or [] for x in node.inputs[1:3])
     if len(weight) == 4 and is_known(weight):
         _, channels, *kernel = weight
-        if channels * groups // offset_groups < 16:
+        if channels * groups // offset_groups < _MIN_OFFSET_GROUP_CHANNELS:
             return "few channels in an offset group"
         if kernel == [1, 1]:
             return "a 1x1 kernel"
     pixels = [*offset[:1], *offset[2:]]
-    return "few pixels" if pixels and is_known(pixels) and math.prod(pixels) < 64 else None
+    if pixels and is_known(pixels) and math.prod(pixels) < _MIN_OUTPUT_PIXELS:
+        return "few pixels"
+    return None
 
 
 def _first_stated(node: ir.Node, names: Sequence[str]) -> int:

@@ -26,6 +26,8 @@ from opgraft.graph.node_reading import (
 from opgraft.graph.nodes import is_custom
 
 SLOWER_PLUGIN = take_for_speed("TensorRT runs it on ROIAlign_TRT, measured to be slower")
+# With fewer, ONNX Runtime's CPU kernel can be faster. docs/grafting-for-speed.md has the figures.
+_MIN_CHANNELS = 8
 
 
 def _sizes(node: ir.Node, default: int, ratio: int = 0) -> dict[str, Any]:
@@ -71,10 +73,16 @@ def _standard(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     aligned = _named(node, "coordinate_transformation_mode", default, alignments)
     mode = _named(node, "mode", "avg", {"avg": "avg", "max": "max_onnx"})
     outputs = _with_indices(node, g, inference, aligned=aligned, mode=mode)
-    is_narrow = any(x in range(8) for x in (inference[node.inputs[0]].dims or [])[1:2])
-    slow_form = "the mode max" if mode != "avg" else "few channels" if is_narrow else None
-    advice = onnxruntime_advice(node, inference, slow_form)
+    advice = onnxruntime_advice(node, inference, _slow_form(node, inference, mode))
     return NodeMatch(outputs, {"tensorrt": SLOWER_PLUGIN, "onnxruntime": advice})
+
+
+def _slow_form(node: ir.Node, inference: Inference, mode: str) -> str | None:
+    if mode != "avg":
+        return "the mode max"
+    dims = inference[node.inputs[0]].dims or []
+    channels = dims[1] if len(dims) > 1 else None
+    return "few channels" if isinstance(channels, int) and channels < _MIN_CHANNELS else None
 
 
 def _nvidia(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
