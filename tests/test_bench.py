@@ -247,14 +247,21 @@ def test_an_own_op_takes_inputs_from_files_and_fails_if_it_is_wrong(samples, tmp
         (["nms", "--between-convolutions"], "takes an image"),
         ([EXAMPLES / "masked_pool.py", "--shapes", "z:4"], "has the inputs"),
         ([EXAMPLES / "masked_pool.py", "masked_pool", "silu"], "found no op 'silu'"),
-        (["--ops", "silu"], "run `opgraft bench silu`"),
-        (["model.onnx", "--toolkit"], "leave out --toolkit"),
+        (["model.onnx", "--channels-last"], "leave out --channels-last"),
         (["missing.cu"], "missing.cu"),
     ],
 )
 def test_refusals(cli, words, message):
     status, _, error = cli("bench", *words)
     assert (status, message in error) == (2, True), error
+
+
+def test_idle_flags_that_the_release_takes_get_a_warning(cli, tmp_path, caplog):
+    assert cli("bench", "silu", "--ops", "silu", *ALONE)[0] == 0
+    assert "run `opgraft bench silu`" in caplog.text
+    path = text_model(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Relu(x) }")
+    assert cli("bench", path, "--toolkit")[0] == 0
+    assert "leave out --toolkit" in caplog.text
 
 
 @pytest.mark.tensorrt

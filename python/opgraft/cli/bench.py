@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -82,17 +83,23 @@ def run(args: argparse.Namespace) -> Result:
         if args.precision:
             raise Error(f"--{args.precision} is for a model; ops take --dtype {args.precision}")
         if args.ops:
-            raise Error(f"--ops is for a model; to time ops, run `opgraft bench {args.ops[0]}`")
+            _warn(f"--ops is for a model; to time ops, run `opgraft bench {args.ops[0]}`")
         return bench_ops.run(args)
-    for_ops = "dtype device channels_last off_by_one between_convolutions attribute toolkit"
+    for_ops = "dtype device channels_last off_by_one between_convolutions attribute"
     flags = [f"--{name.replace('_', '-')}" for name in for_ops.split() if getattr(args, name)]
     if extra := [*args.only[1:], *flags]:
         raise Error(
             "a model is timed alone and as it is, on the runtime that is present: "
             f"leave out {extra[0]}"
         )
+    if args.toolkit:
+        _warn("--toolkit does nothing for a model: leave out --toolkit")
     load_libraries(args)
     return _bench_model(args, Path(args.only[0]))
+
+
+def _warn(message: str) -> None:
+    logging.getLogger("opgraft").warning("opgraft: %s", printable(message))
 
 
 def _is_model(word: str) -> bool:
