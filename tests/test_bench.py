@@ -11,7 +11,7 @@ from support import EXAMPLES, text_model
 from torch.nn import functional
 
 from opgraft.bundled.silu import cases as silu_cases
-from opgraft.tools.bench import compare, contender, sweep_report
+from opgraft.tools.bench import compare, contender, sweep_report, workers
 from opgraft.tools.bench.own_op import own_case
 from opgraft.tools.bench.row import Row, Setting
 from opgraft.tools.bench.sweep import Draw, select_draws, sweeps
@@ -85,6 +85,23 @@ def test_a_sweep_runs_in_several_processes(cli, device):
     words = "bench", "--sweep", *SMALL_DRAWS[:2], *ALONE[2:], "--device", device, "--jobs", 2
     status, result, _ = cli(*words)
     assert (status, {case["name"] for case in result["cases"]}) == (0, set(SMALL_DRAWS[:2]))
+
+
+@pytest.mark.slow
+def test_fixed_cases_keep_their_order_in_several_processes(cli):
+    words = "bench", "bev_pool 6x59", "nms 5000", "silu", *ALONE[2:], "--device", "cpu"
+    (_, alone, _), (status, shared, _) = cli(*words), cli(*words, "--jobs", 2)
+    assert status == 0
+    assert len(alone["cases"]) >= 3
+    assert [row["case"] for row in shared["cases"]] == [row["case"] for row in alone["cases"]]
+
+
+@pytest.mark.slow
+def test_more_cases_than_the_processes_hold_are_each_measured_once(monkeypatch):
+    monkeypatch.setattr(workers, "_MAX_PREPARED", 1)
+    draws = select_draws(SMALL_DRAWS[:5], 0, 0)
+    finished = [str(draw) for draw, _ in workers.measure_all(draws, ON_CPU, 2, 0.01)]
+    assert sorted(finished) == sorted(SMALL_DRAWS[:5])
 
 
 def test_the_report_puts_the_worst_first_and_counts_a_microsecond_as_level():

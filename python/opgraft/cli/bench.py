@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ops.add_argument(
         "--attribute", action="append", default=[], metavar="NAME=VALUE", help="for your own op"
     )
+    ops.add_argument("--jobs", type=int, help="the processes that prepare peers; by default 1")
     for flag, text in {
         "--channels-last": "lay the first input out channels-last",
         "--off-by-one": "add 1 to each spatial extent",
@@ -66,7 +67,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     sweep.add_argument("--cases", type=int, help="how many to draw; by default 300")
     sweep.add_argument("--seed", type=int, help="by default 0")
-    sweep.add_argument("--jobs", type=int, help="the processes that prepare peers; by default 1")
 
     model = parser.add_argument_group("for a model")
     add_ops_option(model)
@@ -77,15 +77,15 @@ def run(args: argparse.Namespace) -> Result:
     for name in ("threads", "cases", "jobs"):
         if (count := getattr(args, name)) is not None and count < 1:
             raise Error(f"--{name} must be at least 1, got {count}")
-    if not args.sweep and (args.cases, args.seed, args.jobs) != (None, None, None):
-        raise Error("--cases, --seed and --jobs go with --sweep")
+    if not args.sweep and (args.cases, args.seed) != (None, None):
+        raise Error("--cases and --seed go with --sweep")
     if args.sweep or not any(map(_is_model, args.only)):
         if args.precision:
             raise Error(f"--{args.precision} is for a model; ops take --dtype {args.precision}")
         if args.ops:
             _warn(f"--ops is for a model; to time ops, run `opgraft bench {args.ops[0]}`")
         return bench_ops.run(args)
-    for_ops = "dtype device channels_last off_by_one between_convolutions attribute"
+    for_ops = "dtype device channels_last off_by_one between_convolutions attribute jobs"
     flags = [f"--{name.replace('_', '-')}" for name in for_ops.split() if getattr(args, name)]
     if extra := [*args.only[1:], *flags]:
         raise Error(

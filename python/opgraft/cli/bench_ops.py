@@ -17,14 +17,16 @@ from opgraft.cli.common import Result, load_libraries, name_and_value
 from opgraft.runtimes.trt.profile import parse_shapes
 from opgraft.tools.bench import compare, sweep_report
 from opgraft.tools.bench.own_op import own_case, signature_in
-from opgraft.tools.bench.row import DTYPES, Setting
+from opgraft.tools.bench.row import DTYPES, Row, Setting
 from opgraft.tools.bench.surroundings import takes_images
 from opgraft.tools.bench.sweep import select_draws
 from opgraft.tools.bench.tables import case_table
+from opgraft.tools.bench.timing import SECONDS_PER_FIGURE
 from opgraft.tools.bench.toolkit import measure_toolkit
-from opgraft.tools.bench.workers import measure_draws
+from opgraft.tools.bench.workers import measure_all
 
 _SWEEP_CASES = 300
+_SWEEP_SECONDS_PER_FIGURE = 0.01
 
 
 def run(args: argparse.Namespace) -> Result:
@@ -51,12 +53,10 @@ def run(args: argparse.Namespace) -> Result:
     if args.sweep:
         return _sweep(args, setting)
 
-    rows = []
-    # A peer may compile for minutes, so a progress bar names the current case.
-    with tqdm(_cases(args, own_ops, setting), leave=False, disable=None) as progress:
-        for case in progress:
-            progress.set_description(compare.title(case))
-            rows.append(compare.measure(case, setting))
+    if own_ops and args.jobs:
+        raise Error("--jobs is for the bundled ops, and for --sweep")
+    cases = _cases(args, own_ops, setting)
+    rows = _in_processes(cases, setting, args.jobs) if args.jobs else _one_by_one(cases, setting)
     layout = "channels-last" if args.channels_last else "contiguous"
     surroundings = ", between convolutions" * args.between_convolutions
     heading = f"{compare.describe_device(device)}, {dtype}, {layout}{surroundings}"
@@ -65,6 +65,23 @@ def run(args: argparse.Namespace) -> Result:
         f"{heading}; microseconds\n{case_table(rows)}",
         not all(row.is_right for row in rows),
     )
+
+
+def _one_by_one(cases: list[Case], setting: Setting) -> list[Row]:
+    rows = []
+    # A peer may compile for minutes, so a progress bar names the current case.
+    with tqdm(cases, leave=False, disable=None) as progress:
+        for case in progress:
+            progress.set_description(compare.title(case))
+            rows.append(compare.measure(case, setting))
+    return rows
+
+
+def _in_processes(cases: list[Case], setting: Setting, jobs: int) -> list[Row]:
+    listed = [compare.Listed(compare.title(case)) for case in cases]
+    finished = measure_all(listed, setting, jobs, SECONDS_PER_FIGURE)
+    rows = dict(iter(tqdm(finished, total=len(listed), leave=False, disable=None)))
+    return [rows[each] for each in listed]
 
 
 def _default_dtype(device: str, ops: list[Op]) -> str:
@@ -110,7 +127,7 @@ def _sweep(args: argparse.Namespace, setting: Setting) -> Result:
         raise Error(f"--sweep draws its own cases, so it does not go with --{given[0]}")
     draws = select_draws(args.only, args.cases or _SWEEP_CASES, seed := args.seed or 0)
     rows = {}
-    for draw, row in measure_draws(draws, setting, args.jobs or 1):
+    for draw, row in measure_all(draws, setting, args.jobs or 1, _SWEEP_SECONDS_PER_FIGURE):
         rows[str(draw)] = row
         print(sweep_report.line(str(draw), row), flush=True)
     data, text = sweep_report.report(rows)

@@ -33,6 +33,17 @@ def select_cases(words: Sequence[str], device: str) -> list[Case]:
     return [case for case in every if not words or any(word in title(case) for word in words)]
 
 
+@dataclasses.dataclass(frozen=True)
+class Listed:
+    """Names one of the fixed cases by its title."""
+
+    title: str
+
+    def case(self, setting: Setting) -> tuple[Case, Setting]:
+        cases = select_cases([self.title], setting.device)
+        return next(case for case in cases if title(case) == self.title), setting
+
+
 def describe_device(device: str) -> str:
     if device == "cuda":
         return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"

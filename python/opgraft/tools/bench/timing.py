@@ -15,6 +15,7 @@ else:
 
 
 Sets = Sequence[Sequence[Any]]
+SECONDS_PER_FIGURE = 2.0
 _MIN_REPLAYS, _MAX_REPLAYS = 3, 15
 _MAX_CACHED_BYTES = 3e9
 _CYCLES_PER_SECOND = 2e9  # About the highest clock of any GPU.
@@ -23,7 +24,7 @@ _CYCLES_PER_SECOND = 2e9  # About the highest clock of any GPU.
 class GpuTimer:
     """Times calls on the GPU. Each figure takes 15 passes over the sets, or about `seconds`."""
 
-    def __init__(self, seconds: float = 2.0) -> None:
+    def __init__(self, seconds: float = SECONDS_PER_FIGURE) -> None:
         self._seconds = seconds
         self._last: torch.cuda.CUDAGraph | None = None  # The next graph reuses its memory.
 

@@ -1,59 +1,103 @@
-"""Measures the cases of a sweep, in several processes if asked, since compiling peers is slow."""
+"""Measures cases in several processes if asked, since compiling their peers is slow.
 
-import contextlib
-import fcntl
+The work goes in waves. All processes prepare cases until one has no room for more. Then they take
+turns at timing theirs, while the others wait.
+"""
+
+import dataclasses
+import itertools
 import multiprocessing
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent import futures
+from multiprocessing import synchronize
+from typing import Any, Protocol, TypeVar
 
 import torch
 
+from opgraft.bundled.common.case import Case
 from opgraft.tools.bench.row import Row, Setting
-from opgraft.tools.bench.sweep import Draw
 from opgraft.tools.bench.timing import GpuTimer
 from opgraft.tools.bench.trial import Trial
 
-SECONDS_PER_FIGURE = 0.01
-_BATCH = 8  # The cases that a process prepares before it waits to have the device to itself.
+_MAX_PREPARED = 16  # The cases that one process holds at a time.
+_MIN_FREE_SHARE = 0.35  # Of the GPU's memory. Preparing and timing a case need some on top.
 
 
-def measure_draws(draws: Sequence[Draw], setting: Setting, jobs: int) -> Iterator[tuple[Draw, Row]]:
+class Recipe(Protocol):
+    """Names a case, so that another process can make it."""
+
+    def case(self, setting: Setting) -> tuple[Case, Setting]: ...
+
+
+_R = TypeVar("_R", bound=Recipe)
+
+
+def measure_all(
+    recipes: Sequence[_R], setting: Setting, jobs: int, seconds_per_figure: float
+) -> Iterator[tuple[_R, Row]]:
     """Yields the cases as they finish."""
-    if jobs == 1:
-        timer = GpuTimer(SECONDS_PER_FIGURE)
-        yield from ((draw, Trial(*draw.case(setting)).measure(timer)) for draw in draws)
+    if (jobs := min(jobs, len(recipes))) <= 1:
+        timer = GpuTimer(seconds_per_figure)
+        yield from ((each, Trial(*each.case(setting)).measure(timer)) for each in recipes)
         return
-    size = min(_BATCH, -(-len(draws) // jobs))
-    # A forked process cannot use CUDA.
-    pool = futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
-    with tempfile.NamedTemporaryFile(prefix="opgraft-") as lock:
-        try:
-            shared = setting, lock.name, torch.get_num_threads()
-            batches = [draws[first : first + size] for first in range(0, len(draws), size)]
-            pending = [pool.submit(_measure_batch, batch, *shared) for batch in batches]
-            for done in futures.as_completed(pending):
+    context = multiprocessing.get_context("spawn")  # A forked process cannot use CUDA.
+    worker = _Worker(setting, _MAX_PREPARED, context.Barrier(jobs), context.Lock())
+    pool = futures.ProcessPoolExecutor(jobs, context, _start, (worker, torch.get_num_threads()))
+    try:
+        while recipes:
+            recipes = list(itertools.compress(recipes, pool.map(_is_put_off, recipes)))
+            turns = [pool.submit(_take_turn, seconds_per_figure) for _ in range(jobs)]
+            for done in futures.as_completed(turns):
                 yield from done.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    finally:
+        worker.barrier.abort()  # After an interruption, some may wait for a turn that never comes.
+        pool.shutdown(cancel_futures=True)
 
 
-def _measure_batch(
-    draws: Sequence[Draw], setting: Setting, lock: str, threads: int
-) -> list[tuple[Draw, Row]]:
-    torch.set_num_threads(threads)
-    with _locked(lock, fcntl.LOCK_SH):
-        trials = {draw: Trial(*draw.case(setting)) for draw in draws}
-    with _locked(lock, fcntl.LOCK_EX):
-        timer = GpuTimer(SECONDS_PER_FIGURE)
-        rows = [(draw, trials.pop(draw).measure(timer)) for draw in draws]
-        del timer
+@dataclasses.dataclass
+class _Worker:
+    """The state of one process."""
+
+    setting: Setting
+    max_prepared: int
+    barrier: synchronize.Barrier
+    device_lock: synchronize.Lock
+    prepared: list[tuple[Recipe, Trial]] = dataclasses.field(default_factory=list)
+
+    def has_room(self) -> bool:
+        if not self.prepared:
+            return True
+        free, total = torch.cuda.mem_get_info() if self.setting.device == "cuda" else (1, 1)
+        return len(self.prepared) < self.max_prepared and free > _MIN_FREE_SHARE * total
+
+    def prepare(self, recipe: Recipe) -> None:
+        self.prepared.append((recipe, Trial(*recipe.case(self.setting))))
         torch.cuda.empty_cache()
-    return rows
+
+    def take_turn(self, seconds_per_figure: float) -> list[tuple[Recipe, Row]]:
+        self.barrier.wait()  # So each process gets exactly one of a wave's turns.
+        with self.device_lock:
+            timer = GpuTimer(seconds_per_figure)
+            rows = [(recipe, trial.measure(timer)) for recipe, trial in self.prepared]
+            del timer, self.prepared[:]
+            torch.cuda.empty_cache()
+        return rows
 
 
-@contextlib.contextmanager
-def _locked(path: str, mode: int) -> Iterator[None]:
-    with open(path) as file:
-        fcntl.flock(file, mode)
-        yield
+_worker: _Worker
+
+
+def _start(worker: _Worker, threads: int) -> None:
+    global _worker
+    _worker = worker
+    torch.set_num_threads(threads)
+
+
+def _is_put_off(recipe: Recipe) -> bool:
+    if has_room := _worker.has_room():
+        _worker.prepare(recipe)
+    return not has_room
+
+
+def _take_turn(seconds_per_figure: float) -> list[tuple[Any, Row]]:
+    return _worker.take_turn(seconds_per_figure)
