@@ -43,25 +43,21 @@ __device__ void multiply_tile(const Problem<T>& p, const Plan& plan) {
   block.finish();
 }
 
-template <class Tile>
-inline constexpr bool kTargetSupports = warpgroup::kIsAvailable || !Tile::kUsesWgmma;
-
-// On a target without wgmma, the kernel for a warpgroup tile is empty and has a launch bound of one
-// thread. The host reads that bound in `has_wgmma`.
+// On a target without wgmma, the kernel for a warpgroup tile is empty.
 template <class T, class Tile, bool k3xTf32>
-__global__ void __launch_bounds__(kTargetSupports<Tile> ? Tile::kWarps * kWarp : 1,
+__global__ void __launch_bounds__(warpgroup::launch_bound(Tile::kUsesWgmma, Tile::kWarps* kWarp),
                                   Tile::kBlocksPerSm)
     multiply_tiles(const __grid_constant__ Problem<T> p, const __grid_constant__ Plan plan) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
-  if constexpr (kTargetSupports<Tile>) multiply_tile<T, Tile, k3xTf32>(p, plan);
+  if constexpr (warpgroup::kIsAvailable || !Tile::kUsesWgmma) {
+    multiply_tile<T, Tile, k3xTf32>(p, plan);
+  }
 #endif
 }
 
 template <class T, class Tile>
 bool has_wgmma() {
-  cudaFuncAttributes code{};
-  check_cuda(cudaFuncGetAttributes(&code, multiply_tiles<T, Tile, Tile::kHasResiduals>));
-  return code.maxThreadsPerBlock >= Tile::kWarps * kWarp;
+  return warpgroup::is_compiled_in(multiply_tiles<T, Tile, Tile::kHasResiduals>);
 }
 
 }  // namespace opgraft::deform

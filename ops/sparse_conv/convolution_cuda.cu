@@ -71,21 +71,33 @@ bool try_resident_weights(const Cuda& ctx, const Convolution<T>& p) {
   return true;
 }
 
-// Returns false if a block needs more shared memory than this GPU has.
+// Returns false if a block needs more shared memory than this GPU has, or a wgmma that it lacks.
 template <class Shape, class T>
 bool try_tile(const Cuda& ctx, const Convolution<T>& p) {
   using Chosen = Tile<Shape>;
   constexpr int kBytes = Chosen::kSharedBytes;
+  const auto kernel = implicit_gemm<T, Chosen>;
+  if (Chosen::kUsesWgmma && !warpgroup::is_compiled_in(kernel)) return false;
   if (kBytes > device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) return false;
   const int fitting = device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) /
                       (kBytes + device_attribute(cudaDevAttrReservedSharedMemoryPerBlock));
-  const int64_t regions = int64_t{divide_up(p.count.capacity, Chosen::kRowUnit)} *
+  const int64_t regions = int64_t{divide_up(p.count.capacity, Chosen::kRegionUnit)} *
                           divide_up(p.out_channels, Chosen::kColumns);
   const int resident = multiprocessors() * std::min(fitting, Chosen::kBlocksPerSm);
-  ctx.launch({std::min<int64_t>(regions, resident), Chosen::kThreads, kBytes,
-              kProgrammaticDependentLaunch},
-             implicit_gemm<T, Chosen>, p, FastDivmod(p.in_channels / kPack<T>), has_whole_packs(p));
+  const int64_t clusters = std::min<int64_t>(regions, std::max(resident / Chosen::kDepthBlocks, 1));
+  ctx.launch({clusters * Chosen::kDepthBlocks, Chosen::kThreads, kBytes,
+              kProgrammaticDependentLaunch, Chosen::kDepthBlocks},
+             kernel, p, FastDivmod(p.in_channels / kPack<T>), has_whole_packs(p));
   return true;
+}
+
+template <class T>
+bool try_wgmma(const Cuda& ctx, const Convolution<T>& p) {
+  if constexpr (sizeof(T) == 2) {
+    if (p.out_channels > 64) return try_tile<CudaTuning::Wgmma128Channels>(ctx, p);
+    if (p.out_channels > 32) return try_tile<CudaTuning::Wgmma64Channels>(ctx, p);
+  }
+  return false;
 }
 
 // Takes the narrowest tile that covers the output channels, or else the widest that fits the GPU.
@@ -95,7 +107,7 @@ bool try_tensor_cores(const Cuda& ctx, Convolution<T> p) {
   if (p.in_channels % kPack<T> != 0) p = with_padded_channels(ctx, p);
   if (misalignment(p.features) != 0 || misalignment(p.weight) != 0) return false;
   return try_resident_weights<CudaTuning::Resident16Channels>(ctx, p) ||
-         try_resident_weights<CudaTuning::Resident32Channels>(ctx, p) ||
+         try_resident_weights<CudaTuning::Resident32Channels>(ctx, p) || try_wgmma(ctx, p) ||
          (p.out_channels > 64 && try_tile<CudaTuning::For128Channels>(ctx, p)) ||
          (p.out_channels > 32 && try_tile<CudaTuning::For64Channels>(ctx, p)) ||
          try_tile<CudaTuning::For32Channels>(ctx, p);

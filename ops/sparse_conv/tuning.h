@@ -19,6 +19,19 @@ struct TileShape {
   static constexpr int kDepthWarps = DepthWarps;
   static constexpr int kStages = Stages;
   static constexpr int kBlocksPerSm = BlocksPerSm;
+  // The blocks of a cluster. They take turns at the steps (split-K), and add their sums at the end.
+  static constexpr int kDepthBlocks = 1;
+  static constexpr bool kUsesWgmma = false;
+  static constexpr bool kKeepsFeaturesInL1 = false;
+};
+
+// A tile for wgmma, in 16-bit types. Each warpgroup of four warps has 64 rows and all columns.
+template <int Warpgroups, int Columns, int DepthBlocks, int Stages>
+struct WarpgroupShape : TileShape<4 * Warpgroups, 1, 1, 1, Columns, 1, Stages, 1> {
+  static constexpr int kDepthBlocks = DepthBlocks;
+  static constexpr bool kUsesWgmma = true;
+  // Neighbouring rows read the same inputs. That saves about 2 us for each layer below.
+  static constexpr bool kKeepsFeaturesInL1 = true;
 };
 
 // How a block divides its work where all weights are in shared memory.
@@ -32,7 +45,7 @@ struct ResidentShape {
   static constexpr int kSlicesInFlight = SlicesInFlight;
 };
 
-// For sm_90. An H200 is the only GPU on which the ops have been timed. The times are of 3x3x3
+// For sm_90. The times, on an H200, are of 3x3x3
 // submanifold layers in fp16, with as many input as output channels, on a LiDAR frame.
 struct Sm90Tuning {
   // 80,000 rows: 11.6 us; 14.2 with the best tile of the implicit GEMM.
@@ -49,6 +62,12 @@ struct Sm90Tuning {
   // 10,000 rows: 34.6 us. With four warps it is as fast alone, but takes 53 us in a network,
   // probably since two such blocks fit on an SM, and early launches then spread them unevenly.
   using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;
+
+  // 30,000 rows: about 22 us. With three stages it takes 4 us more.
+  using Wgmma64Channels = WarpgroupShape<4, 64, 1, 4>;
+  // 10,000 rows: 27 us, and 3 us more with a fourth stage, which takes from the L1 cache. So few
+  // rows would have each SM read all weights from L2 for only 80 rows; a cluster halves that.
+  using Wgmma128Channels = WarpgroupShape<3, 128, 2, 3>;
 };
 
 // The hash tables, on both devices, and the CUDA kernels that use them.

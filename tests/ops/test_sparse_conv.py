@@ -1,5 +1,6 @@
 """The sparse ops against dense convolution in float64, and against their references."""
 
+import itertools
 import math
 import random
 import time
@@ -176,6 +177,21 @@ def test_every_tile_over_several_waves(launch, dtype, channels, filters):
     assert torch.equal(y, ops.sparse_conv(*inputs, negative_slope=0))
 
 
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_the_tiles_for_gpus_without_wgmma(cli, tmp_path):
+    """A later GPU compiles the PTX for sm_80, and so runs the tiles that an A100 would."""
+    assert cli("build", "--ops", "sparse_conv", "--arch", 80, "-o", tmp_path / "ops.so")[0] == 0
+    convolve = opgraft.load(tmp_path / "ops.so").sparse_conv
+    for dtype, filters in itertools.product([torch.float16, torch.bfloat16], [40, 64, 128, 200]):
+        inputs = random_convolution(3_000_000 // filters, 72, filters, "cuda", dtype)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            y = convolve(*inputs)
+            torch.cuda.synchronize()
+        assert any("TileShape" in event.name for event in profile.events())
+        assert_matches_oracle(ops.sparse_conv, y, *inputs)
+
+
 def test_maps_of_many_sites_in_a_huge_grid(launch):
     """The grid has almost 10^12 cells, and the sites cluster at its far end."""
     rows, grid = (3000 if launch.device == "cpu" else 200_000), [9, 1000, 10_000, 10_000]
@@ -232,9 +248,9 @@ def test_a_wild_neighbour_is_a_missing_one(device, dtype):
     assert torch.equal(ops.sparse_conv(*inputs), expected)
 
 
-@pytest.mark.parametrize("poisoned", [0, 1])
-def test_an_infinity_reaches_only_the_rows_that_read_it(device, dtype, poisoned):
-    inputs = random_convolution(50, 8, 16, device, dtype)
+@pytest.mark.parametrize(("poisoned", "filters"), [(0, 16), (1, 16), (0, 64), (1, 128)])
+def test_an_infinity_reaches_only_the_rows_that_read_it(device, dtype, poisoned, filters):
+    inputs = random_convolution(50, 8, filters, device, dtype)
     inputs[poisoned].view(-1)[11] = math.inf
     y = ops.sparse_conv(*inputs)
     assert 0 < y.isinf().any(1).sum() < 47
