@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "cuda_kernels.h"
+#include "cuda_run_mean.cuh"
 #include "cuda_small_windows.cuh"
 
 namespace opgraft::resize {
@@ -117,10 +118,17 @@ bool try_pooling(const Cuda& ctx, Geometry g, const T* x, T* y) {
   if (!fits_int(g.depth) || !fits_int(g.height) || !fits_int(g.width)) return false;
 
   const int taps = g.width.max_taps;
+  const bool is_regular = g.width.in == taps * g.width.out;
+  const bool windows_are_runs =
+      is_regular && g.depth.in == g.depth.out && g.height.in == g.height.out;
+  if (windows_are_runs && !has_packed_pixels(g, x, y) &&
+      try_run_means(ctx, g.planes * g.out_plane() / g.channels, taps, g.channels, x, y)) {
+    return true;
+  }
+
   const bool has_packed_rows =
       misalignment(x) == 0 && (g.in_row() >= kPack<T> || g.planes * g.in_plane() % kPack<T> == 0);
   // Windows that start at a multiple of their length, a power of two, never straddle packs.
-  const bool is_regular = g.width.in == taps * g.width.out;
   const int offset = kPack<T> - (is_regular ? std::gcd(taps, kPack<T>) : 1);
   const int row_packs = divide_up(offset + taps, kPack<T>);
   if (has_packed_pixels(g, x, y)) {

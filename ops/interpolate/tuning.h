@@ -94,6 +94,25 @@ struct Sm90Tuning {
   static constexpr int kPoolingElementsInFlight = 8;
   static constexpr int kPoolingPacksInFlight = 4;
 
+  // ---- run_mean_kernel. The figures are an H200's, for means of whole planes ----
+
+  // It takes runs of at least this many packs. 8x256x56x56 in fp16, with 392, takes 4.9 µs instead
+  // of pooling_kernel's 7.2, but 8x512x28x28, with 98, takes 4.7 at best instead of 4.2. A block
+  // has at least a warp for each channel, and the second limit gives each thread four packs.
+  static constexpr int kMinRunPacks = 384;
+  static constexpr int kMinRunPacksPerChannel = 128;
+
+  // With four, 1x3x1080x1920 in fp16, channels-last, takes 19.4 µs instead of 15.2.
+  static constexpr int kRunPacksInFlight = 8;
+
+  // While SMs are idle, a run that needs more threads than this is split over a cluster. For
+  // 1x3x64x64 in fp32, one block of 128 threads takes 1.17 µs, and two of 64 take 1.36.
+  static constexpr int kUsualRunThreads = 256;
+
+  // The largest block if the grid occupies more than half of the SMs. Two of these fit on an SM.
+  // 32x3x224x224 in bf16, channels-last, takes 5.5 µs with 480 threads, and 7.3 with 960.
+  static constexpr int kMaxRunThreadsOnBusyGpu = 512;
+
   // ---- The choice of tiled_kernel ----
 
   // A tile is worth copying only if most of it is read. So x must have fewer rows per output row

@@ -194,11 +194,16 @@ PATHS = {
     "pooling_channel_tiles": call((2, 200, 65, 65), (6, 6), "area", True),
     "pooling_volumes": call((1, 4, 30, 40, 48), (7, 9, 11), "area"),
     "pooling_to_a_mean": call((3, 50, 7, 7), (1, 1), "area"),
-    "pooling_in_a_cluster": call((1, 3, 900, 1500), (1, 1), "area"),
-    "pooling_a_signal": call((1, 2, 300_000), 1, "area"),
+    "pooling_in_a_cluster": call((1, 3, 900, 1500), (1, 2), "area"),
+    "pooling_a_signal": call((1, 2, 300_001), 2, "area"),
     "pooling_a_partial_pack": call((1, 3, 101, 103), (3, 2), "area"),
     "pooling_interleaved": call((3, 5, 41, 103), (3, 2), "area", True),
-    "pooling_interleaved_in_a_cluster": call((1, 3, 301, 155), (1, 1), "area", True),
+    "pooling_interleaved_in_a_cluster": call((1, 3, 301, 155), (1, 2), "area", True),
+    "run_means": call((3, 50, 57, 59), (1, 1), "area"),
+    "run_means_in_a_cluster": call((1, 3, 900, 1500), (1, 1), "area"),
+    "run_means_of_parts_of_signals": call((2, 3, 20_005), 5, "area"),
+    "run_means_interleaved": call((4, 3, 301, 155), (1, 1), "area", True),
+    "run_means_of_many_channels": call((2, 21, 5, 33, 35), (1, 1, 1), "area", True),
     "small_windows": call((2, 3, 65, 67), (49, 50), "area"),
     "small_windows_of_packs": call((2, 24, 65, 67), (23, 50), "area", True),
     "small_windows_of_signals": call((2, 3, 1001), 170, "area"),
@@ -214,6 +219,17 @@ def test_each_kernel(launch, dtype, name):
     assert_equals_pytorch(y, x, arguments)
     assert (y.movedim(1, -1) if PATHS[name].channels_last else y).is_contiguous()
     assert torch.equal(y, ops.interpolate(x, **arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("channels", [1, 2, 3, 7, 31])
+def test_a_mean_counts_both_ends_of_unaligned_runs(dtype, channels):
+    """The other pixels are 0, or they would hide a missing element."""
+    for offset in range(8):
+        x = Call((3, channels, 1, 5003), {}, True, offset).make_input(dtype, "cuda")
+        x.abs_().mul_(100)[..., 9:-9] = 0
+        arguments = {"size": (1, 1), "mode": "area"}
+        assert_equals_pytorch(ops.interpolate(x, **arguments), x, arguments)
 
 
 def test_pytorchs_own_samples(device):
