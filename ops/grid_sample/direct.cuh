@@ -6,9 +6,14 @@
 
 namespace opgraft::grid_sample {
 
-template <int K, int D, int Channels, int Points>
+// Whether a row of a window is a PixelPair.
+template <int K, int Channels, class T>
+inline constexpr bool kLoadsPixelPairs = K == 2 && Channels == 3 && sizeof(T) == 2;
+
+template <int K, int D, int Channels, int Points, class T>
 inline constexpr int kFewChannelsBlocks =
-    power(K, D) * Channels * Points <= CudaTuning::kFewChannelsFewLoads
+    kLoadsPixelPairs<K, Channels, T> ? CudaTuning::kFewChannelsBlocksPerSmWithPixelPairs
+    : power(K, D) * Channels * Points <= CudaTuning::kFewChannelsFewLoads
         ? CudaTuning::kFewChannelsBlocksPerSmWithFewLoads
         : CudaTuning::kFewChannelsBlocksPerSm;
 
@@ -36,12 +41,32 @@ struct PixelChannels {
   }
 };
 
+// Two adjacent pixels of three 16-bit channels. Loading them as aligned words takes three or four
+// loads instead of six, and the number of loads is what bounds the kernel.
+template <class T>
+struct PixelPair {
+  PixelChannels<T, 3> pixels[2];
+
+  // The first word may begin one element before `x`. That element is discarded.
+  __device__ static PixelPair at(const T* x) {
+    const auto address = reinterpret_cast<uintptr_t>(x);
+    const unsigned skipped_bytes = address & 2;
+    const auto* from = reinterpret_cast<const uint32_t*>(address - skipped_bytes);
+    uint32_t words[4] = {__ldg(from), __ldg(from + 1), __ldg(from + 2), 0};
+    if (skipped_bytes != 0) words[3] = __ldg(reinterpret_cast<const uint16_t*>(from + 3));
+    const auto word = [&](int i) {
+      return __funnelshift_r(words[i], words[i + 1], 8 * skipped_bytes);
+    };
+    return bit_cast<PixelPair>(uint3{word(0), word(1), word(2)});
+  }
+};
+
 // For images that are at least K pixels wide, and have one channel, or a few that are
 // channels-last. These are too few to hide the latency of loading the grid and then x, so a thread
 // takes several points.
 template <int K, int D, int Channels, int Points, class T>
 __global__ void __launch_bounds__(kThreads,
-                                  resident_blocks(kFewChannelsBlocks<K, D, Channels, Points>))
+                                  resident_blocks(kFewChannelsBlocks<K, D, Channels, Points, T>))
     sample_few_channels(const __grid_constant__ CudaProblem<T> p) {
   using Pixel = PixelChannels<T, Channels>;
   const int count = p.images * p.points;
@@ -60,11 +85,19 @@ __global__ void __launch_bounds__(kThreads,
     const Window<K, D> window(p.axes, points[n]);
     const T* x =
         p.x + (int64_t{indices[n].image} * p.pixels + window.first_pixel(p.axes)) * Channels;
-    const auto read = [&](int i, int j, int k) {
-      const auto* row = advance(reinterpret_cast<const Pixel*>(x), p.row_step(j, k));
-      return Pixel::at(row[i].items);
+    const auto row = [&](int j, int k) {
+      return advance(reinterpret_cast<const Pixel*>(x), p.row_step(j, k));
     };
-    sums[n] = window.template blend<Channels>(read);
+    if constexpr (kLoadsPixelPairs<K, Channels, T>) {
+      static_assert(D == 2);
+      const PixelPair<T> rows[] = {PixelPair<T>::at(row(0, 0)->items),
+                                   PixelPair<T>::at(row(1, 0)->items)};
+      sums[n] =
+          window.template blend<Channels>([&](int i, int j, int) { return rows[j].pixels[i]; });
+    } else {
+      sums[n] = window.template blend<Channels>(
+          [&](int i, int j, int k) { return Pixel::at(row(j, k)[i].items); });
+    }
     total += sums[n].total();
   }
   T* y = p.y + int64_t{first} * Channels;

@@ -127,6 +127,10 @@ struct Sm90Tuning {
   static constexpr int kFewChannelsFewLoads = 8;
   static constexpr int kFewChannelsBlocksPerSmWithFewLoads = 8;
 
+  // The same for three 16-bit channels, which bilinear loads as words. A flow on 3x3x512x512 takes
+  // 7.7 µs with five blocks, 7.2 with six and 7.3 with eight, and 9.2 element by element (H200).
+  static constexpr int kFewChannelsBlocksPerSmWithPixelPairs = 6;
+
   // ---- sample_resident_planes ----
 
   // A grid is a list of points if its other extents multiply to at most this.

@@ -178,6 +178,18 @@ def test_large_images_with_a_few_interleaved_channels(dtype, channels, mode):
     check(ops.grid_sample(x, grid, **attributes), x, grid, **attributes)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("sizes", [(1, 2), (2, 2), (5, 7)])
+def test_three_channels_loaded_as_words_ignore_their_neighbours(dtype, offset, sizes):
+    count = 3 * 3 * math.prod(sizes)
+    storage = torch.full((count + 2,), NAN, dtype=dtype, device="cuda")
+    x = storage[offset : offset + count].normal_().view(3, *sizes, 3).movedim(-1, 1)
+    grid = scattered(3, 20, 21).cuda()
+    sample_and_check(x, grid, mode="bilinear", padding_mode="border", align_corners=True)
+
+
 def test_pytorchs_own_samples(device):
     for sample in pytorchs_samples("grid_sample", device):
         grid, *positional = sample.args
