@@ -13,6 +13,7 @@ import torch
 import opgraft
 from opgraft.base.jit import cache, flags, toolchain
 from opgraft.base.jit.recipe import ObjectRecipe, Options, Recipe
+from opgraft.base.paths import INCLUDE_DIR
 
 SOURCE = """#include <opgraft/opgraft.h>
 PRELUDE
@@ -50,6 +51,17 @@ def test_a_shared_source_is_compiled_once_for_each_state_of_its_headers(tmp_path
             factor_of(opgraft.load(source, cuda=False, shared_sources=[shared], **extra)) == number
         )
     assert compiled == ["shared", "a", "b", "shared", "a"]
+
+
+def test_an_object_may_use_parts_of_opgraft_that_the_sources_do_not(cli, tmp_path):
+    with_scratch = "ctx.scratch<float>(0) == y.data() ? 0 : 5"
+    op = write(tmp_path / "op.cpp", "", with_scratch)
+    op.write_text(op.read_text().replace("opgraft::Cpu,", "opgraft::Cpu ctx,"))
+    compiler = [toolchain.find_cxx(), "-std=c++17", "-fPIC", f"-I{INCLUDE_DIR}"]
+    subprocess.run([*compiler, "-c", op, "-o", tmp_path / "op.o"], check=True)
+    (empty := tmp_path / "empty.cpp").write_text("")
+    assert cli("build", empty, tmp_path / "op.o", "--cpu-only", "-o", tmp_path / "op.so")[0] == 0
+    assert factor_of(opgraft.load(tmp_path / "op.so")) == 5
 
 
 def test_an_embedded_file_and_kernels_for_the_driver_alone(tmp_path):

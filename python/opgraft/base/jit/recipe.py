@@ -184,7 +184,8 @@ class Recipe:
     def link_command(self) -> list[str]:
         command = [str(self.cxx), "-shared", "-o", self.output]
         command += [*(f"{unit}.o" for unit in self.units()), *self._objects]
-        command += [str(LIB_DIR / "libopgraft_adapters.a"), *self._own_flags["link"]]
+        adapters = str(LIB_DIR / "libopgraft_adapters.a")
+        command += [adapters, *self._own_flags["link"]]
         command += ["-Xlinker", f"--version-script={cmake_dir() / 'exports.map'}"]
         command += [f"-Wl,--defsym=opgraft_keep_{self.name}=opgraft_library"]
         # The library must load without LD_LIBRARY_PATH, wherever those that it needs were found.
@@ -198,6 +199,7 @@ class Recipe:
         command += ["-Wl,--push-state,--no-as-needed"]
         command += [self._link_flag(f"-l{name}") for name in self.options.libraries]
         command += ["-Wl,--pop-state", *map(self._link_flag, self._flags.link)]
+        command.append(adapters)  # Again, for the objects and archives among those flags.
         if self.nvcc:
             command += ["-lcudart_static", "-lrt"]
         return [*command, "-ldl", "-pthread"]
