@@ -1,9 +1,9 @@
 // Reduces segments of rows without atomics, so the same input always gives the same bits.
 //
-// In a block, threadIdx.x selects N adjacent channels, and threadIdx.y a segment and a lane within
-// it. The work is balanced in three steps: the number of lanes follows the mean length of a
-// segment; a much longer one is reduced by its whole block; and where it covers whole chunks of
-// rows, it takes their totals from another kernel, which has a block for each chunk.
+// In a block, threadIdx.x selects one or two vectors of channels, and threadIdx.y a segment and a
+// lane within it. The work is balanced in three steps: the number of lanes follows the mean length
+// of a segment; a much longer one is reduced by its whole block; and where it covers whole chunks
+// of rows, it takes their totals from another kernel, which has a block for each chunk.
 #pragma once
 
 #include <opgraft/device.cuh>
@@ -23,25 +23,34 @@ struct SegmentPlan {
   Accumulator<T>* chunk_totals;
 };
 
-// One thread's totals for N channels.
-template <class T, int N>
+// One thread's totals. `Tile` is one of the segment tiles of tuning.h.
+template <class T, class Tile>
 class Totals {
  public:
   using A = Accumulator<T>;
+  static constexpr int kVectors = Tile::kVectors;
+  static constexpr int kLength = Tile::kIsPacked ? kPack<T> : 1;
+  static constexpr int N = kVectors * kLength;
+  using Items = Pack<T, kLength>;
+  // Packs stay in words until they are used. Unpacking 16-bit items would wait for the load.
+  using Vector = std::conditional_t<Tile::kIsPacked, uint4, T>;
+  struct Row {
+    Vector vectors[kVectors];
+  };
 
   __device__ Totals(const SegmentProblem<T>& p, int tile)
-      : p_(p), channel_((tile * blockDim.x + threadIdx.x) * N) {
+      : p_(p), channel_((tile * kVectors * blockDim.x + threadIdx.x) * kLength) {
+    const A identity = p.reduction.template identity<A>();
 #pragma unroll
-    for (A& total : totals_) total = p.reduction.template identity<A>();
+    for (A& total : totals_) total = identity;
   }
 
   // Adds the rows of `span` that belong to one of `lanes` lanes.
   __device__ void add_rows(Span span, int lane, int lanes) {
-    constexpr int kRows = N == 1 ? CudaTuning::kScalarRowsInFlight : CudaTuning::kPackRowsInFlight;
-    if (channel_ >= p_.channels) return;
+    constexpr int kRows = Tile::kRowsInFlight;
     for (int first = span.begin + lane; first < span.end; first += kRows * lanes) {
       int rows[kRows];
-      Pack<T, N> terms[kRows];
+      Row terms[kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         rows[i] = first + i * lanes;
@@ -49,21 +58,24 @@ class Totals {
       }
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        if (first + i * lanes < span.end) terms[i] = *pack_at(p_.src, rows[i]);
+        if (first + i * lanes < span.end) terms[i] = load(p_.src, rows[i]);
       }
       p_.reduction.template with_combiner<A>([&](auto combine) {
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           if (first + i * lanes >= span.end) break;
 #pragma unroll
-          for (int j = 0; j < N; ++j) totals_[j] = combine(totals_[j], A(terms[i].items[j]));
+          for (int j = 0; j < N; ++j) {
+            totals_[j] = combine(
+                totals_[j], A(bit_cast<Items>(terms[i].vectors[j / kLength]).items[j % kLength]));
+          }
         }
       });
     }
   }
 
   __device__ void add_chunk(const A* chunk_totals, int chunk) {
-    if (channel_ < p_.channels) add(chunk_totals + chunk * p_.channels + channel_, 1);
+    add([&](int j) { return chunk_totals[offset(chunk, j / kLength) + j % kLength]; });
   }
 
   // Leaves the totals of all lanes in lane 0. The whole block must call it.
@@ -77,36 +89,54 @@ class Totals {
         for (int j = 0; j < N; ++j) shared[j][thread] = totals_[j];
       }
       __syncthreads();
-      if (lane < distance) add(&shared[0][thread + distance * blockDim.x], CudaTuning::kThreads);
+      if (lane < distance) add([&](int j) { return shared[j][thread + distance * blockDim.x]; });
     }
   }
 
   __device__ void write_chunk(A* chunk_totals, int chunk) const {
-    if (channel_ >= p_.channels) return;
 #pragma unroll
-    for (int j = 0; j < N; ++j) chunk_totals[chunk * p_.channels + channel_ + j] = totals_[j];
+    for (int j = 0; j < N; ++j) {
+      if (has(j / kLength)) chunk_totals[offset(chunk, j / kLength) + j % kLength] = totals_[j];
+    }
   }
 
   // What the output keeps if its segment is empty.
-  __device__ Pack<T, N> load_selves(int segment) const {
-    return p_.x && channel_ < p_.channels ? *pack_at(p_.x, segment) : Pack<T, N>{};
-  }
+  __device__ Row load_selves(int segment) const { return p_.x ? load(p_.x, segment) : Row{}; }
 
-  __device__ void write_segment(int segment, int count, Pack<T, N> selves) {
-    if (channel_ >= p_.channels) return;
-    if (count > 0) p_.reduction.template finish<N>(totals_, count, selves.items);
-    *reinterpret_cast<Pack<T, N>*>(p_.y + segment * p_.channels + channel_) = selves;
+  __device__ void write_segment(int segment, int count, Row selves) {
+#pragma unroll
+    for (int k = 0; k < kVectors; ++k) {
+      if (!has(k)) break;
+      auto values = bit_cast<Items>(selves.vectors[k]);
+      if (count > 0)
+        p_.reduction.template finish<kLength>(totals_ + k * kLength, count, values.items);
+      *reinterpret_cast<Vector*>(p_.y + offset(segment, k)) = bit_cast<Vector>(values);
+    }
   }
 
  private:
-  __device__ const Pack<T, N>* pack_at(const T* tensor, int row) const {
-    return reinterpret_cast<const Pack<T, N>*>(tensor + row * p_.channels + channel_);
+  __device__ int channel(int vector) const { return channel_ + vector * blockDim.x * kLength; }
+  __device__ bool has(int vector) const { return channel(vector) < p_.channels; }
+
+  // A vector beyond the end of the row repeats the last one, so that loads need no test.
+  __device__ int offset(int row, int vector) const {
+    return row * p_.channels + ::min(channel(vector), p_.channels - kLength);
   }
 
-  __device__ void add(const A* from, int stride) {
+  __device__ Row load(const T* tensor, int row) const {
+    Row values;
+#pragma unroll
+    for (int k = 0; k < kVectors; ++k) {
+      values.vectors[k] = *reinterpret_cast<const Vector*>(tensor + offset(row, k));
+    }
+    return values;
+  }
+
+  template <class Term>
+  __device__ void add(const Term& term) {
     A terms[N];
 #pragma unroll
-    for (int j = 0; j < N; ++j) terms[j] = from[j * stride];
+    for (int j = 0; j < N; ++j) terms[j] = term(j);
     p_.reduction.template with_combiner<A>([&](auto combine) {
 #pragma unroll
       for (int j = 0; j < N; ++j) totals_[j] = combine(totals_[j], terms[j]);
@@ -125,7 +155,7 @@ __device__ bool is_within_a_segment(const SegmentProblem<T>& p, Span rows) {
   const int batch = rows.begin / p.rows;
   int first = 0;
   for (int count = p.segments; count > 1;) {
-    const int step = divide_up(count, CudaTuning::kThreads);
+    const int step = divide_up(count, int(blockDim.x * blockDim.y));
     const bool is_before =
         thread * step < count && p.start(batch, first + thread * step) <= rows.begin;
     const int skipped = ::max(__syncthreads_count(is_before) - 1, 0) * step;
@@ -135,7 +165,7 @@ __device__ bool is_within_a_segment(const SegmentProblem<T>& p, Span rows) {
   return p.start(batch, first) <= rows.begin && p.start(batch, first + 1) >= rows.end;
 }
 
-template <class T, int N>
+template <class T, class Tile>
 __global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPlan<T> plan) {
   pdl_wait();  // The next kernel reads its inputs at once, so they must be complete by then.
   pdl_launch_dependents();
@@ -145,7 +175,7 @@ __global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPla
   if (threadIdx.x == 0 && threadIdx.y == 0) plan.has_total[chunk] = is_needed;
   if (!is_needed) return;
   for (int tile = 0; tile < plan.tiles; ++tile) {
-    Totals<T, N> totals(plan.p, tile);
+    Totals<T, Tile> totals(plan.p, tile);
     totals.add_rows(rows, threadIdx.y, blockDim.y);
     totals.combine_lanes(blockDim.y);
     if (threadIdx.y == 0) totals.write_chunk(plan.chunk_totals, chunk);
@@ -154,10 +184,10 @@ __global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPla
 }
 
 // The whole block reduces one segment.
-template <class T, int N>
+template <class T, class Tile>
 __device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, int tile) {
   const Span span = plan.p.span(segment);
-  Totals<T, N> totals(plan.p, tile);
+  Totals<T, Tile> totals(plan.p, tile);
   const int first_chunk = divide_up(span.begin, kChunk);
   const int end_chunk = span.end / kChunk;
   // The search for a chunk's segment can miss it if indptr is not sorted.
@@ -183,8 +213,8 @@ __device__ void reduce_long_segment(const SegmentPlan<T>& plan, int segment, int
   if (threadIdx.y == 0) totals.write_segment(segment, span.size(), totals.load_selves(segment));
 }
 
-template <class T, int N>
-__global__ void __launch_bounds__(CudaTuning::kThreads, CudaTuning::kMinSegmentBlocksPerSm)
+template <class T, class Tile>
+__global__ void __launch_bounds__(CudaTuning::kThreads, Tile::kMinBlocksPerSm)
     segments_kernel(SegmentPlan<T> plan) {
   const SegmentProblem<T>& p = plan.p;
   const int lanes = 1 << plan.lane_bits;
@@ -198,54 +228,62 @@ __global__ void __launch_bounds__(CudaTuning::kThreads, CudaTuning::kMinSegmentB
   const int segment = first + (threadIdx.y >> plan.lane_bits);
   const int lane = threadIdx.y & (lanes - 1);
   const bool writes = segment < end && lane == 0;
-  Totals<T, N> totals(p, tile);
-  const Pack<T, N> selves = writes ? totals.load_selves(segment) : Pack<T, N>{};
+  Totals<T, Tile> totals(p, tile);
+  const auto selves = totals.load_selves(::min(segment, end - 1));
   const Span span = segment < end ? p.span(segment) : Span{};
   const bool is_long = span.size() > longest;
+  // With the barrier here, a warp can exit as soon as its own segments are written.
+  const bool has_long = __syncthreads_or(is_long);
   totals.add_rows(is_long ? Span{} : span, lane, lanes);
   totals.combine_lanes(lanes);
   if (writes && !is_long) totals.write_segment(segment, span.size(), selves);
 
-  if (__syncthreads_or(is_long)) {
+  if (has_long) {
     __shared__ int long_segments[CudaTuning::kThreads];
     __shared__ int count;
     if (threadIdx.x == 0 && threadIdx.y == 0) count = 0;
     __syncthreads();
     if (writes && is_long && threadIdx.x == 0) long_segments[atomicAdd(&count, 1)] = segment;
     __syncthreads();
-    for (int i = 0; i < count; ++i) reduce_long_segment<T, N>(plan, long_segments[i], tile);
+    for (int i = 0; i < count; ++i) reduce_long_segment<T, Tile>(plan, long_segments[i], tile);
   }
   // What follows in the stream waits only for this kernel, which must outlast the one before it.
   if (blockIdx.x == gridDim.x - 1) pdl_wait();
 }
 
-template <class T, int N>
+template <class T, class Tile>
 void launch_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
-  const int packs = p.channels / N;
-  int width = 1;
-  while (width < std::min(packs, CudaTuning::kMaxThreadsPerRow)) width *= 2;
-  const int height = CudaTuning::kThreads / width;
+  const int per_row = divide_up(p.channels, Totals<T, Tile>::N);
+  const int tiles = divide_up(per_row, CudaTuning::kMaxThreadsPerRow);
+  const int width = divide_up(per_row, tiles);
+  int height = CudaTuning::kThreads;  // A power of two, for `combine_lanes`.
+  while (width * height > CudaTuning::kThreads) height /= 2;
   const int chunks = p.batches * p.rows / kChunk;
 
-  SegmentPlan<T> plan{p, divide_up(packs, width)};
+  SegmentPlan<T> plan{p, tiles};
   const int wanted_lanes = divide_up(p.rows / p.segments, CudaTuning::kMeanRowsPerLane);
   while (1 << plan.lane_bits < std::min(wanted_lanes, height)) ++plan.lane_bits;
   plan.has_total = ctx.scratch<bool>(chunks);
   plan.chunk_totals = ctx.scratch<Accumulator<T>>(int64_t{chunks} * p.channels);
 
   const int64_t groups = divide_up(p.batches * p.segments, height >> plan.lane_bits);
-  ctx.launch({chunks, {width, height}, 0, kProgrammaticDependentLaunch}, chunks_kernel<T, N>, plan);
-  ctx.launch({groups * plan.tiles, {width, height}, 0, chunks > 0}, segments_kernel<T, N>, plan);
+  ctx.launch({chunks, {width, height}, 0, kProgrammaticDependentLaunch}, chunks_kernel<T, Tile>,
+             plan);
+  ctx.launch({groups * plan.tiles, {width, height}, 0, chunks > 0}, segments_kernel<T, Tile>, plan);
 }
 
 template <class T>
 void reduce_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
   if constexpr (!std::is_integral_v<T>) {  // Wide rows of integers are too rare to compile for.
     if (is_pack_aligned(p.src, p.channels) && misalignment(p.x) == 0 && misalignment(p.y) == 0) {
-      return launch_segments<T, kPack<T>>(ctx, p);
+      if (p.rows < p.segments) return launch_segments<T, CudaTuning::SparsePackTile>(ctx, p);
+      return launch_segments<T, CudaTuning::PackTile>(ctx, p);
     }
   }
-  launch_segments<T, 1>(ctx, p);
+  if constexpr (sizeof(T) <= 4) {  // Two 64-bit totals would not fit into this tile's registers.
+    if (p.channels > 1) return launch_segments<T, CudaTuning::TwoScalarTile>(ctx, p);
+  }
+  launch_segments<T, CudaTuning::ScalarTile>(ctx, p);
 }
 
 }  // namespace opgraft::reducing

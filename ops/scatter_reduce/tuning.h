@@ -8,7 +8,16 @@
 
 namespace opgraft::reducing {
 
-// For sm_90. An H200 is the only GPU on which the ops have been timed.
+// What one thread of a segment reduction loads.
+template <bool IsPacked, int Vectors, int RowsInFlight, int MinBlocksPerSm>
+struct SegmentTile {
+  static constexpr bool kIsPacked = IsPacked;  // Whether a vector is a pack or a single element.
+  static constexpr int kVectors = Vectors;     // In each row.
+  static constexpr int kRowsInFlight = RowsInFlight;  // Loaded before the first is used.
+  static constexpr int kMinBlocksPerSm = MinBlocksPerSm;
+};
+
+// For sm_90. The figures are an H200's, in fp32, with uniformly random indices.
 struct Sm90Tuning {
   static constexpr int kThreads = 256;
 
@@ -26,11 +35,15 @@ struct Sm90Tuning {
   // The most threads side by side in one row of a segment. The others take further rows or
   // segments.
   static constexpr int kMaxThreadsPerRow = 32;
-  // The rows that a thread loads before it uses the first.
-  static constexpr int kPackRowsInFlight = 4;
-  static constexpr int kScalarRowsInFlight = 8;
   // Short segments wait for memory most of the time, so occupancy counts for more than registers.
-  static constexpr int kMinSegmentBlocksPerSm = 4;
+  using PackTile = SegmentTile</*packed*/ true, /*vectors*/ 1, /*rows*/ 4, /*blocks*/ 4>;
+  // For fewer rows than segments. A scatter of 100000x64 into 260000 takes 76 us, and 96 with
+  // PackTile. Long segments are slower with it: 33 us against 24 for 300000x32 into 8.
+  using SparsePackTile = SegmentTile</*packed*/ true, /*vectors*/ 1, /*rows*/ 2, /*blocks*/ 6>;
+  // For rows that are not aligned packs. 300000x3 into 100000 takes 8.2 us, 9.5 with one channel
+  // for each thread, and 9.8 with four. For 100000x67 into 30000 these are 23, 41 and 33.
+  using TwoScalarTile = SegmentTile</*packed*/ false, /*vectors*/ 2, /*rows*/ 4, /*blocks*/ 6>;
+  using ScalarTile = SegmentTile</*packed*/ false, /*vectors*/ 1, /*rows*/ 8, /*blocks*/ 4>;
   // A segment gets enough lanes that, on average, none has more rows than this.
   static constexpr int kMeanRowsPerLane = 6;
   // A segment with more rows for each lane is left to the whole block.

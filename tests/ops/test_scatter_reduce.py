@@ -169,6 +169,19 @@ def test_random_segments(launch, dtype):
         assert_right(found, expected, dtype, (src.shape, indptr, reduce))
 
 
+@pytest.mark.gpu
+@each_type
+@pytest.mark.parametrize("channels", [1, 2, 5, 24, 67, 264])
+@pytest.mark.parametrize("segments", [200, 2800])  # Fewer and more than the rows.
+def test_short_segments_around_a_long_one(dtype, channels, segments):
+    src = drawn((2700, channels), dtype)
+    indptr = torch.randint(601, (segments + 1,)).sort().values
+    indptr[segments // 3 :] += 2100
+    for reduce in ("sum", "mean", "min", "max"):
+        found = ops.segment_csr(src.cuda(), indptr.cuda(), reduce=reduce)
+        assert_right(found, segments_by_loop(widened(src), indptr, reduce), dtype, reduce)
+
+
 def test_a_bad_indptr_is_clamped(device):
     src = drawn((9000, 4), torch.int32)
     indptr = torch.tensor([-5, 2**40, 7000, 10, 8000, 0, 0, 0, 0, 0, -(2**63), 2**63 - 1, 3, 3])
