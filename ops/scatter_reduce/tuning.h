@@ -32,6 +32,19 @@ struct Sm90Tuning {
   static constexpr int kSparseRatio = 4;
   static constexpr int kAtomicItemsPerThread = 2;
 
+  // The sort has 512 threads. This bound allows it 96 registers, and leaves the rest of an SM's to
+  // the prefetching kernel. 157000 rows take 15.1 us, and 17.8 with 64 registers, which spill.
+  static constexpr int kSortLaunchBound = 640;
+  // A step of the search for a segment's first row settles this many bits. The sort and the search
+  // of 157000 rows take 19.3, 18.4 and 20.8 us with 1, 2 and 3.
+  static constexpr int kSearchBits = 2;
+  // During the sort, each SM prefetches a step of the inputs and then pauses, or the sort's own
+  // loads would queue behind them. 157000x32 into 50000 takes 31.6 us, 34.1 without the prefetch,
+  // and 35.6 without the pauses.
+  static constexpr int kMaxPrefetchBytes = 24 << 20;
+  static constexpr int kPrefetchStepBytes = 8192;
+  static constexpr int kPrefetchStepCycles = 800;
+
   // The most threads side by side in one row of a segment. The others take further rows or
   // segments.
   static constexpr int kMaxThreadsPerRow = 32;

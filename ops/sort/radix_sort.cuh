@@ -14,6 +14,16 @@
 
 namespace opgraft::sorting {
 
+// A `Source` may specialise this.
+template <class Source>
+struct RadixSortOptions {
+  // Whether it has `max_key()`, which saves the search for the range of the keys.
+  static constexpr bool kHasMaxKey = false;
+  // The kernel's launch bounds, which limit its registers.
+  static constexpr int kMaxThreads = kDigits;
+  static constexpr int kMinBlocksPerSm = sizeof(typename Source::Key) == 4 ? 2 : 1;
+};
+
 // One block's share of the sort. Thread d keeps the counts of digit d.
 template <class Source>
 class RadixSortBlock {
@@ -55,7 +65,14 @@ class RadixSortBlock {
   // `from` and `to` each have room for the row.
   __device__ void sort(Entry<Key>* from, Entry<Key>* to) {
     clear_group_counts(0);
-    const KeyRange range = key_range();
+    KeyRange range;
+    if constexpr (RadixSortOptions<Source>::kHasMaxKey) {
+      range = {0, source_.max_key()};
+      load_tile(begin_, nullptr);
+      parts_.barrier();  // No block may add to the group counts before they are cleared.
+    } else {
+      range = key_range();
+    }
     const int bits = ::max(64 - __clzll(int64_t(range.high - range.low)), 1);
     const int passes = divide_up(bits, CudaTuning::kRadixBits);
     const bool is_one_tile = parts_.part_length() <= kTile;
@@ -68,7 +85,7 @@ class RadixSortBlock {
       const Entry<Key>* input = pass == 0 ? nullptr : from;
       int offset = is_one_tile ? 0 : first_offset(pass, count_part(input));
       for (int tile = begin_; tile < end_; tile += kTile) {
-        if (input || !is_one_tile) load_tile(tile, input);  // Otherwise `key_range` has loaded it.
+        if (input || !is_one_tile) load_tile(tile, input);  // Otherwise it is already loaded.
         const Bucket bucket = sort_tile(tile);
         if (is_one_tile) offset = first_offset(pass, bucket.count);
         write_tile(tile, offset - bucket.first, is_last ? nullptr : to);
@@ -303,7 +320,8 @@ class RadixSortBlock {
 };
 
 template <class Source>
-__global__ void __launch_bounds__(kDigits, sizeof(typename Source::Key) == 4 ? 2 : 1)
+__global__ void __launch_bounds__(RadixSortOptions<Source>::kMaxThreads,
+                                  RadixSortOptions<Source>::kMinBlocksPerSm)
     radix_sort_kernel(Parts parts, typename Source::Problem p, SortExchange* exchange,
                       Entry<typename Source::Key>* entries) {
   __shared__ typename RadixSortBlock<Source>::Shared shared;
