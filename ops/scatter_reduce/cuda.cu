@@ -1,5 +1,6 @@
 // Chooses among the CUDA algorithms.
 #include "atomics.cuh"
+#include "listed_rows.cuh"
 #include "segments.cuh"
 #include "sorted_rows.cuh"
 
@@ -8,6 +9,9 @@ namespace opgraft::reducing {
 template <class T>
 void scatter(const Cuda& ctx, const ScatterProblem<T>& p) {
   if (p.sorts_rows) return reduce_segments(ctx, as_segments(ctx, p));
+  if constexpr (!std::is_integral_v<T>) {
+    if (is_worth_listing(p)) return scatter_with_lists(ctx, p);
+  }
   scatter_with_atomics(ctx, p);
 }
 

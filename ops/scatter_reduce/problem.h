@@ -50,6 +50,7 @@ struct ScatterProblem {
   int length;  // The source's extent along `dim`.
   int inner;   // The output's stride along `dim`.
   bool sorts_rows;
+  bool may_list_rows;  // Whether the workspace has room for the lists of listed_rows.cuh.
   int rank;
   Axis axes[OPGRAFT_MAX_RANK];  // The innermost comes first.
 };

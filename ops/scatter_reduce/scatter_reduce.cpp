@@ -7,6 +7,8 @@
 namespace opgraft {
 namespace {
 
+using reducing::CudaTuning;
+
 // The extents of a tensor, with the interface of a Shape.
 struct Extents {
   template <class T>
@@ -28,18 +30,25 @@ auto volume(const Dims& dims, int begin, int end) {
   return product;
 }
 
-// Whether each index moves a whole row that is wide enough to sort, and either each batch has its
+// Whether each index moves a whole row of at least `channels`, and either each batch has its
 // own indices or all share them. The shape rule asks this of symbols, and the kernel of numbers.
 template <class Dims>
-auto has_wide_rows(const Dims& x, const Dims& index, const Dims& src, int dim) {
+auto has_wide_rows(const Dims& x, const Dims& index, const Dims& src, int dim, int channels) {
   const auto batches = volume(index, 0, dim);
-  auto holds = volume(x, dim + 1, x.rank()) >= reducing::CudaTuning::kMinSortedChannels &&
-               volume(index, dim + 1, x.rank()) == 1 && index[dim] == src[dim] &&
-               (batches == 1 || batches == volume(src, 0, dim));
+  auto holds = volume(x, dim + 1, x.rank()) >= channels && volume(index, dim + 1, x.rank()) == 1 &&
+               index[dim] == src[dim] && (batches == 1 || batches == volume(src, 0, dim));
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis != dim) holds = holds && src[axis] == x[axis];
   }
   return holds;
+}
+
+// Whether the shapes allow a sum by lists of rows.
+template <class Dims>
+auto has_listable_rows(const Dims& x, const Dims& index, const Dims& src, int dim) {
+  return has_wide_rows(x, index, src, dim, CudaTuning::kMinListedChannels) &&
+         volume(x, dim + 1, x.rank()) <= CudaTuning::kMaxListedChannels &&
+         !reducing::is_worth_sorting(volume(src, 0, x.rank()), volume(x, 0, x.rank()));
 }
 
 // Lists the source's axes, and merges neighbours that are contiguous in the index and the output.
@@ -81,6 +90,7 @@ struct ScatterReduce {
           .doc("Reduces src into x at the given indices, as torch.scatter_reduce.");
 
   int axis_in(int rank) const { return int(dim < 0 ? dim + rank : dim); }
+  bool is_sum() const { return reduce == Reduce::sum || reduce == Reduce::mean; }
 
   Shape shape(Rule& r, Shape x, Shape index, Shape src) const {
     r.require(dim >= -x.rank() && dim < x.rank(), "dim must be an axis of x");
@@ -98,16 +108,26 @@ struct ScatterReduce {
     return x;
   }
 
-  // Over a range of shapes both CUDA algorithms can occur, so it reserves for both.
+  // Over a range of shapes several CUDA algorithms can occur, so it reserves for each.
   void reserve_workspace(Rule& r, const Shape& x, const Shape& index, const Shape& src,
                          int along) const {
-    const Condition may_sort = r.on(Device::cuda) && has_wide_rows(x, index, src, along);
+    const Condition may_sort =
+        r.on(Device::cuda) && has_wide_rows(x, index, src, along, CudaTuning::kMinSortedChannels);
     const Condition sorts = may_sort && reducing::is_worth_sorting(src.numel(), x.numel());
-    const Dim most = min(x.numel(), reducing::CudaTuning::kMaxAtomicCells);
+    const Dim most = min(x.numel(), CudaTuning::kMaxAtomicCells);
     const Dim cells = select(may_sort, select(sorts, 0, most), x.numel());
     r.scratch<int64_t>(cells);
     const bool counts_terms = reduce == Reduce::mean || !include_self;
     r.scratch<int>(counts_terms ? cells : select(r.on(Device::cpu), cells, 0));
+
+    if (is_sum()) {
+      const Condition may_list = r.on(Device::cuda) && has_listable_rows(x, index, src, along);
+      const Dim most_lists = most / CudaTuning::kMinListedChannels;
+      const Dim lists = select(may_list, min(volume(x, 0, along + 1), most_lists), 0);
+      r.scratch<int>(lists);
+      r.scratch<int>(lists * CudaTuning::kListSlots);
+      r.scratch<int>(lists * CudaTuning::kMaxMeanListLength);
+    }
 
     const Dim rows = select(sorts, volume(src, 0, along + 1), 0);
     r.scratch<uint32_t>(rows);
@@ -145,8 +165,9 @@ struct ScatterReduce {
       p.indices = int(index.numel());
       p.length = int(src.size(dim));
       p.inner = int(volume(of_x, dim + 1, x.rank()));
-      p.sorts_rows = has_wide_rows(of_x, of_index, of_src, dim) &&
+      p.sorts_rows = has_wide_rows(of_x, of_index, of_src, dim, CudaTuning::kMinSortedChannels) &&
                      reducing::is_worth_sorting(src.numel(), x.numel());
+      p.may_list_rows = op.is_sum() && has_listable_rows(of_x, of_index, of_src, dim);
       list_axes(p, of_x, of_index, of_src, dim);
     }
     reducing::scatter(ctx, p);

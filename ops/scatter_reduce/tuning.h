@@ -32,6 +32,25 @@ struct Sm90Tuning {
   static constexpr int kSparseRatio = 4;
   static constexpr int kAtomicItemsPerThread = 2;
 
+  // Smaller sums of rows take lists if the source and the output together have more elements than
+  // the fixed cost plus the cost of each row. In us, with lists and with atomics:
+  //   100000x16 into 30000: 14.0, 11.1    100000x16 into 100000: 15.0, 17.2
+  //   300000x8 into 100000: 20.7, 16.5    100000x8 into 260000: 14.3, 17.6
+  //   130000x32 into 40000: 20.2, 24.7    100000x32 into 260000: 34.6, 71.5
+  static constexpr int kListFixedCost = 1'500'000;
+  static constexpr int kListCostPerRow = 12;
+  // Narrower rows lose: 21.0 us against 15.9 for 300000x4 into 300000. Wider ones were not timed.
+  static constexpr int kMinListedChannels = 8;
+  static constexpr int kMaxListedChannels = 64;
+  // Longer lists overflow too often: 17.8 us against 15.9 for 100000x32 into 10000.
+  static constexpr int kMaxMeanListLength = 4;
+  static constexpr int kListSlots = 8;
+  // 30000x64 into 260000 takes 44.6 us, and 48.0 with four rows in flight and five blocks.
+  static constexpr int kListedRowsInFlight = 2;
+  template <class T>
+  static constexpr int kMinGatherBlocksPerSm = sizeof(T) == 4 ? 6 : 5;
+  static constexpr int kOverflowItemsInFlight = 8;
+
   // The sort has 512 threads. This bound allows it 96 registers, and leaves the rest of an SM's to
   // the prefetching kernel. 157000 rows take 15.1 us, and 17.8 with 64 registers, which spill.
   static constexpr int kSortLaunchBound = 640;

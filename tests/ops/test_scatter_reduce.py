@@ -86,6 +86,35 @@ def test_large_scatters(dtype, shape, index_shape, cells):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("power", [1, 6])  # With 6, many lists overflow.
+@pytest.mark.parametrize(
+    ("shape", "index_batches", "cells"),
+    [
+        ((1, 100_001, 24), 1, 30_001),
+        ((1, 50_000, 8), 1, 260_000),
+        ((1, 60_000, 36), 1, 15_000),  # Whole packs only in fp32.
+        ((3, 9000, 64), 3, 5000),
+        ((3, 9000, 64), 1, 40_000),
+    ],
+)
+def test_sums_by_lists_of_rows(dtype, power, shape, index_batches, cells):
+    index = (torch.rand(index_batches, shape[1], 1) ** power * cells).long()
+    x, src = drawn((shape[0], cells, shape[2]), dtype), drawn(shape, dtype)
+    for reduce, include_self in [("sum", True), ("sum", False), ("mean", True), ("mean", False)]:
+        launch = Launcher("graph" if include_self else "cuda")
+        check_scatter(launch, x, 1, index, src, reduce, include_self)
+
+
+@pytest.mark.gpu
+def test_lists_of_rows_skip_an_index_out_of_range():
+    x, src = (torch.randint(99, (rows, 32), device="cuda").float() for rows in (50_000, 100_000))
+    index = torch.randint(-9000, 59_000, (len(src),), device="cuda")
+    is_valid = (index >= 0) & (index < len(x))
+    found = ops.scatter_reduce(x, 0, index[:, None].expand_as(src), src, "sum")
+    assert torch.equal(found, x.index_add(0, index[is_valid], src[is_valid]))
+
+
+@pytest.mark.gpu
 def test_a_few_rows_into_a_huge_output():
     x, src = (torch.randint(99, (rows, 40), device="cuda").half() for rows in (900_000, 3))
     index = torch.tensor([899_999, 5, 899_999], device="cuda")
