@@ -8,13 +8,22 @@
 
 namespace opgraft::reducing {
 
+// Limits a launch bound to what an SM can hold. Those of sm_75 have room for 1024 threads only.
+constexpr int resident_blocks(int wanted) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 750
+  return wanted < 4 ? wanted : 4;
+#else
+  return wanted;
+#endif
+}
+
 // What one thread of a segment reduction loads.
 template <bool IsPacked, int Vectors, int RowsInFlight, int MinBlocksPerSm>
 struct SegmentTile {
   static constexpr bool kIsPacked = IsPacked;  // Whether a vector is a pack or a single element.
   static constexpr int kVectors = Vectors;     // In each row.
   static constexpr int kRowsInFlight = RowsInFlight;  // Loaded before the first is used.
-  static constexpr int kMinBlocksPerSm = MinBlocksPerSm;
+  static constexpr int kMinBlocksPerSm = resident_blocks(MinBlocksPerSm);
 };
 
 // For sm_90. The figures are an H200's, in fp32, with uniformly random indices.
@@ -48,7 +57,7 @@ struct Sm90Tuning {
   // 30000x64 into 260000 takes 44.6 us, and 48.0 with four rows in flight and five blocks.
   static constexpr int kListedRowsInFlight = 2;
   template <class T>
-  static constexpr int kMinGatherBlocksPerSm = sizeof(T) == 4 ? 6 : 5;
+  static constexpr int kMinGatherBlocksPerSm = resident_blocks(sizeof(T) == 4 ? 6 : 5);
   static constexpr int kOverflowItemsInFlight = 8;
 
   // The sort has 512 threads. This bound allows it 96 registers, and leaves the rest of an SM's to
