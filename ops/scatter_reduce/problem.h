@@ -55,12 +55,6 @@ struct ScatterProblem {
   Axis axes[OPGRAFT_MAX_RANK];  // The innermost comes first.
 };
 
-// Whether a scatter of whole rows is faster, on CUDA, by sorting them than with atomics.
-template <class Size>
-auto is_worth_sorting(Size elements, Size cells) {
-  return elements > CudaTuning::kMaxAtomicElements || cells > CudaTuning::kMaxAtomicCells;
-}
-
 // A range of rows, counted through all batches.
 struct Span {
   int begin;

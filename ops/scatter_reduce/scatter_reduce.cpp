@@ -43,12 +43,24 @@ auto has_wide_rows(const Dims& x, const Dims& index, const Dims& src, int dim, i
   return holds;
 }
 
+// Whether a scatter of whole rows is faster, on CUDA, by sorting them than with atomics or lists.
+template <class Dims>
+auto is_worth_sorting(const Dims& x, const Dims& src, int dim, bool is_sum) {
+  const auto elements = volume(src, 0, x.rank());
+  const auto cells = volume(x, 0, x.rank());
+  const auto is_beyond_lists = elements > (is_sum ? CudaTuning::kMaxListedElements : 0) ||
+                               elements > cells * CudaTuning::kMaxMeanListLength ||
+                               volume(x, dim + 1, x.rank()) > CudaTuning::kMaxListedChannels;
+  return (elements > CudaTuning::kMaxAtomicElements && is_beyond_lists) ||
+         cells > CudaTuning::kMaxAtomicCells;
+}
+
 // Whether the shapes allow a sum by lists of rows.
 template <class Dims>
 auto has_listable_rows(const Dims& x, const Dims& index, const Dims& src, int dim) {
   return has_wide_rows(x, index, src, dim, CudaTuning::kMinListedChannels) &&
          volume(x, dim + 1, x.rank()) <= CudaTuning::kMaxListedChannels &&
-         !reducing::is_worth_sorting(volume(src, 0, x.rank()), volume(x, 0, x.rank()));
+         !is_worth_sorting(x, src, dim, true);
 }
 
 // Lists the source's axes, and merges neighbours that are contiguous in the index and the output.
@@ -113,7 +125,7 @@ struct ScatterReduce {
                          int along) const {
     const Condition may_sort =
         r.on(Device::cuda) && has_wide_rows(x, index, src, along, CudaTuning::kMinSortedChannels);
-    const Condition sorts = may_sort && reducing::is_worth_sorting(src.numel(), x.numel());
+    const Condition sorts = may_sort && is_worth_sorting(x, src, along, is_sum());
     const Dim most = min(x.numel(), CudaTuning::kMaxAtomicCells);
     const Dim cells = select(may_sort, select(sorts, 0, most), x.numel());
     r.scratch<int64_t>(cells);
@@ -166,7 +178,7 @@ struct ScatterReduce {
       p.length = int(src.size(dim));
       p.inner = int(volume(of_x, dim + 1, x.rank()));
       p.sorts_rows = has_wide_rows(of_x, of_index, of_src, dim, CudaTuning::kMinSortedChannels) &&
-                     reducing::is_worth_sorting(src.numel(), x.numel());
+                     is_worth_sorting(of_x, of_src, dim, op.is_sum());
       p.may_list_rows = op.is_sum() && has_listable_rows(of_x, of_index, of_src, dim);
       list_axes(p, of_x, of_index, of_src, dim);
     }

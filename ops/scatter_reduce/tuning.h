@@ -41,13 +41,16 @@ struct Sm90Tuning {
   static constexpr int kSparseRatio = 4;
   static constexpr int kAtomicItemsPerThread = 2;
 
-  // Smaller sums of rows take lists if the source and the output together have more elements than
+  // Sums of rows take lists if the source and the output together have more elements than
   // the fixed cost plus the cost of each row. In us, with lists and with atomics:
   //   100000x16 into 30000: 14.0, 11.1    100000x16 into 100000: 15.0, 17.2
   //   300000x8 into 100000: 20.7, 16.5    100000x8 into 260000: 14.3, 17.6
   //   130000x32 into 40000: 20.2, 24.7    100000x32 into 260000: 34.6, 71.5
   static constexpr int kListFixedCost = 1'500'000;
   static constexpr int kListCostPerRow = 12;
+  // Up to here they also beat the sort: 22.1 us against 31.6 for 157000x32 into 50000, and 54.9
+  // against 76.1 for 100000x64 into 260000.
+  static constexpr int64_t kMaxListedElements = 10'000'000;
   // Narrower rows lose: 21.0 us against 15.9 for 300000x4 into 300000. Wider ones were not timed.
   static constexpr int kMinListedChannels = 8;
   static constexpr int kMaxListedChannels = 64;

@@ -69,7 +69,7 @@ def test_random_scatters(launch, dtype):
     ("shape", "index_shape", "cells"),
     [
         ((1, 80_001, 64), (1, 80_001, 1), 20_000),  # Rows, which are sorted.
-        ((1, 80_001, 64), (1, 80_001, 1), 131_072),
+        ((1, 160_001, 64), (1, 160_001, 1), 262_144),
         ((1, 300_000, 17), (1, 300_000, 1), 3),
         ((3, 24_000, 72), (3, 24_000, 1), 900),
         ((3, 24_000, 72), (1, 24_000, 1), 9000),
@@ -91,6 +91,7 @@ def test_large_scatters(dtype, shape, index_shape, cells):
     ("shape", "index_batches", "cells"),
     [
         ((1, 100_001, 24), 1, 30_001),
+        ((1, 300_000, 32), 1, 100_000),  # Any other reduction would sort these.
         ((1, 50_000, 8), 1, 260_000),
         ((1, 60_000, 36), 1, 15_000),  # Whole packs only in fp32.
         ((3, 9000, 64), 3, 5000),
