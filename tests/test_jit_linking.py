@@ -64,6 +64,14 @@ def test_an_object_may_use_parts_of_opgraft_that_the_sources_do_not(cli, tmp_pat
     assert factor_of(opgraft.load(tmp_path / "op.so")) == 5
 
 
+@pytest.mark.nvcc
+@pytest.mark.slow
+def test_kernels_in_a_file_of_their_own_record_their_architectures(tmp_path):
+    (kernels := tmp_path / "kernels.cu").write_text("#include <opgraft/cuda.h>\n")
+    library = opgraft.load([write(tmp_path / "op.cpp", "", "2"), kernels], architectures=[80, 86])
+    assert library.table.cuda_architectures == [80, 86]
+
+
 def test_an_embedded_file_and_kernels_for_the_driver_alone(tmp_path):
     prelude = r"""asm(".pushsection .rodata\nblob: .incbin \"k.cubin\"\n.popsection");
         extern "C" __attribute__((visibility("hidden"))) const char blob[];"""

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opgraft/context.h>
+#include <opgraft/detail/architectures.h>
 #include <opgraft/detail/device_call.h>
 #include <opgraft/detail/loops.h>
 

@@ -1,6 +1,7 @@
 // Turns an op's struct into its entry in the library's descriptor table.
 #pragma once
 
+#include <opgraft/detail/architectures.h>
 #include <opgraft/detail/attributes.h>
 #include <opgraft/detail/kernels.h>
 #include <opgraft/detail/tracing.h>
@@ -150,14 +151,6 @@ struct Binding<Op, Types<Entry...>> {
     return spec;
   }
 };
-
-// nvcc's list of target architectures is visible only in the files that it compiles.
-void register_cuda_architectures(std::initializer_list<int> versions) noexcept;
-#ifdef __CUDA_ARCH_LIST__
-__attribute__((constructor(200))) static void register_own_architectures() {
-  register_cuda_architectures({__CUDA_ARCH_LIST__});
-}
-#endif
 
 }  // namespace opgraft::detail
 
