@@ -146,6 +146,7 @@ void scatter_with_lists(const Cuda& ctx, const ScatterProblem<T>& p) {
     constexpr int kThreads = CudaTuning::kThreads;
     return Launch{divide_up(count, kThreads), kThreads, 0, kProgrammaticDependentLaunch};
   };
+  // This launch waits for all earlier work, so the kernels may read the inputs before `pdl_wait`.
   clear(ctx, s.counts, s.targets.segments);
   ctx.launch(threads_for(s.targets.rows), list_rows_kernel<T>, s);
   ctx.launch(threads_for(s.targets.rows), add_overflow_kernel<T>, s);
