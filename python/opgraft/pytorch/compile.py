@@ -37,7 +37,6 @@ from opgraft.pytorch.padding.outputs import Padding, keep_padding, used_rows
 from opgraft.pytorch.ranges import profile_of
 from opgraft.pytorch.removal.remover import Goal
 from opgraft.pytorch.removal.report import ExportError, Removal, summary_of
-from opgraft.pytorch.rewrites import is_unrolled
 from opgraft.pytorch.session_module import SessionModule
 from opgraft.pytorch.size_check import SizeReport
 from opgraft.pytorch.size_limits import SizeLimit, broken_limit, size_limits
@@ -104,7 +103,7 @@ class CompiledModule(torch.nn.Module):
         is_known = is_plain and describe(args) == self._inputs
         tensors = args if is_known else self._matched(args, kwargs)
         if self._limits and (excess := broken_limit(self._limits, tensors)):
-            if any(is_unrolled(each.detail) for each in self.removals):
+            if any(each.is_unrolled for each in self.removals):
                 raise Error(f"{excess}, and the rewrites hold for those sizes only")
             warnings.warn(f"{excess}, so the result may be wrong", stacklevel=4)
         if self._takes_complex:

@@ -23,6 +23,8 @@ class Removal:
     detail: str
     library: Path | None = None
     """The library that a fallback is in. The file needs it, and it needs libtorch."""
+    is_unrolled: bool = False
+    """Whether the rewrite holds only up to the `max` of a dynamic axis."""
 
     def __str__(self) -> str:
         return f"{_located(self.source, self.where)}: {self.means}, {self.detail}"

@@ -200,7 +200,11 @@ class Translation:
         self._latest = calls.calls_of(result)
         for call, rewrite in rewrites.items():
             _, source, where, *_ = self.obstacle(call, "")
-            self.removals.append(Removal(source, where, "rewrite", f"as {rewrite.into}"))
+            self.removals.append(
+                Removal(
+                    source, where, "rewrite", f"as {rewrite.into}", is_unrolled=rewrite.is_unrolled
+                )
+            )
         return result
 
     def _rewrites(self, program: Any, stage: Stage) -> dict[Call, Rewrite]:

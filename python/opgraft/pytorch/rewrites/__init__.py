@@ -45,13 +45,6 @@ def rewrite_of(operator: Any) -> Rewrite | None:
     return _BY_OPERATOR.get(operator)
 
 
-def is_unrolled(detail: str) -> bool:
-    """Whether a removal's rewrite holds only up to the `max` of a dynamic axis."""
-    return any(
-        detail == f"as {x.into}" for module in (fourier, scans, search) for x in module.REWRITES
-    )
-
-
 def rewrite_of_node(op_type: str) -> Rewrite | None:
     """Returns a rewrite with which an export for TensorRT avoids an ONNX node."""
     return next((each for each in _BY_OPERATOR.values() if op_type in each.nodes), None)

@@ -1,5 +1,6 @@
 """FFTs, the STFT and its inverse, as matrix products on the real and the imaginary parts."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -187,10 +188,11 @@ def _check_istft(
 
 
 _INTO = "matrix products"
+_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    Rewrite([aten._fft_c2c.default], _c2c, _INTO, _check, ["DFT"]),
-    Rewrite([aten._fft_r2c.default], _r2c, _INTO, _check, ["DFT"]),
-    Rewrite([aten._fft_c2r.default], _c2r, _INTO, _check_c2r, ["DFT"]),
-    Rewrite([aten.stft.default], _stft, _INTO, _check_stft, ["STFT"]),
-    Rewrite([aten.istft.default], _istft, f"{_INTO} and an overlap-add", _check_istft),
+    _unrolled([aten._fft_c2c.default], _c2c, _INTO, _check, ["DFT"]),
+    _unrolled([aten._fft_r2c.default], _r2c, _INTO, _check, ["DFT"]),
+    _unrolled([aten._fft_c2r.default], _c2r, _INTO, _check_c2r, ["DFT"]),
+    _unrolled([aten.stft.default], _stft, _INTO, _check_stft, ["STFT"]),
+    _unrolled([aten.istft.default], _istft, f"{_INTO} and an overlap-add", _check_istft),
 ]

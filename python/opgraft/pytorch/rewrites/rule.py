@@ -30,6 +30,8 @@ class Rewrite:
     """Picks the calls that are in the way, if not all are."""
     stages: Sequence[Stage] = ("captured", "decomposed")
     """The programs that it applies to. In a decomposed one, nothing writes to a view."""
+    is_unrolled: bool = False
+    """Whether it holds only up to the `max` of a dynamic axis."""
 
 
 def upper_bound(size: Size) -> float:

@@ -60,8 +60,13 @@ def _check(x: torch.Tensor, *_: Any, dtype: torch.dtype | None = None) -> None:
     require_real(x, torch.empty(0, dtype=dtype))
 
 
+_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    Rewrite([aten.cumprod.default], _cumprod, "a scan of products", _check),
-    Rewrite([aten.cummax.default], functools.partial(_running_best, torch.ge), "a scan of maxima"),
-    Rewrite([aten.cummin.default], functools.partial(_running_best, torch.le), "a scan of minima"),
+    _unrolled([aten.cumprod.default], _cumprod, "a scan of products", _check),
+    _unrolled(
+        [aten.cummax.default], functools.partial(_running_best, torch.ge), "a scan of maxima"
+    ),
+    _unrolled(
+        [aten.cummin.default], functools.partial(_running_best, torch.le), "a scan of minima"
+    ),
 ]

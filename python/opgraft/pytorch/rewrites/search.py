@@ -1,5 +1,6 @@
 """`searchsorted` and `bucketize`, as an unrolled binary search."""
 
+import functools
 from typing import Any
 
 import torch
@@ -41,7 +42,10 @@ def _bucketize(values: Any, boundaries: torch.Tensor, **options: bool) -> torch.
     return _searchsorted(boundaries, values, **options)  # type: ignore[arg-type]
 
 
+_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    Rewrite([aten.searchsorted.Tensor, aten.searchsorted.Scalar], _searchsorted, "a binary search"),
-    Rewrite([aten.bucketize.Tensor, aten.bucketize.Scalar], _bucketize, "a binary search"),
+    _unrolled(
+        [aten.searchsorted.Tensor, aten.searchsorted.Scalar], _searchsorted, "a binary search"
+    ),
+    _unrolled([aten.bucketize.Tensor, aten.bucketize.Scalar], _bucketize, "a binary search"),
 ]
