@@ -107,6 +107,8 @@ EXACT = {
     "one_point_for_all_levels": lambda r, x, s: in_pixels(r[:, :, :, :1], x, s),
     "one_point_for_all_images": lambda r, x, s: in_pixels(r[:1], x, s),
     "bounded_offsets": lambda r, x, s: in_pixels(r, x.tanh() * 3, s),
+    "offsets_of_one_image": lambda r, x, s: in_pixels(r, x[:1], s),
+    "offsets_of_one_query": lambda r, x, s: in_boxes(r, x[:, :1], s),
     "boxes": in_boxes,
     "regrouped": lambda r, x, s: r[..., :2] + (r[..., 2:] * 0.1) * x,
     "size_first": lambda r, x, s: in_boxes(torch.cat([r[..., 2:], r[..., :2]], -1), x, s),

@@ -1,7 +1,6 @@
 """Grows ms_deform_attn over its softmax, its location arithmetic and what else feeds it."""
 
 import math
-from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -38,8 +37,7 @@ def _convert(node: ir.Node, graph: Builder, inference: Inference) -> FusionMatch
     outer, columns = views.dims(found.offsets)[:2], math.prod(axes[:-1])
     if any(x == 1 and y != 1 for x, y in zip(outer, views.dims(locations), strict=False)):
         raise Inexact("its offsets are shared between images or queries")
-    offsets = views.rows(graph, found.offsets, outer, [2 * columns])
-    logits = offsets and _logits(graph, views, softmax, offsets, outer, columns)
+    offsets, logits = _projections(graph, views, found.offsets, softmax, weights, columns)
     if offsets is None or logits is None:
         raise Inexact("its offsets or logits have another type than its values")
     # A projection that has other users would be computed twice.
@@ -62,21 +60,32 @@ def _require_softmax_over(points: int, softmax: ir.Node, views: Views, opset: in
         raise Inexact("its softmax is not over all the points of one head")
 
 
-def _logits(
+def _projections(
     graph: Builder,
     views: Views,
+    shifts: ir.Value,
     softmax: ir.Node,
-    offsets: ir.Value,
-    outer: Sequence[int | str],
+    weights: ir.Value,
     columns: int,
-) -> ir.Value | None:
+) -> tuple[ir.Value | None, ir.Value | None]:
+    """Returns the offsets and the logits as [N, Q, ...], where they have the values' type."""
     [source] = filter(None, softmax.inputs)
+    outer = views.dims(shifts)[:2]
+    if (offsets := views.rows(graph, shifts, outer, [2 * columns])) is None:
+        return None, None
     if logits := views.rows(graph, source, outer, [columns]):
-        return logits
+        return offsets, logits
+    if logits := views.rows(graph, source, views.dims(weights)[:2], [columns]):
+        # Nothing shows that the offsets have as many rows. The locations may have broadcast them.
+        return graph.Expand(offsets, graph.Concat(_outer(graph, logits), [1], axis=0)), logits
     typed = [x for x in views.chain(source) if views.inference[x].dtype == views.dtype]
-    shape = graph.Concat(graph.Gather(graph.Shape(offsets), [0, 1]), [columns], axis=0)
+    shape = graph.Concat(_outer(graph, offsets), [columns], axis=0)
     keeps_zeros = {"allowzero": 1} if graph.opset >= 14 else {}
-    return graph.Reshape(typed[-1], shape, **keeps_zeros) if typed else None
+    return offsets, graph.Reshape(typed[-1], shape, **keeps_zeros) if typed else None
+
+
+def _outer(graph: Builder, rows: ir.Value) -> ir.Value:
+    return graph.Gather(graph.Shape(rows), [0, 1])
 
 
 def _references(graph: Builder, views: Views, found: Locations) -> ir.Value:
