@@ -107,6 +107,12 @@ def test_fp16_keeps_its_type(tmp_path, name):
         assert_gives(opgraft.session(path), inputs, outputs, 5e-2)
 
 
+def test_a_node_stays_if_onnx_runtime_could_not_load_its_replacement():
+    [decision] = graft_model(model_of("RPROI_TRT", 22)[0], "onnxruntime", only_custom=True)[1]
+    assert not decision.grafted
+    assert "up to opset 21" in decision.why
+
+
 def differences(found, outputs):
     try:
         assert not isinstance(found, str), found

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opgraft.base.mappings import THIRD_PARTY, NodeMapping, NodeMatch, leave
+from opgraft.base.mappings import THIRD_PARTY, Inexact, NodeMapping, NodeMatch, leave
 from opgraft.bundled.nms import detection_nms
 from opgraft.bundled.nms.heads.boxes import (
     LAST_PIXEL,
@@ -83,6 +83,8 @@ def _tao_proposals(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch
 def _caffe_proposals(node: ir.Node, g: Builder, inference: Inference) -> NodeMatch:
     """For Caffe's Faster R-CNN. `info` has an image's height, width and scale. It also pools."""
     scores, deltas, features, info = typed_inputs(node, inference, 4, outputs=2)
+    if g.opset >= 22:
+        raise Inexact("it needs MaxRoiPool, which ONNX Runtime runs only up to opset 21")
     stride, sizes = positive_attribute(node, "featureStride"), []
     for ratio in positive_numbers(node, "anchorsRatios"):
         width = math.floor(stride / math.sqrt(ratio) + 0.5)
