@@ -49,9 +49,9 @@ struct PixelPair {
 
   // The first word may begin one element before `x`. That element is discarded.
   __device__ static PixelPair at(const T* x) {
-    const auto address = reinterpret_cast<uintptr_t>(x);
-    const unsigned skipped_bytes = address & 2;
-    const auto* from = reinterpret_cast<const uint32_t*>(address - skipped_bytes);
+    const unsigned skipped_bytes = reinterpret_cast<uintptr_t>(x) & 2;
+    const auto* from =
+        reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(x) - skipped_bytes);
     uint32_t words[4] = {__ldg(from), __ldg(from + 1), __ldg(from + 2), 0};
     if (skipped_bytes != 0) words[3] = __ldg(reinterpret_cast<const uint16_t*>(from + 3));
     const auto word = [&](int i) {
