@@ -91,7 +91,9 @@ struct Problem {
 
   // NaN stays NaN, and ReLU turns minus infinity into 0.
   OPGRAFT_HD float activate(float sum) const {
-    return sum < 0 ? (negative_slope == 0 ? 0 : sum * negative_slope) : sum;
+    // Two selects in a row. Nested, they become a branch for each sum of the epilogue.
+    const float scaled = negative_slope == 0 ? 0 : sum * negative_slope;
+    return sum < 0 ? scaled : sum;
   }
 
   Workspace<int64_t> workspace() const {
