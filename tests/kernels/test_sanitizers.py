@@ -37,6 +37,6 @@ CASES = {"scatter": UPDATES, "stamp4": TILES, "lerp": BROADCASTS}
 def test_no_sanitizer_finds_a_fault(loops, name):
     address, *cuda = (row for row, _ in run_sanitizers(getattr(loops, name), CASES[name]))
     assert address.status != "failed", address
-    if cuda[0].status == "not run":
+    if "needs compute-sanitizer" in cuda[0].detail:
         pytest.skip(cuda[0].detail)
     assert [row.status for row in cuda] == ["passed", "passed"], cuda

@@ -29,13 +29,17 @@ def obstacle(op: Op, runtime: str) -> str | None:
         return "the op has no backward pass of its own"
     if host != "backward" and op.reference is None:
         return "the op has no reference"
-    if device == "cuda" and not torch.cuda.is_available():
-        return "needs a GPU"
-    if device not in op.schema.devices:
-        return f"the op has no {device} kernel"
+    if reason := device_obstacle(op, device):
+        return reason
     if host == "onnxruntime" and _PROVIDERS[device] not in onnxruntime.get_available_providers():
         return f"needs ONNX Runtime's {_PROVIDERS[device]}"
     return None
+
+
+def device_obstacle(op: Op, device: str) -> str | None:
+    if device == "cuda" and not torch.cuda.is_available():
+        return "needs a GPU"
+    return None if device in op.schema.devices else f"the op has no {device} kernel"
 
 
 def lacking_type(op: Op, case: Case) -> str | None:

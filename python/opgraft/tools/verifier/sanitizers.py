@@ -20,7 +20,7 @@ from opgraft.base.text import error_summary
 from opgraft.tools.verifier import sanitizer_worker
 from opgraft.tools.verifier.case import CHANNELS_LAST, UNALIGNED, Case
 from opgraft.tools.verifier.row import Row
-from opgraft.tools.verifier.runtimes import obstacle
+from opgraft.tools.verifier.runtimes import device_obstacle
 
 Finding = tuple[Row, Case | None]  # With the case that failed, if one did.
 
@@ -44,18 +44,18 @@ def run_sanitizers(op: Op, cases: Sequence[Case]) -> Iterator[Finding]:
         for tool in (_ADDRESS_SANITIZER, "memcheck", "racecheck"):
             is_cpu = tool == _ADDRESS_SANITIZER
             kind = tool if is_cpu else f"compute-sanitizer {tool}"
-            runtime = "pytorch-cpu" if is_cpu else "pytorch-cuda"
+            device = "cpu" if is_cpu else "cuda"
             try:
-                if reason := obstacle(op, runtime) or (not cases and "no case could be run"):
+                if reason := device_obstacle(op, device) or (not cases and "no case could be run"):
                     raise Error(reason)
                 prefix, library, variables = _for_cpu(op) if is_cpu else _for_cuda(op, tool)
-                words = [str(library), op.name.spelled, "cpu" if is_cpu else "cuda", str(calls)]
+                words = [str(library), op.name.spelled, device, str(calls)]
                 index, fault = _run(prefix, words, variables)
             except Error as error:
                 yield Row("all types", kind, "not run", detail=error_summary(error)), None
                 continue
             if fault:
-                culprit = dataclasses.replace(cases[index], runtime=runtime)
+                culprit = dataclasses.replace(cases[index], runtime=f"pytorch-{device}")
                 yield Row(str(culprit), kind, "failed", detail=fault), culprit
             else:
                 yield Row("all types", kind, "passed", detail=f"{len(cases)} passed"), None
