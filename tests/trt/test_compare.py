@@ -9,6 +9,7 @@ from opgraft.runtimes.trt.compare import compare_outputs, output_choices
 
 INDICES = np.arange(10, 20)
 SCORES = 2.0 ** -np.arange(10, dtype=np.float32)
+COUNTS = np.array([52, 31, 64, 17, 40, 27])
 ONE_FLIPPED = np.where(INDICES == 13, 99, INDICES)
 
 
@@ -22,6 +23,8 @@ ONE_FLIPPED = np.where(INDICES == 13, 99, INDICES)
         pytest.param(SCORES[::-1] * 1.001, SCORES, "not run", "failed", id="scores reordered"),
         pytest.param(INDICES[1:], INDICES, "not run", "failed", id="one fewer kept"),
         pytest.param(INDICES[:2], INDICES, "failed", "failed", id="most dropped"),
+        pytest.param(COUNTS - [1, -1, 2, 0, 1, -2], COUNTS, "not run", "failed", id="close counts"),
+        pytest.param(COUNTS // 2, COUNTS, "failed", "failed", id="half the counts"),
         pytest.param(INDICES[:0], INDICES, "failed", "failed", id="none kept"),
         pytest.param(INDICES + 100, INDICES, "failed", "failed", id="other indices"),
         pytest.param(np.full(10, 10), INDICES, "failed", "failed", id="one index repeated"),

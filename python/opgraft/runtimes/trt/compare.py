@@ -20,6 +20,8 @@ CHECK = "equals the source model"
 # The elements of the largest tensor at the max shapes; and, if some shapes cannot be inferred, the
 # growth of an input from opt to max.
 _AFFORDABLE_ELEMENTS, _AFFORDABLE_GROWTH = 1 << 26, 8
+# The most numbers that are taken for counts, and the share by which near-ties may change those.
+_MAX_COUNTS, _COUNT_TOLERANCE = 64, 0.1
 _SEVERITY = ("passed", "not run", "failed")
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "Unique", "Compress")
 
@@ -140,9 +142,18 @@ def _compare(
         detail = f"output {name!r} has a relative error of {error:.1e}"
     if error <= tolerance:
         return "passed", error, detail
-    if (is_discrete and count == 1) or (is_choice and _shared(found, wanted, tolerance) >= 0.5):
+    is_explained = is_choice and (
+        _are_close_counts(found, wanted) or _shared(found, wanted, tolerance) >= 0.5
+    )
+    if is_explained or (is_discrete and count == 1):
         return "not run", error, f"{detail}, which a near-tie in a selection can explain"
     return "failed", error, detail
+
+
+def _are_close_counts(found: np.ndarray, wanted: np.ndarray) -> bool:
+    """Whether these may be the numbers selected in each image or class, each off by a few."""
+    may_be_counts = wanted.dtype.kind in "iu" and wanted.size <= _MAX_COUNTS
+    return may_be_counts and relative_error(found, wanted) <= _COUNT_TOLERANCE
 
 
 def _shared(found: np.ndarray, wanted: np.ndarray, tolerance: float) -> float:
