@@ -37,7 +37,7 @@ CASES = {
     "training BatchNorm": ("RRRRR", 20, IMAGE, "<float[1] s = {1}> { y, m, v = BatchNormalization <training_mode = 1> (x, s, s, s, s) }"),
     "training Dropout": ("RRRRR", 20, X, "<float p = {0.5}, bool t = {1}> { y = Dropout(x, p, t) }"),
     "string Constant": ("RRRRR", 20, X, '{ s = Constant <value_string = "a"> () y = Relu(x) }'),
-    "Einsum of integers": ("....R", 20, "int32[3] x", '{ a = Einsum <equation = "i,j->ij"> (x, x) y = Cast <to = 1> (a) }'),
+    "Einsum of integers": ("RRRRR", 20, "int32[3] x", '{ a = Einsum <equation = "i,j->ij"> (x, x) y = Cast <to = 1> (a) }'),
     "huge window": ("LLLLL", 20, "float[1,1,400,250] x", "{ y = AveragePool <kernel_shape = [400, 250]> (x) }"),
     "large window": (".....", 20, "float[1,1,369,271] x", "{ y = AveragePool <kernel_shape = [369, 271]> (x) }"),
     "dynamic filters": ("RRRRR", 20, f"{IMAGE}, float[N,1,3,3] w", "{ y = Conv(x, w) }"),
