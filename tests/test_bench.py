@@ -104,6 +104,14 @@ def test_more_cases_than_the_processes_hold_are_each_measured_once(monkeypatch):
     assert sorted(finished) == sorted(SMALL_DRAWS[:5])
 
 
+def test_a_sweep_does_not_wait_for_the_export_of_large_uneven_windows():
+    case, setting = Draw("interpolate", 39).case(dataclasses.replace(ON_CPU, with_runtimes=True))
+    assert case.name.startswith("area 1x8x1269x310 to 6x6")
+    found = compare.measure(case, dataclasses.replace(setting, dtype=torch.float32))
+    assert list(found.peers) == ["PyTorch"]
+    assert "uneven window" in found.absent["the export of the peer"]
+
+
 def test_the_report_puts_the_worst_first_and_counts_a_microsecond_as_level():
     rows = {
         "a/0": row(10, 80),
@@ -203,8 +211,9 @@ def test_only_a_models_numbers_are_compared_and_a_tie_is_no_failure(cli, tmp_pat
 
 def test_an_own_op_is_timed_against_its_reference(cli, device, masked_pool):
     status, result, _ = cli("bench", EXAMPLES / "masked_pool.py", *ALONE[2:], "--device", device)
+    assert status == 0, result
     [case] = result["cases"]
-    assert (status, list(case["peers"])) == (0, ["reference"])
+    assert list(case["peers"]) == ["reference"]
 
 
 @pytest.mark.gpu

@@ -31,6 +31,8 @@ class Case:
     """Returns the installed third-party implementations, set up for these inputs."""
     ours: Callable[..., torch.Tensor] | None = None
     """An adapter to call instead of the op, if the op does not take the inputs as they are."""
+    why_peer_is_not_exported: str | None = None
+    """If there is a reason, the peer runs in neither ONNX Runtime nor TensorRT."""
 
 
 def if_installed(module: str, name: str) -> Callable[[Sets], dict[str, Callable[..., Any]]]:

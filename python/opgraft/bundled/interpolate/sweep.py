@@ -20,6 +20,8 @@ _MODES = {
     3: {"nearest": 3, "trilinear": 6, "area": 1},
 }
 
+_MAX_EXPORTED_WINDOW = 256
+
 
 def _signal(random: Random) -> list[int]:
     """A waveform, or the frames of a spectrogram or of a sequence's features."""
@@ -48,6 +50,13 @@ def _target(random: Random, extents: Sequence[int], may_enlarge: bool) -> dict[s
     return {"size": [max(extent * percent // 100, 1) for extent in extents]}
 
 
+def _export_obstacle(mode: str, inputs: Sequence[int], outputs: Sequence[int]) -> str | None:
+    is_uneven = mode == "area" and any(x % y for x, y in zip(inputs, outputs, strict=True))
+    if is_uneven and math.prod(inputs) > _MAX_EXPORTED_WINDOW * math.prod(outputs):
+        return "PyTorch's exporter takes minutes, since it traces each element of an uneven window"
+    return None
+
+
 def _draw(random: Random) -> Case | None:
     shape = weighted(random, {_signal: 1, sweep.planar_tensor: 6, sweep.volume: 1})(random)
     mode = weighted(random, _MODES[len(shape) - 2])
@@ -71,7 +80,15 @@ def _draw(random: Random) -> Case | None:
 
     name = " ".join([mode, *options, shape_text(shape), "to", shape_text(extents)])
     arguments |= {"mode": mode, **dict.fromkeys(options, True)}
-    return Case(name, interpolate, make_inputs, functional.interpolate, arguments)
+    why = _export_obstacle(mode, shape[2:], extents)
+    return Case(
+        name,
+        interpolate,
+        make_inputs,
+        functional.interpolate,
+        arguments,
+        why_peer_is_not_exported=why,
+    )
 
 
 SWEEP = {"interpolate": Sweep(35, _draw)}

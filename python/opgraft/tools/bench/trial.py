@@ -150,6 +150,8 @@ class Trial:
                 # Tracing would silently drop a foreign kernel that a user's reference launches.
                 path, may_trace = folder / f"{name}.onnx", name != _OURS and is_bundled
                 with self._if_it_runs(f"the export of {name}"):
+                    if name != _OURS and case.why_peer_is_not_exported:
+                        raise Error(case.why_peer_is_not_exported)
                     files[name] = runtime_peers.export(function, inputs, path, may_trace)
         for runtime, load in runtimes.items():
             for name, path in files.items():
