@@ -419,20 +419,21 @@ def rotated_nms():
 @case("BatchedNMSDynamic_TRT", (3, 0))
 def batched_nms(per_box, is_normalized):
     boxes, scores = crowded(2, 12, per_box) / (10 if is_normalized else 1), rand(2, 12, 3)
-    counts, kept = torch.zeros(2, dtype=torch.int32), torch.zeros(2, 20, 6)
+    counts, kept = torch.zeros(2, dtype=torch.int32), torch.zeros(2, 10, 6)
     kept[..., 5] = -1
     for image in range(2):
         rows = []
         for label in (0, 2):
-            own, best = boxes[image, :, label % per_box], scores[image, :, label].topk(8)
+            own, best = boxes[image, :, label % per_box], scores[image, :, label].topk(10)
             compared = own[best.indices] + torch.tensor([0, 0, 1, 1]) * (1 - is_normalized)
             for index in torchvision.ops.nms(compared, best.values, 0.25):
                 rows += [[*own[best.indices[index]], best.values[index], label]]
-        rows = sorted((row for row in rows if row[4] > 0.5), key=lambda row: -row[4])
+        rows = sorted((row for row in rows if row[4] > 0.5), key=lambda row: -row[4])[:10]
         counts[image], kept[image, : len(rows)] = len(rows), torch.tensor(rows)
     corners = kept[..., :4].clamp(0, 1) if is_normalized else kept[..., :4]
     attributes = {"shareLocation": int(per_box == 1), "backgroundLabelId": 1, "numClasses": 3}
-    attributes |= {"topK": 8, "keepTopK": 20, "scoreThreshold": 0.5, "iouThreshold": 0.25}
+    # The plugin finds nothing if keepTopK is above topK.
+    attributes |= {"topK": 10, "keepTopK": 10, "scoreThreshold": 0.5, "iouThreshold": 0.25}
     attributes |= {"isNormalized": is_normalized, "clipBoxes": is_normalized}
     counts = counts if is_normalized else counts[:, None]
     return Case([boxes, scores], [counts, corners, kept[..., 4], kept[..., 5]], attributes)

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
+from opgraft import Error
 from opgraft.base.child_process import run_in_child
 from opgraft.graph.model_inputs import random_inputs
 from opgraft.runtimes.trt.engine import Engine
@@ -99,7 +100,11 @@ def run_each(module, paths):
         parser = package.trt.OnnxParser(network, package.logger)
         if parser.parse_from_file(path) and (plan := build(package, builder, network)):
             engine = Engine(bytes(plan), trusted=True)
-            arrays = engine.run_arrays(dict(np.load(f"{path}.in.npz")))
+            try:
+                arrays = engine.run_arrays(dict(np.load(f"{path}.in.npz")))
+            except Error as error:
+                yield str(error)
+                continue
             by_name = dict(zip((port.name for port in engine.outputs), arrays, strict=True))
             np.savez(f"{path}.out", *(by_name[x.name] for x in onnx.load(path).graph.output))
             yield ""

@@ -136,11 +136,16 @@ def test_the_pillar_scatter(cli, tmp_path, frames, dtype):
 @pytest.mark.tensorrt
 @pytest.mark.parametrize(("frames", "channels"), [(1, 4), (3, 4), (1, 5)])
 def test_the_voxel_generator_equals_tensorrts(cli, tmp_path, frames, channels):
-    """The plugin's order of pillars and of points differs from run to run, so both are sorted."""
+    """The plugin's order of pillars and of points differs from run to run, so both are sorted.
+
+    The plugin of 8.6.0 counts the pillars of later frames, but leaves most of their points at zero.
+    So the points are compared in the first frame only.
+    """
 
     def in_order(pillars, coordinates, counts):
-        keys = (coordinates[..., 2] * 8 + coordinates[..., 3]).where(pillars.flatten(2).any(2), 99)
-        pillars = pillars.take_along_dim(keys.argsort(1)[..., None, None], 1)
+        is_used = torch.arange(pillars.shape[1]).to(counts) < counts[:, None]
+        keys = (coordinates[..., 2] * 8 + coordinates[..., 3]).where(is_used, 99)
+        pillars = pillars.take_along_dim(keys.argsort(1)[..., None, None], 1)[:1]
         return pillars.take_along_dim(pillars[..., 3:4].argsort(2), 2), keys.sort(1)[0], counts
 
     path = generator_model(tmp_path / "m.onnx", frames, channels)
