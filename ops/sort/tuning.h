@@ -8,7 +8,7 @@
 
 namespace opgraft::sorting {
 
-// For sm_90. An H200 is the only GPU on which the ops have been timed.
+// For sm_90. The values were chosen on an H200.
 struct Sm90Tuning {
   // Rows up to this length are sorted in the registers of one block.
   static constexpr int kMaxShortRow = 4096;

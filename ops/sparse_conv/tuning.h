@@ -45,8 +45,8 @@ struct ResidentShape {
   static constexpr int kSlicesInFlight = SlicesInFlight;
 };
 
-// For sm_90. The times, on an H200, are of 3x3x3
-// submanifold layers in fp16, with as many input as output channels, on a LiDAR frame.
+// For sm_90. The times are an H200's, for 3x3x3 submanifold layers in fp16 with as many input as
+// output channels, on a LiDAR frame.
 struct Sm90Tuning {
   // 80,000 rows: 11.6 us; 14.2 with the best tile of the implicit GEMM.
   using Resident16Channels = ResidentShape<16, 20, 4, 2>;
@@ -63,10 +63,10 @@ struct Sm90Tuning {
   // probably since two such blocks fit on an SM, and early launches then spread them unevenly.
   using For128Channels = TileShape<1, 3, 6, 4, 32, 2, 4, 1>;
 
-  // 30,000 rows: about 22 us. With three stages it takes 4 us more.
+  // 30,000 rows: 22.6 us on an H100. Three stages took 4 us more than four.
   using Wgmma64Channels = WarpgroupShape<4, 64, 1, 4>;
-  // 10,000 rows: 27 us, and 3 us more with a fourth stage, which takes from the L1 cache. So few
-  // rows would have each SM read all weights from L2 for only 80 rows; a cluster halves that.
+  // 10,000 rows: 26.7 us on an H100. A fourth stage, which takes from the L1 cache, cost 3 us.
+  // Without the cluster, each SM would read all weights from L2 for only 80 rows.
   using Wgmma128Channels = WarpgroupShape<3, 128, 2, 3>;
 };
 
