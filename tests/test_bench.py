@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from support import EXAMPLES, text_model
 from torch.nn import functional
 
+import opgraft
 from opgraft.bundled.silu import cases as silu_cases
 from opgraft.tools.bench import compare, contender, sweep_report, workers
 from opgraft.tools.bench.own_op import own_case
@@ -102,6 +104,16 @@ def test_more_cases_than_the_processes_hold_are_each_measured_once(monkeypatch):
     draws = select_draws(SMALL_DRAWS[:5], 0, 0)
     finished = [str(draw) for draw, _ in workers.measure_all(draws, ON_CPU, 2, 0.01)]
     assert sorted(finished) == sorted(SMALL_DRAWS[:5])
+
+
+@pytest.mark.slow
+def test_the_death_of_a_process_is_an_error():
+    class Fatal:
+        def __reduce__(self):
+            return os._exit, (1,)
+
+    with pytest.raises(opgraft.Error, match="a process died"):
+        list(workers.measure_all([Fatal(), Fatal()], ON_CPU, 2, 0.01))
 
 
 def test_a_sweep_does_not_wait_for_the_export_of_large_uneven_windows():

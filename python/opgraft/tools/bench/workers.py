@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from opgraft._core import Error
 from opgraft.bundled.common.case import Case
 from opgraft.tools.bench.row import Row, Setting
 from opgraft.tools.bench.timing import GpuTimer
@@ -21,6 +22,7 @@ from opgraft.tools.bench.trial import Trial
 
 _MAX_PREPARED = 16  # The cases that one process holds at a time.
 _MIN_FREE_SHARE = 0.35  # Of the GPU's memory. Preparing and timing a case need some on top.
+_START_SECONDS = 300  # The longest wait for the other processes, which may still be starting.
 
 
 class Recipe(Protocol):
@@ -49,8 +51,9 @@ def measure_all(
             turns = [pool.submit(_take_turn, seconds_per_figure) for _ in range(jobs)]
             for done in futures.as_completed(turns):
                 yield from done.result()
+    except futures.BrokenExecutor as death:
+        raise Error("a process died, perhaps for lack of memory: try fewer --jobs") from death
     finally:
-        worker.barrier.abort()  # After an interruption, some may wait for a turn that never comes.
         pool.shutdown(cancel_futures=True)
 
 
@@ -75,7 +78,7 @@ class _Worker:
         torch.cuda.empty_cache()
 
     def take_turn(self, seconds_per_figure: float) -> list[tuple[Recipe, Row]]:
-        self.barrier.wait()  # So each process gets exactly one of a wave's turns.
+        self.barrier.wait(_START_SECONDS)  # So each process gets exactly one of a wave's turns.
         with self.device_lock:
             timer = GpuTimer(seconds_per_figure)
             rows = [(recipe, trial.measure(timer)) for recipe, trial in self.prepared]
