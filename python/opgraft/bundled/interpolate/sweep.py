@@ -20,7 +20,7 @@ _MODES = {
     3: {"nearest": 3, "trilinear": 6, "area": 1},
 }
 
-_MAX_EXPORTED_WINDOW = 256
+_MAX_EXPORTED_WINDOW = 256  # The mean number of elements in a window of `area`.
 
 
 def _signal(random: Random) -> list[int]:

@@ -1,6 +1,5 @@
 """FFTs, the STFT and its inverse, as matrix products on the real and the imaginary parts."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 
 from opgraft.base.mappings import Inexact
 from opgraft.pytorch.rewrites.complex_numbers import Parts, parts_of, product
-from opgraft.pytorch.rewrites.rule import Rewrite, Size, padded, positions, taken, upper_bound
+from opgraft.pytorch.rewrites.rule import Size, padded, positions, taken, unrolled, upper_bound
 from opgraft.pytorch.rewrites.windows import overlap_add
 
 aten = torch.ops.aten
@@ -188,11 +187,10 @@ def _check_istft(
 
 
 _INTO = "matrix products"
-_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    _unrolled([aten._fft_c2c.default], _c2c, _INTO, _check, ["DFT"]),
-    _unrolled([aten._fft_r2c.default], _r2c, _INTO, _check, ["DFT"]),
-    _unrolled([aten._fft_c2r.default], _c2r, _INTO, _check_c2r, ["DFT"]),
-    _unrolled([aten.stft.default], _stft, _INTO, _check_stft, ["STFT"]),
-    _unrolled([aten.istft.default], _istft, f"{_INTO} and an overlap-add", _check_istft),
+    unrolled([aten._fft_c2c.default], _c2c, _INTO, _check, ["DFT"]),
+    unrolled([aten._fft_r2c.default], _r2c, _INTO, _check, ["DFT"]),
+    unrolled([aten._fft_c2r.default], _c2r, _INTO, _check_c2r, ["DFT"]),
+    unrolled([aten.stft.default], _stft, _INTO, _check_stft, ["STFT"]),
+    unrolled([aten.istft.default], _istft, f"{_INTO} and an overlap-add", _check_istft),
 ]

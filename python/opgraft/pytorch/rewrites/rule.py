@@ -1,6 +1,7 @@
 """What a rewrite is, and the helpers that the rewrites share."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -32,6 +33,9 @@ class Rewrite:
     """The programs that it applies to. In a decomposed one, nothing writes to a view."""
     is_unrolled: bool = False
     """Whether it holds only up to the `max` of a dynamic axis."""
+
+
+unrolled = functools.partial(Rewrite, is_unrolled=True)
 
 
 def upper_bound(size: Size) -> float:

@@ -6,7 +6,13 @@ from typing import Any
 
 import torch
 
-from opgraft.pytorch.rewrites.rule import Rewrite, bits_of, positions, require_real, widened
+from opgraft.pytorch.rewrites.rule import (
+    bits_of,
+    positions,
+    require_real,
+    unrolled,
+    widened,
+)
 
 aten = torch.ops.aten
 
@@ -60,13 +66,8 @@ def _check(x: torch.Tensor, *_: Any, dtype: torch.dtype | None = None) -> None:
     require_real(x, torch.empty(0, dtype=dtype))
 
 
-_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    _unrolled([aten.cumprod.default], _cumprod, "a scan of products", _check),
-    _unrolled(
-        [aten.cummax.default], functools.partial(_running_best, torch.ge), "a scan of maxima"
-    ),
-    _unrolled(
-        [aten.cummin.default], functools.partial(_running_best, torch.le), "a scan of minima"
-    ),
+    unrolled([aten.cumprod.default], _cumprod, "a scan of products", _check),
+    unrolled([aten.cummax.default], functools.partial(_running_best, torch.ge), "a scan of maxima"),
+    unrolled([aten.cummin.default], functools.partial(_running_best, torch.le), "a scan of minima"),
 ]

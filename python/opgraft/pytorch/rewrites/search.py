@@ -1,11 +1,10 @@
 """`searchsorted` and `bucketize`, as an unrolled binary search."""
 
-import functools
 from typing import Any
 
 import torch
 
-from opgraft.pytorch.rewrites.rule import Rewrite, bits_of, padded, taken
+from opgraft.pytorch.rewrites.rule import bits_of, padded, taken, unrolled
 
 aten = torch.ops.aten
 
@@ -42,10 +41,9 @@ def _bucketize(values: Any, boundaries: torch.Tensor, **options: bool) -> torch.
     return _searchsorted(boundaries, values, **options)  # type: ignore[arg-type]
 
 
-_unrolled = functools.partial(Rewrite, is_unrolled=True)
 REWRITES = [
-    _unrolled(
+    unrolled(
         [aten.searchsorted.Tensor, aten.searchsorted.Scalar], _searchsorted, "a binary search"
     ),
-    _unrolled([aten.bucketize.Tensor, aten.bucketize.Scalar], _bucketize, "a binary search"),
+    unrolled([aten.bucketize.Tensor, aten.bucketize.Scalar], _bucketize, "a binary search"),
 ]

@@ -20,7 +20,7 @@ CHECK = "equals the source model"
 # The elements of the largest tensor at the max shapes; and, if some shapes cannot be inferred, the
 # growth of an input from opt to max.
 _AFFORDABLE_ELEMENTS, _AFFORDABLE_GROWTH = 1 << 26, 8
-# The most numbers that are taken for counts, and the share by which near-ties may change those.
+# An integer output of at most this size may hold counts, which near-ties can change by this share.
 _MAX_COUNTS, _COUNT_TOLERANCE = 64, 0.1
 _SEVERITY = ("passed", "not run", "failed")
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "Unique", "Compress")

@@ -25,29 +25,29 @@ _MIN_FREE_SHARE = 0.35  # Of the GPU's memory. Preparing and timing a case need 
 _START_SECONDS = 300  # The longest wait for the other processes, which may still be starting.
 
 
-class Recipe(Protocol):
+class CaseName(Protocol):
     """Names a case, so that another process can make it."""
 
     def case(self, setting: Setting) -> tuple[Case, Setting]: ...
 
 
-_R = TypeVar("_R", bound=Recipe)
+_Name = TypeVar("_Name", bound=CaseName)
 
 
 def measure_all(
-    recipes: Sequence[_R], setting: Setting, jobs: int, seconds_per_figure: float
-) -> Iterator[tuple[_R, Row]]:
+    names: Sequence[_Name], setting: Setting, jobs: int, seconds_per_figure: float
+) -> Iterator[tuple[_Name, Row]]:
     """Yields the cases as they finish."""
-    if (jobs := min(jobs, len(recipes))) <= 1:
+    if (jobs := min(jobs, len(names))) <= 1:
         timer = GpuTimer(seconds_per_figure)
-        yield from ((each, Trial(*each.case(setting)).measure(timer)) for each in recipes)
+        yield from ((each, Trial(*each.case(setting)).measure(timer)) for each in names)
         return
     context = multiprocessing.get_context("spawn")  # A forked process cannot use CUDA.
     worker = _Worker(setting, _MAX_PREPARED, context.Barrier(jobs), context.Lock())
     pool = futures.ProcessPoolExecutor(jobs, context, _start, (worker, torch.get_num_threads()))
     try:
-        while recipes:
-            recipes = list(itertools.compress(recipes, pool.map(_is_put_off, recipes)))
+        while names:
+            names = list(itertools.compress(names, pool.map(_prepare_or_put_off, names)))
             turns = [pool.submit(_take_turn, seconds_per_figure) for _ in range(jobs)]
             for done in futures.as_completed(turns):
                 yield from done.result()
@@ -65,7 +65,7 @@ class _Worker:
     max_prepared: int
     barrier: synchronize.Barrier
     device_lock: synchronize.Lock
-    prepared: list[tuple[Recipe, Trial]] = dataclasses.field(default_factory=list)
+    prepared: list[tuple[CaseName, Trial]] = dataclasses.field(default_factory=list)
 
     def has_room(self) -> bool:
         if not self.prepared:
@@ -73,15 +73,15 @@ class _Worker:
         free, total = torch.cuda.mem_get_info() if self.setting.device == "cuda" else (1, 1)
         return len(self.prepared) < self.max_prepared and free > _MIN_FREE_SHARE * total
 
-    def prepare(self, recipe: Recipe) -> None:
-        self.prepared.append((recipe, Trial(*recipe.case(self.setting))))
+    def prepare(self, name: CaseName) -> None:
+        self.prepared.append((name, Trial(*name.case(self.setting))))
         torch.cuda.empty_cache()
 
-    def take_turn(self, seconds_per_figure: float) -> list[tuple[Recipe, Row]]:
+    def take_turn(self, seconds_per_figure: float) -> list[tuple[CaseName, Row]]:
         self.barrier.wait(_START_SECONDS)  # So each process gets exactly one of a wave's turns.
         with self.device_lock:
             timer = GpuTimer(seconds_per_figure)
-            rows = [(recipe, trial.measure(timer)) for recipe, trial in self.prepared]
+            rows = [(name, trial.measure(timer)) for name, trial in self.prepared]
             del timer, self.prepared[:]
             torch.cuda.empty_cache()
         return rows
@@ -96,9 +96,10 @@ def _start(worker: _Worker, threads: int) -> None:
     torch.set_num_threads(threads)
 
 
-def _is_put_off(recipe: Recipe) -> bool:
+def _prepare_or_put_off(name: CaseName) -> bool:
+    """Returns whether the case has to wait for the next wave."""
     if has_room := _worker.has_room():
-        _worker.prepare(recipe)
+        _worker.prepare(name)
     return not has_room
 
 
