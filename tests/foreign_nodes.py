@@ -415,25 +415,24 @@ def rotated_nms():
     return Case([torch.cat(turned, -1), scores], torch.tensor(rows), attributes)
 
 
-@case("BatchedNMS_TRT", (1, 1))
+@case("BatchedNMS_TRT", (1, 1), (1, 1, 8, 20))
 @case("BatchedNMSDynamic_TRT", (3, 0))
-def batched_nms(per_box, is_normalized):
+def batched_nms(per_box, is_normalized, top=10, keep=10):
     boxes, scores = crowded(2, 12, per_box) / (10 if is_normalized else 1), rand(2, 12, 3)
-    counts, kept = torch.zeros(2, dtype=torch.int32), torch.zeros(2, 10, 6)
+    counts, kept = torch.zeros(2, dtype=torch.int32), torch.zeros(2, keep, 6)
     kept[..., 5] = -1
     for image in range(2):
         rows = []
         for label in (0, 2):
-            own, best = boxes[image, :, label % per_box], scores[image, :, label].topk(10)
+            own, best = boxes[image, :, label % per_box], scores[image, :, label].topk(top)
             compared = own[best.indices] + torch.tensor([0, 0, 1, 1]) * (1 - is_normalized)
             for index in torchvision.ops.nms(compared, best.values, 0.25):
                 rows += [[*own[best.indices[index]], best.values[index], label]]
-        rows = sorted((row for row in rows if row[4] > 0.5), key=lambda row: -row[4])[:10]
+        rows = sorted((row for row in rows if row[4] > 0.5), key=lambda row: -row[4])[:keep]
         counts[image], kept[image, : len(rows)] = len(rows), torch.tensor(rows)
     corners = kept[..., :4].clamp(0, 1) if is_normalized else kept[..., :4]
     attributes = {"shareLocation": int(per_box == 1), "backgroundLabelId": 1, "numClasses": 3}
-    # The plugin finds nothing if keepTopK is above topK.
-    attributes |= {"topK": 10, "keepTopK": 10, "scoreThreshold": 0.5, "iouThreshold": 0.25}
+    attributes |= {"topK": top, "keepTopK": keep, "scoreThreshold": 0.5, "iouThreshold": 0.25}
     attributes |= {"isNormalized": is_normalized, "clipBoxes": is_normalized}
     counts = counts if is_normalized else counts[:, None]
     return Case([boxes, scores], [counts, corners, kept[..., 4], kept[..., 5]], attributes)

@@ -124,9 +124,11 @@ def differences(found, outputs):
 
 NVIDIAS = [name for name, (node, make, _) in CASES.items() if make.__module__ == "nvidia_nodes"]
 NVIDIAS += [x for x in CASES if x.startswith(("Batched", "Crop", "CustomEmb", "Disentangled"))]
-# The plugins of 8.6.0 refuse these cases, or abort on them.
+# The plugins of 8.6.0 refuse these cases, or abort on them. BatchedNMS_TRT finds nothing if
+# keepTopK is above topK.
 NOT_RUN_BY_8_6 = (
     "PriorBox_TRT-0", "Proposal", "ProposalLayer_TRT", "GenerateDetection_TRT-False", "RPROI_TRT",
+    "BatchedNMS_TRT-1-1-8-20",
 )  # fmt: skip
 IN_ENGINES = [x for x in NVIDIAS if x != "RPROI_TRT"]
 IN_ENGINES += [x for x in CASES if any(word in x for word in ("Soft", "PSA", "PrRoI", "CustomQKV"))]
