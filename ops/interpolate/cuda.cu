@@ -22,7 +22,8 @@ bool should_slide(const Geometry& g, int taps, CudaTuning::PointwiseLimit limit)
 template <class S, class T>
 bool try_sliding_window(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (has_packed_pixels(g, x, y)) {
-    if (g.is_1d() || !should_slide(g, S::kTaps, CudaTuning::kPackedPointwiseLimit)) return false;
+    const int taps = std::max(S::kTaps, CudaTuning::kMinTapsOfPackedPixels);
+    if (g.is_1d() || !should_slide(g, taps, CudaTuning::kPackedPointwiseLimit)) return false;
     launch_direct<S>(ctx, g, x, y);
     return true;
   }

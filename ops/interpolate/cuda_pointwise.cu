@@ -73,7 +73,34 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The same for channels-last tensors in which each tap is a whole pack.
+// For a single plane, such as one channels-last image. A thread computes kCount elements that are a
+// block apart, so the plane may have any length.
+template <class T, class S, int kCount>
+__global__ void __launch_bounds__(kThreads)
+    pointwise_plane_kernel(Geometry g, PointwiseGrid grid, const T* __restrict__ x,
+                           T* __restrict__ y) {
+  const int first = blockIdx.x * kCount * kThreads + threadIdx.x;
+  const int remaining = g.out_plane() - first;
+  if (remaining <= 0) return;
+  Footprint<S> footprints[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    footprints[i] = {g, grid, first + ::min(i * kThreads, remaining - 1)};
+  }
+
+  pdl_wait();
+  if (grid.is_one_wave) pdl_launch_dependents();
+  const auto load = [&](int offset) { return Values<1>{{*advance(x, offset)}}; };
+  Values<kCount> results;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) results[i] = footprints[i].blend(load)[0];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (i * kThreads < remaining) y[first + i * kThreads] = T(results[i]);
+  }
+}
+
+// For channels-last tensors in which each tap is a whole pack.
 template <class T, class S>
 __global__ void __launch_bounds__(kThreads)
     pointwise_pack_kernel(Geometry g, PointwiseGrid grid, const T* __restrict__ x,
@@ -92,7 +119,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T, class Kernel>
 void launch(const Cuda& ctx, const Geometry& g, Kernel kernel, int length, int planes, const T* x,
             T* y) {
-  const int per_plane = g.out_plane() / length;
+  const int per_plane = divide_up(g.out_plane(), length);
   const int plane_stride = divide_up(g.planes, planes);
   const int threads = per_plane * plane_stride;
   const bool is_one_wave =
@@ -116,6 +143,14 @@ void launch_unpacked(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   const auto is_aligned = [&](int length) {
     return g.out_plane() % length == 0 && misalignment(y) % length == 0;
   };
+  if constexpr (S::kTaps <= 4) {
+    constexpr int kCount = CudaTuning::kOutputsPerThreadInOnePlane;
+    if (g.planes == 1 && outputs_per_sm >= CudaTuning::kMinOutputsPerSmInOnePlane) {
+      return launch(ctx, g, pointwise_plane_kernel<T, S, kCount>, kCount, 1, x, y);
+    }
+  } else if constexpr (S::kTaps == 8) {
+    if (g.planes == 1) return launch(ctx, g, pointwise_plane_kernel<T, S, 1>, 1, 1, x, y);
+  }
   if constexpr (S::kTaps <= 2) {
     constexpr int kMorePlanes = CudaTuning::kPointwisePlanesWithFewTaps;
     if (outputs_per_sm >= CudaTuning::kMinWideOutputsPerSmWithFewTaps) {

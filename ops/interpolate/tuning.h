@@ -40,6 +40,9 @@ struct Sm90Tuning {
 
   // For that limit, nearest counts as this many taps if a sliding window would store packs.
   static constexpr int kPackedNearestTaps = 2;
+  // If each pixel is whole packs, every mode counts as at least this many. Nearest of 4x768x20x31
+  // to 90x139 in fp32 then slides, and takes 43.8 µs instead of 47.9 (H200).
+  static constexpr int kMinTapsOfPackedPixels = 4;
 
   // A grid of one wave lets the next kernel start early, which saves about 0.25 µs. Just above that
   // size, it cost 1 µs (H200).
@@ -59,6 +62,14 @@ struct Sm90Tuning {
   // From this size on, bilinear takes two adjacent outputs: 1.14 instead of 1.20 just above it, but
   // 1.17 instead of 1.04 with 0.1 million outputs.
   static constexpr int kMinWideBilinearOutputsPerSm = 3072;
+
+  // ---- pointwise_plane_kernel. The figures are an H200's ----
+
+  // With up to four taps, it takes a single plane from this size on. Channels-last, nearest of
+  // 1x17x64x64 to 127 takes 1.97 µs instead of 2.55, and bilinear of 1x3x1080x1920 to 384x640 takes
+  // 4.05 instead of 6.18. Trilinear is fastest with one output for each thread, at any size.
+  static constexpr int kMinOutputsPerSmInOnePlane = 768;
+  static constexpr int kOutputsPerThreadInOnePlane = 4;
 
   // ---- small_windows_kernel ----
 
