@@ -1,4 +1,4 @@
-// Reduces segments of rows without atomics, so the same input always gives the same bits.
+// Reduces segments of rows without atomics, so on one GPU an input always gives the same bits.
 //
 // In a block, threadIdx.x selects one or two vectors of channels, and threadIdx.y a segment and a
 // lane within it. The work is balanced in three steps: the number of lanes follows the mean length
@@ -156,13 +156,25 @@ __device__ bool is_within_a_segment(const SegmentProblem<T>& p, Span rows) {
   int first = 0;
   for (int count = p.segments; count > 1;) {
     const int step = divide_up(count, int(blockDim.x * blockDim.y));
-    const bool is_before =
-        thread * step < count && p.start(batch, first + thread * step) <= rows.begin;
-    const int skipped = ::max(__syncthreads_count(is_before) - 1, 0) * step;
+    const int start = thread * step < count ? p.start(batch, first + thread * step) : rows.end;
+    if (__syncthreads_or(rows.begin < start && start < rows.end)) return false;
+    const int skipped = ::max(__syncthreads_count(start <= rows.begin) - 1, 0) * step;
     first += skipped;
     count = ::min(step, count - skipped);
   }
   return p.start(batch, first) <= rows.begin && p.start(batch, first + 1) >= rows.end;
+}
+
+// Brings a chunk of narrow rows into the L2 cache, while segments_kernel still waits for indptr.
+template <class T>
+__device__ void prefetch_chunk(const SegmentProblem<T>& p, int chunk) {
+  constexpr int kLine = 128 / sizeof(T);
+  if (p.order || p.channels > CudaTuning::kMaxPrefetchedRowBytes / int{sizeof(T)}) return;
+  const int length = kChunk * p.channels;
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int i = thread * kLine; i < length; i += blockDim.x * blockDim.y * kLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(p.src + chunk * length + i));
+  }
 }
 
 template <class T, class Tile>
@@ -171,6 +183,7 @@ __global__ void __launch_bounds__(CudaTuning::kThreads) chunks_kernel(SegmentPla
   pdl_launch_dependents();
   const int chunk = blockIdx.x;
   const Span rows{chunk * kChunk, (chunk + 1) * kChunk};
+  prefetch_chunk(plan.p, chunk);
   const bool is_needed = is_within_a_segment(plan.p, rows);
   if (threadIdx.x == 0 && threadIdx.y == 0) plan.has_total[chunk] = is_needed;
   if (!is_needed) return;
@@ -260,16 +273,24 @@ void launch_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
   while (width * height > CudaTuning::kThreads) height /= 2;
   const int chunks = p.batches * p.rows / kChunk;
 
+  const auto blocks_with = [&](int lanes) {
+    return int64_t{divide_up(p.batches * p.segments, height / lanes)} * tiles;
+  };
+  const int one_wave = Tile::kMinBlocksPerSm * multiprocessors();
+
   SegmentPlan<T> plan{p, tiles};
-  const int wanted_lanes = divide_up(p.rows / p.segments, CudaTuning::kMeanRowsPerLane);
-  while (1 << plan.lane_bits < std::min(wanted_lanes, height)) ++plan.lane_bits;
+  for (int lanes = 1; lanes < height; lanes *= 2, ++plan.lane_bits) {
+    const int most = blocks_with(2 * lanes) <= one_wave ? CudaTuning::kMeanRowsPerLaneInOneWave
+                                                        : CudaTuning::kMeanRowsPerLane;
+    if (p.rows / p.segments <= most * lanes) break;
+  }
   plan.has_total = ctx.scratch<bool>(chunks);
   plan.chunk_totals = ctx.scratch<Accumulator<T>>(int64_t{chunks} * p.channels);
 
-  const int64_t groups = divide_up(p.batches * p.segments, height >> plan.lane_bits);
   ctx.launch({chunks, {width, height}, 0, kProgrammaticDependentLaunch}, chunks_kernel<T, Tile>,
              plan);
-  ctx.launch({groups * plan.tiles, {width, height}, 0, chunks > 0}, segments_kernel<T, Tile>, plan);
+  ctx.launch({blocks_with(1 << plan.lane_bits), {width, height}, 0, chunks > 0},
+             segments_kernel<T, Tile>, plan);
 }
 
 template <class T>
@@ -280,10 +301,13 @@ void reduce_segments(const Cuda& ctx, const SegmentProblem<T>& p) {
       return launch_segments<T, CudaTuning::PackTile>(ctx, p);
     }
   }
-  if constexpr (sizeof(T) <= 4) {  // Two 64-bit totals would not fit into this tile's registers.
-    if (p.channels > 1) return launch_segments<T, CudaTuning::TwoScalarTile>(ctx, p);
+  if constexpr (sizeof(T) == 8) {
+    launch_segments<T, CudaTuning::Int64Tile>(ctx, p);
+  } else if (p.channels > 1) {
+    launch_segments<T, CudaTuning::TwoScalarTile>(ctx, p);
+  } else {
+    launch_segments<T, CudaTuning::ColumnTile>(ctx, p);
   }
-  launch_segments<T, CudaTuning::ScalarTile>(ctx, p);
 }
 
 }  // namespace opgraft::reducing

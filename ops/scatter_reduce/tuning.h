@@ -87,9 +87,17 @@ struct Sm90Tuning {
   // For rows that are not aligned packs. 300000x3 into 100000 takes 8.2 us, 9.5 with one channel
   // for each thread, and 9.8 with four. For 100000x67 into 30000 these are 23, 41 and 33.
   using TwoScalarTile = SegmentTile</*packed*/ false, /*vectors*/ 2, /*rows*/ 4, /*blocks*/ 6>;
-  using ScalarTile = SegmentTile</*packed*/ false, /*vectors*/ 1, /*rows*/ 8, /*blocks*/ 4>;
+  // For rows of one element. 300000 of them into 100000 take 5.2 us, and 6.2 with the next tile.
+  using ColumnTile = SegmentTile</*packed*/ false, /*vectors*/ 1, /*rows*/ 4, /*blocks*/ 8>;
+  // 64-bit totals need more registers than the two tiles above allow.
+  using Int64Tile = SegmentTile</*packed*/ false, /*vectors*/ 1, /*rows*/ 8, /*blocks*/ 4>;
   // A segment gets enough lanes that, on average, none has more rows than this.
   static constexpr int kMeanRowsPerLane = 6;
+  // The same while all blocks still fit on the GPU at once. The max of 200000x4 into 50000 takes
+  // 5.8 us instead of 7.9. With a second wave it costs time: 9.0 instead of 7.7 for 300000x3.
+  static constexpr int kMeanRowsPerLaneInOneWave = 2;
+  // Rows up to this size are prefetched. 100000x8 into 50000 takes 4.9 us instead of 5.6.
+  static constexpr int kMaxPrefetchedRowBytes = 32;
   // A segment with more rows for each lane is left to the whole block.
   static constexpr int kMaxRowsPerLane = 32;
   // Chunks of this many rows that lie within one segment are reduced by blocks of their own.
