@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from onnx import TensorProto
-from support import Lambda, node_model, run_session
+from support import Lambda, node_model, run_python, run_session
 from torch.export import Dim
 
 import onnxruntime
@@ -68,6 +68,49 @@ def test_tensors_stay_on_the_gpu(dtype):
             x = torch.randn(batch, 3, 5, 4, dtype=dtype).cuda().transpose(2, 3)
             torch.testing.assert_close(each(x), function(x))
     torch.testing.assert_close(module(x.cpu()), function(x.cpu()))
+
+
+# Each Concat of unequal parts takes pinned memory in each run.
+JOINS = """
+    import gc, os, torch, opgraft
+
+    class Joins(torch.nn.Module):
+        def forward(self, a, b):
+            for _ in range(10):
+                a = torch.cat([a, b, a, b, a], 1)[:, 1::3][:, :3] + 1
+            return a
+
+    a, b = torch.randn(4, 3).cuda(), torch.randn(4, 5).cuda()
+    module = opgraft.compile(Joins(), (a, b), "onnxruntime")
+"""
+
+
+def test_a_module_can_be_dropped_while_it_runs():
+    run_python(JOINS + """
+    import pickle
+    saved = pickle.dumps(module)
+    for _ in range(10):
+        module = pickle.loads(saved)
+        module(a, b)
+        torch.cuda._sleep(100_000_000)
+        y = module(a, b)
+        del module
+        gc.collect()
+        assert torch.equal(y, Joins()(a, b))
+    """)  # fmt: skip
+
+
+def test_many_calls_take_no_more_memory_than_a_few():
+    run_python(JOINS + """
+    def resident_bytes_after(calls):
+        for _ in range(calls):
+            module(a, b)
+        torch.cuda.synchronize()
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    few, many = resident_bytes_after(1000), resident_bytes_after(5000)
+    assert many - few < 4e6, many - few
+    """)  # fmt: skip
 
 
 def test_a_failed_run_is_an_error_and_the_next_one_works():

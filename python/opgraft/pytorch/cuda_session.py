@@ -1,4 +1,4 @@
-"""Runs an ONNX Runtime session on CUDA tensors, without copying them or waiting for the GPU."""
+"""Runs an ONNX Runtime session on CUDA tensors, without copying them."""
 
 import re
 import threading
@@ -13,6 +13,7 @@ from opgraft import _core
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes import ort
+from opgraft.runtimes.ort_async import AsyncRunner
 
 _MAX_SHAPES = 1024
 _Outputs = list[tuple[int, list[int]]]  # The type and shape of each output.
@@ -31,6 +32,8 @@ class CudaSession:
         settings = {"device_id": self._device.index, ort.STREAM_OPTION: str(self._stream.handle)}
         providers = [(ort.CUDA_PROVIDER, settings), "CPUExecutionProvider"]
         self.session = session = ort.session_from_files(files, providers=providers)
+        self._runner = AsyncRunner(session, self._stream.synchronize)
+        self._was_captured = False
         self._inputs = [each.name for each in session.get_inputs()]
         self._outputs = [each.name for each in session.get_outputs()]
         self._has_started = ort.CUDA_PROVIDER in session.get_providers()
@@ -38,10 +41,6 @@ class CudaSession:
         self._shapes_are_predictable = _shapes_follow_from_inputs(session)
         self._known_outputs: dict[tuple[torch.Size, ...], _Outputs] = {}
         self._binding = session.io_binding()
-        self._options = onnxruntime.RunOptions()
-        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        # No graph is captured. Without this entry, looking it up throws in each run: about 60 µs.
-        self._options.add_run_config_entry("gpu_graph_id", "-1")
         # Runs share the stream, and with it the workspaces of cuBLAS and cuDNN.
         self._lock = threading.Lock()
 
@@ -71,8 +70,10 @@ class CudaSession:
         return outputs
 
     def _enqueue(self, binding: Any) -> None:
+        # A graph goes on reading the pinned memory that a waiting run would release.
+        self._was_captured |= torch.cuda.is_current_stream_capturing()
         with self._stream:
-            ort.run_bound(self.session, binding, self._options)
+            self._runner.run(binding, may_wait=not self._was_captured)
 
     def _bind(self, bind: Any, name: str, tensor: torch.Tensor) -> None:
         dtype = FROM_TORCH.get(tensor.dtype, UNKNOWN)
@@ -106,6 +107,7 @@ class CudaSession:
                     _core.gpu_copy_async(
                         tensor.data_ptr(), value.data_ptr(), tensor.nbytes, self._stream.handle
                     )
+        binding.clear_binding_outputs()  # The runner may keep the binding.
         if self._shapes_are_predictable and len(self._known_outputs) < _MAX_SHAPES:
             self._known_outputs[shapes] = found
         return outputs

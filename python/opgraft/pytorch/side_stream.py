@@ -16,6 +16,9 @@ class SideStream:
         self.handle: int = self._stream.cuda_stream
         self._caller = torch.cuda.current_stream(self.device)
 
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
     def __enter__(self) -> None:
         # Making a Stream object takes longer than a small kernel, so the last one is kept.
         if torch._C._cuda_getCurrentRawStream(self.device.index) != self._caller.cuda_stream:

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-import onnxruntime
 from opgraft._core import Error
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.runtimes import ort
+from opgraft.runtimes.ort_async import AsyncRunner
 from opgraft.tools.bench.timing import GpuTimer, Sets, capture_stream
 
 
@@ -27,9 +27,7 @@ class BoundSession:
         self.session = ort.session(path, providers=[(ort.CUDA_PROVIDER, settings)], options=options)
         if ort.CUDA_PROVIDER not in self.session.get_providers():
             raise Error("ONNX Runtime's CUDA provider did not start")
-        self._options = onnxruntime.RunOptions()
-        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        self._options.add_run_config_entry("gpu_graph_id", "-1")  # It captures no graph itself.
+        self._runner = AsyncRunner(self.session, capture_stream().synchronize)
 
     def time(self, timer: GpuTimer, sets: Sets) -> float:
         """Returns the GPU's time for a run, in microseconds."""
@@ -50,4 +48,4 @@ class BoundSession:
         return binding
 
     def _run(self, binding: Any) -> None:
-        self.session.run_with_iobinding(binding, self._options)
+        self._runner.run(binding, may_wait=False)
