@@ -32,7 +32,7 @@ class Chooser {
   Choice<T> choose() {
     consider<CudaTuning::SmallTile>();
     consider_narrow();
-    consider<std::conditional_t<k3xTf32, CudaTuning::MediumTile3xTf32, CudaTuning::MediumTile>>();
+    consider_medium();
     consider_wide();
     return best_;
   }
@@ -47,11 +47,22 @@ class Chooser {
     consider<CudaTuning::NarrowTile>();
   }
 
+  void consider_medium() {
+    consider<std::conditional_t<k3xTf32, CudaTuning::MediumTile3xTf32, CudaTuning::MediumTile>>();
+    if constexpr (k3xTf32) {
+      using Medium = WarpgroupTile3xTf32<CudaTuning::MediumTileWgmma3xTf32>;
+      const int outputs = p_.group_outputs();
+      const bool is_suited = outputs > Medium::kOutputs / 2 && outputs <= Medium::kOutputs;
+      if (is_suited && has_wgmma<T, Medium>()) consider<Medium>();
+    }
+  }
+
   void consider_wide() {
     if constexpr (sizeof(T) == 2) {
       if (has_wgmma<T, WarpgroupTile>()) return consider<WarpgroupTile>();
     } else if constexpr (k3xTf32) {
-      if (has_wgmma<T, WarpgroupTile3xTf32>()) return consider<WarpgroupTile3xTf32>();
+      using Wide = WarpgroupTile3xTf32<CudaTuning::WideTileWgmma3xTf32>;
+      if (has_wgmma<T, Wide>()) return consider<Wide>();
     }
     consider<std::conditional_t<k3xTf32, CudaTuning::WideTile3xTf32, CudaTuning::WideTile>>();
   }

@@ -44,13 +44,14 @@ struct WarpgroupTile : CudaTuning::WideTileWgmma {
 
 // The same for 3xTF32. wgmma reads the columns straight from shared memory, so the samplers split
 // them: all pixels rounded to TF32 come first, and then their residuals.
-struct WarpgroupTile3xTf32 : CudaTuning::WideTileWgmma3xTf32 {
-  static_assert(kPixels == warpgroup::kTf32Pixels, "the wgmma instruction has a fixed width");
+template <class Shape>
+struct WarpgroupTile3xTf32 : Shape {
+  static_assert(Shape::kPixelsPerMultiplier == warpgroup::kTf32Pixels, "wgmma has a fixed width");
   static constexpr bool kUsesWgmma = true;
   static constexpr bool kHasResiduals = true;
   static constexpr int kMultiplierRegisters = CudaTuning::kWgmma3xTf32MultiplierRegisters;
   static constexpr int kSamplerRegisters = CudaTuning::kWgmma3xTf32SamplerRegisters;
-  using Columns = uint4[2][2 * kPixels][kStepPacks];
+  using Columns = uint4[2][2 * Shape::kPixels][kStepPacks];
 };
 
 // Four floats as TF32 numbers, and the residuals of that rounding.

@@ -65,6 +65,10 @@ struct Sm90Tuning {
   static constexpr int kWgmma3xTf32MultiplierRegisters = 176;
   static constexpr int kWgmma3xTf32SamplerRegisters = 80;
 
+  // The same for groups whose outputs fill more than half of one tile. With 96 and 128 outputs, it
+  // took 0.63 to 0.72 times as long as the other tiles. With 64 or 256 it was slower (H200).
+  using MediumTileWgmma3xTf32 = Tile<128, 64, 4, 4, 2>;
+
   // ---- The estimated time of one step of a block, in approximate nanoseconds ----
 
   // These values were fitted together, to the times of all tiles and splits on 111 cases, most of
