@@ -113,9 +113,22 @@ struct AtomicScatter {
   }
 };
 
+// The whole grid copies x to y, both of which are aligned.
 template <class T>
-__global__ void initialise_kernel(AtomicScatter<T> s) {
+__device__ void copy_cells(const ScatterProblem<T>& p) {
+  const int thread = blockIdx.x * CudaTuning::kThreads + threadIdx.x;
+  const int packs = p.cells / kPack<T>;
+  for (int pack = thread; pack < packs; pack += gridDim.x * CudaTuning::kThreads) {
+    reinterpret_cast<uint4*>(p.y)[pack] = reinterpret_cast<const uint4*>(p.x)[pack];
+  }
+  if (thread < p.cells % kPack<T>) p.y[packs * kPack<T> + thread] = p.x[packs * kPack<T> + thread];
+}
+
+template <class T>
+__global__ void initialise_kernel(AtomicScatter<T> s, bool copies_cells) {
+  pdl_wait();  // The next kernels read the op's inputs at once, so they must be complete by then.
   pdl_launch_dependents();
+  if (copies_cells) copy_cells(s.p);
   const Reduction& reduction = s.p.reduction;
   const long long identity =
       AtomicTotal<T>{reduction.operation}.encode(reduction.identity<Accumulator<T>>());
@@ -155,6 +168,7 @@ __global__ void accumulate_kernel(AtomicScatter<T> s) {
 
 template <class T>
 __global__ void finish_kernel(AtomicScatter<T> s) {
+  pdl_launch_dependents();
   int cells[s.kItems];
   T selves[s.kItems];
 #pragma unroll
@@ -182,8 +196,14 @@ __global__ void finish_kernel(AtomicScatter<T> s) {
 template <class T>
 void scatter_with_atomics(const Cuda& ctx, const ScatterProblem<T>& p) {
   AtomicScatter<T> s{p};
-  s.is_sparse = p.elements == 0 || p.elements < p.cells / CudaTuning::kSparseRatio;
-  if (s.is_sparse) {
+  const int sparse_ratio =
+      p.indices < p.elements ? CudaTuning::kSparseRatioOfRows : CudaTuning::kSparseRatioOfElements;
+  s.is_sparse = p.elements == 0 || p.elements < p.cells / sparse_ratio;
+  // The cells that a sparse scatter does not visit keep x. A memcpy cannot overlap a kernel, so the
+  // first kernel copies them if it can.
+  const bool copies_cells =
+      s.is_sparse && p.elements > 0 && misalignment(p.x) == 0 && misalignment(p.y) == 0;
+  if (s.is_sparse && !copies_cells) {
     check_cuda(
         cudaMemcpyAsync(p.y, p.x, p.cells * sizeof(T), cudaMemcpyDeviceToDevice, ctx.stream()));
   }
@@ -197,7 +217,9 @@ void scatter_with_atomics(const Cuda& ctx, const ScatterProblem<T>& p) {
   constexpr int kThreads = CudaTuning::kThreads;
   const int for_source = divide_up(p.elements, s.kTile);
   const int for_cells = s.is_sparse ? for_source : divide_up(p.cells, s.kTile);
-  ctx.launch({for_cells, kThreads}, initialise_kernel<T>, s);
+  const int for_copy = copies_cells ? divide_up(p.cells, kPack<T> * kThreads) : 0;
+  ctx.launch({std::max(for_cells, for_copy), kThreads, 0, kProgrammaticDependentLaunch},
+             initialise_kernel<T>, s, copies_cells);
   ctx.launch({for_source, kThreads, 0, kProgrammaticDependentLaunch}, accumulate_kernel<T>, s);
   ctx.launch({for_cells, kThreads, 0, kProgrammaticDependentLaunch}, finish_kernel<T>, s);
 }

@@ -38,7 +38,10 @@ struct Sm90Tuning {
   static constexpr int64_t kMaxAtomicCells = 32'000'000;
   // If the output has this many times more elements than the source, only the accumulators that
   // the source reaches are initialised and read.
-  static constexpr int kSparseRatio = 4;
+  static constexpr int kSparseRatioOfRows = 4;
+  // The same if each element has an index of its own, which makes those accesses random. 100000
+  // into 1000000 take 9.8 us, and 12.4 the sparse way. Into 2000000, the two are about level.
+  static constexpr int kSparseRatioOfElements = 16;
   static constexpr int kAtomicItemsPerThread = 2;
 
   // Sums of rows take lists if the source and the output together have more elements than

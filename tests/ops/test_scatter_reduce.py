@@ -116,6 +116,17 @@ def test_lists_of_rows_skip_an_index_out_of_range():
 
 
 @pytest.mark.gpu
+@each_type
+@pytest.mark.parametrize("place", [torch.clone, unaligned], ids=["aligned", "unaligned"])
+@pytest.mark.parametrize("cells", [63, 100_003])  # Neither is a whole number of packs.
+def test_a_sparse_scatter_keeps_the_other_cells(dtype, place, cells):
+    x, src = (torch.randint(99, (n,), device="cuda").to(dtype) for n in (cells, cells // 30))
+    index = torch.randperm(cells, device="cuda")[: len(src)]
+    found = ops.scatter_reduce(place(x), 0, index, src, "sum")
+    assert torch.equal(found, x.index_add(0, index, src))
+
+
+@pytest.mark.gpu
 def test_a_few_rows_into_a_huge_output():
     x, src = (torch.randint(99, (rows, 40), device="cuda").half() for rows in (900_000, 3))
     index = torch.tensor([899_999, 5, 899_999], device="cuda")
