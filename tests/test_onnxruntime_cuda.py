@@ -70,14 +70,14 @@ def test_tensors_stay_on_the_gpu(dtype):
     torch.testing.assert_close(module(x.cpu()), function(x.cpu()))
 
 
-# Each Concat of unequal parts takes pinned memory in each run.
+# Each Concat of many unequal parts takes pinned memory in each run.
 JOINS = """
     import gc, os, torch, opgraft
 
     class Joins(torch.nn.Module):
         def forward(self, a, b):
             for _ in range(10):
-                a = torch.cat([a, b, a, b, a], 1)[:, 1::3][:, :3] + 1
+                a = torch.cat([a, b] * 20, 1)[:, 1::3][:, :3] + 1
             return a
 
     a, b = torch.randn(4, 3).cuda(), torch.randn(4, 5).cuda()
