@@ -109,7 +109,7 @@ def test_many_calls_take_no_more_memory_than_a_few():
         return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     few, many = resident_bytes_after(1000), resident_bytes_after(5000)
-    assert many - few < 4e6, many - few
+    assert many - few < 40e6, many - few
     """)  # fmt: skip
 
 

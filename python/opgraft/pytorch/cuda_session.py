@@ -10,13 +10,14 @@ import torch
 
 import onnxruntime
 from opgraft import _core
+from opgraft.pytorch.async_runner import AsyncRunner
 from opgraft.pytorch.dtypes import FROM_TORCH, TO_TORCH, UNKNOWN
 from opgraft.pytorch.side_stream import SideStream
 from opgraft.runtimes import ort
-from opgraft.runtimes.ort_async import AsyncRunner
 
 _MAX_SHAPES = 1024
 _Outputs = list[tuple[int, list[int]]]  # The type and shape of each output.
+_Named = Mapping[str, torch.Tensor]
 _Updated = Mapping[int, torch.Tensor]  # The outputs that are written into an input.
 
 
@@ -59,21 +60,22 @@ class CudaSession:
         with ort.explained_errors(), self._lock:
             known = self._known_outputs.get(shapes)
             binding = self.session.io_binding() if known is None else self._binding
-            for name, tensor in zip(self._inputs, inputs, strict=True):
+            named = dict(zip(self._inputs, inputs, strict=True))
+            for name, tensor in named.items():
                 self._bind(binding.bind_input, name, tensor)
             if known is None:
-                return self._run_and_copy(binding, shapes, updated)
+                return self._run_and_copy(binding, named, shapes, updated)
             outputs = self._allocate(known, updated)
             for name, tensor in zip(self._outputs, outputs, strict=True):
                 self._bind(binding.bind_output, name, tensor)
-            self._enqueue(binding)
+            self._enqueue(binding, named)
         return outputs
 
-    def _enqueue(self, binding: Any) -> None:
+    def _enqueue(self, binding: Any, inputs: _Named) -> None:
         # A graph goes on reading the pinned memory that a waiting run would release.
         self._was_captured |= torch.cuda.is_current_stream_capturing()
         with self._stream:
-            self._runner.run(binding, may_wait=not self._was_captured)
+            self._runner.run(binding, inputs, may_wait=not self._was_captured)
 
     def _bind(self, bind: Any, name: str, tensor: torch.Tensor) -> None:
         dtype = FROM_TORCH.get(tensor.dtype, UNKNOWN)
@@ -90,14 +92,14 @@ class CudaSession:
         ]
 
     def _run_and_copy(
-        self, binding: Any, shapes: tuple[torch.Size, ...], updated: _Updated
+        self, binding: Any, inputs: _Named, shapes: tuple[torch.Size, ...], updated: _Updated
     ) -> list[torch.Tensor]:
         for index, name in enumerate(self._outputs):
             if index in updated:
                 self._bind(binding.bind_output, name, updated[index])
             else:
                 binding.bind_output(name, "cuda", self._device.index)
-        self._enqueue(binding)
+        self._enqueue(binding, inputs)
         values = binding.get_outputs()
         found = [(int(ir.DataType(value.element_type())), value.shape()) for value in values]
         outputs = self._allocate(found, updated)
@@ -107,7 +109,6 @@ class CudaSession:
                     _core.gpu_copy_async(
                         tensor.data_ptr(), value.data_ptr(), tensor.nbytes, self._stream.handle
                     )
-        binding.clear_binding_outputs()  # The runner may keep the binding.
         if self._shapes_are_predictable and len(self._known_outputs) < _MAX_SHAPES:
             self._known_outputs[shapes] = found
         return outputs

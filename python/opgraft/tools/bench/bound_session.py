@@ -1,15 +1,16 @@
 """Runs a model on ONNX Runtime's CUDA provider with bound buffers, so that nothing is copied."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from opgraft._core import Error
+from opgraft.pytorch.async_runner import AsyncRunner
 from opgraft.pytorch.dtypes import FROM_TORCH
 from opgraft.runtimes import ort
-from opgraft.runtimes.ort_async import AsyncRunner
 from opgraft.tools.bench.timing import GpuTimer, Sets, capture_stream
 
 
@@ -32,20 +33,19 @@ class BoundSession:
     def time(self, timer: GpuTimer, sets: Sets) -> float:
         """Returns the GPU's time for a run, in microseconds."""
         torch.cuda.synchronize()
-        bindings = [(self._bind(inputs),) for inputs in sets]
+        names = [port.name for port in self.session.get_inputs()]
+        named = [dict(zip(names, inputs, strict=True)) for inputs in sets]
+        run = functools.partial(self._runner.run, may_wait=False)
         with torch.cuda.stream(capture_stream()):
-            return timer.between_events(self._run, bindings)
+            return timer.between_events(run, [(self._bind(each), each) for each in named])
 
-    def _bind(self, inputs: Sequence[torch.Tensor]) -> Any:
+    def _bind(self, inputs: Mapping[str, torch.Tensor]) -> Any:
         """The first run on a binding allocates its outputs, and later runs reuse them."""
         binding, device = self.session.io_binding(), torch.cuda.current_device()
-        for port, x in zip(self.session.get_inputs(), inputs, strict=True):
+        for name, x in inputs.items():
             # An empty tensor has no address, but a binding needs one.
             address = x.data_ptr() or 256
-            binding.bind_input(port.name, "cuda", device, FROM_TORCH[x.dtype], x.shape, address)
+            binding.bind_input(name, "cuda", device, FROM_TORCH[x.dtype], x.shape, address)
         for port in self.session.get_outputs():
             binding.bind_output(port.name, "cuda", device)
         return binding
-
-    def _run(self, binding: Any) -> None:
-        self._runner.run(binding, may_wait=False)
