@@ -279,6 +279,7 @@ def test_an_own_op_takes_inputs_from_files_and_fails_if_it_is_wrong(samples, tmp
         (["--sweep", "warp"], "the ops are bev_pool"),
         (["--sweep", "silu/x"], "expected OP or OP/NUMBER"),
         (["--sweep", "--dtype", "fp16"], "does not go with --dtype"),
+        (["--sweep", "--toolkit"], "does not go with --toolkit"),
         (["--sweep", "--cases", "0"], "--cases must be at least 1"),
         (["silu", "--seed", "1"], "go with --sweep"),
         (["silu", "--shapes", "x:4"], "an op of your own"),

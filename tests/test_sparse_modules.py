@@ -192,6 +192,18 @@ def test_pools(device):
     )
 
 
+def test_exported_max_pools_keep_a_nan_in_any_row(tmp_path):
+    def pooled(features, indices):
+        x = sparse.SparseConvTensor(features, indices, [2, 2, 2], 1)
+        return sparse.SparseMaxPool3d(2, 2)(x).dense(), sparse.SparseGlobalMaxPool()(x)
+
+    features, indices = torch.randn(8, 9), torch.ones(1, 2, 2, 2).nonzero().int()
+    opgraft.export(Lambda(pooled), (features, indices), path := tmp_path / "m.onnx")
+    features.fill_diagonal_(torch.nan)
+    for found in run_session(opgraft.session(path), features, indices):
+        torch.testing.assert_close(found.flatten(), features.amax(0), equal_nan=True)
+
+
 def test_an_overflow_is_an_error_or_a_count_and_nans():
     model, inputs = unet(sparse), scene(150)
     sparse.set_capacity(model.layers[1], 10)

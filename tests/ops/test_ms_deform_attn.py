@@ -17,6 +17,7 @@ from support import (
     unaligned,
 )
 from torch.export import Dim
+from torch.nn import functional
 
 import onnxruntime
 import opgraft
@@ -242,6 +243,27 @@ def test_a_function_is_swapped_only_where_it_was_shown_to_be_attention():
         torch.testing.assert_close(grafted(*args, mode), model(*args, mode))
 
 
+class Clamped(torch.nn.Module):
+    def __init__(self, max_value=math.inf, max_weight=math.inf):
+        super().__init__()
+        self.max_value, self.max_weight = max_value, max_weight
+
+    def forward(self, value, sampling_locations, attention_weights, spatial_shapes=LEVELS):
+        value, weights = (
+            value.clamp(max=self.max_value),
+            attention_weights.clamp(max=self.max_weight),
+        )
+        return per_level_form(value, spatial_shapes, sampling_locations, weights)
+
+
+@pytest.mark.parametrize("limit", [{"max_value": 10}, {"max_weight": 3}], ids=str)
+def test_a_function_with_a_clamp_stays(limit):
+    """Only the random inputs reach the first limit, and only the example the second."""
+    model, (value, locations, weights) = Clamped(**limit), attention_inputs()
+    decision, *_ = opgraft.graft(model, (value, locations, 5 * weights)).graft_report
+    assert "its results differ" in decision.why
+
+
 @pytest.mark.parametrize("levels", [LEVELS, LEVELS[:1]], ids=len)
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_the_subgraph_with_an_open_batch(cli, tmp_path, levels, dynamo):
@@ -258,14 +280,51 @@ def test_the_subgraph_with_an_open_batch(cli, tmp_path, levels, dynamo):
     torch.testing.assert_close(run_session(opgraft.session(path), *args), model(*args))
 
 
-def test_a_subgraph_with_another_meaning_stays(cli, tmp_path, monkeypatch):
-    bordered = functools.partial(torch.nn.functional.grid_sample, padding_mode="border")
-    monkeypatch.setattr(torch.nn.functional, "grid_sample", bordered)
-    model = Lambda(lambda value, *rest: per_level_form(value, LEVELS, *rest))
-    torch.onnx.export(model, attention_inputs(), path := tmp_path / "m.onnx", dynamo=False)
+def written_out(value, locations, weights, level=None, result=None, grid=None, **sampling):
+    """The per-level form, with a further step on the last level, the grids or the result."""
+    images, _, heads, depth = value.shape
+    grids, sampled = (grid or torch.clone)(2 * locations - 1), []
+    for index, pixels in enumerate(value.split([h * w for h, w in LEVELS], 1)):
+        image = pixels.permute(0, 2, 3, 1).reshape(-1, 8, *LEVELS[index])
+        image = level(image) if level and index == len(LEVELS) - 1 else image
+        points = grids[:, :, :, index].transpose(1, 2).flatten(0, 1)
+        sampled.append(functional.grid_sample(image, points, align_corners=False, **sampling))
+    shares = weights.transpose(1, 2).flatten(0, 1).flatten(2).unsqueeze(1)
+    y = (torch.cat(sampled, -1) * shares).sum(-1).view(images, heads * depth, -1)
+    return (result or torch.clone)(y).transpose(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({}, None),
+        ({"mode": "nearest"}, "its results differ"),
+        ({"padding_mode": "border"}, "it looks like deformable attention"),
+        ({"level": lambda x: x.clamp(-2, 2)}, "it also has a Clip"),
+        ({"level": torch.relu}, "it also has a Relu"),
+        ({"result": lambda y: y[:, :, :100]}, "selects among its images or queries"),
+        ({"result": lambda y: y[-4:]}, "selects among its images or queries"),
+        ({"grid": lambda g: g[:, :100]}, "selects among its images or queries"),
+    ],
+)
+def test_a_subgraph_with_another_meaning_stays(cli, tmp_path, change, reason):
+    model, path = Lambda(functools.partial(written_out, **change)), tmp_path / "m.onnx"
+    axes = {"value": {0: "n"}, "locations": {0: "n", 1: "q"}, "weights": {0: "n", 1: "q"}}
+    options = {"input_names": list(axes), "dynamic_axes": axes, "dynamo": False}
+    torch.onnx.export(model, attention_inputs(), path, **options)
     decision, *_ = cli("graft", path, "-o", path, "--ops", "ms_deform_attn")[1]["nodes"]
-    assert "its results differ" in decision["why"]
-    assert op_types(path).count("GridSample") == 3
+    assert decision["grafted"] if reason is None else reason in decision["why"]
+    assert op_types(path).count("GridSample") == (3 if reason else 0)
+
+
+def test_a_subgraph_of_one_point_with_border_padding_stays(cli, tmp_path, monkeypatch):
+    bordered = functools.partial(functional.grid_sample, padding_mode="border")
+    monkeypatch.setattr(functional, "grid_sample", bordered)
+    model = Lambda(lambda value, *rest: per_level_form(value, [(16, 16)], *rest))
+    args = torch.randn(1, 256, 1, 4), torch.rand(1, 1, 1, 1, 1, 2), torch.rand(1, 1, 1, 1, 1)
+    torch.onnx.export(model, args, path := tmp_path / "m.onnx", dynamo=False)
+    decision, *_ = cli("graft", path, "-o", path, "--ops", "ms_deform_attn")[1]["nodes"]
+    assert "it does not pad with zeros" in decision["why"]
 
 
 @pytest.mark.parametrize("is_learned", [False, True], ids=["merged_reshapes", "constant_grids"])

@@ -306,9 +306,9 @@ def test_the_standard_form_equals_the_kernels(cli, tmp_path):
     )
     assert cli("lower", path, "-o", lowered)[0] == 0
     sessions, counts = [opgraft.session(x) for x in (path, lowered)], set()
-    for _ in range(30):
-        tensors = inputs(*draw_sites(choice, [2, 7, 8]))
-        expected = model(*tensors)
+    empty = torch.ones(0, 3, dtype=torch.int32), count_of(0)
+    for sites in (empty, *(draw_sites(choice, [2, 7, 8]) for _ in range(30))):
+        expected = model(*(tensors := inputs(*sites)))
         counts.add(int(expected[1].sign()))
         for session in sessions:
             torch.testing.assert_close(run_session(session, *tensors), expected, equal_nan=True)

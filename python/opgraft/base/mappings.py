@@ -118,3 +118,5 @@ class FunctionMapping(NamedTuple):
     """
     known: tuple[str, str] | None = None
     """The module and the name of a library's function, which matches wherever it is called from."""
+    compares_example: bool = False
+    """Whether to compare on the example's arguments too. Not for a result that ties may change."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
+from opgraft.base.accuracy import KERNEL_BOUNDS, MODEL_BOUNDS, relative_error
 from opgraft.base.mappings import FunctionMapping, Inexact
 from opgraft.base.op import Op, loaded_ops
 from opgraft.pytorch.arrays import to_numpy
@@ -81,21 +81,37 @@ def settings_of(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def check_equivalence(call: Call, mapping: FunctionMapping) -> None:
     """Raises `Inexact` unless the function and the op agree on the mapping's test arguments."""
-    bound = bind(call)
-    bound.arguments.update(mapping.probe(bound.arguments))
+    given = bind(call).arguments
+    _compare(call, mapping, mapping.probe(given), KERNEL_BOUNDS["float32"])
+    if not mapping.compares_example:
+        return
+    own = {
+        name: value.detach().to(torch.float32, copy=True)
+        for name, value in given.items()
+        if isinstance(value, torch.Tensor) and value.is_floating_point()
+    }
+    _compare(call, mapping, own, MODEL_BOUNDS["float32"])
+
+
+def _compare(
+    call: Call, mapping: FunctionMapping, arguments: Mapping[str, Any], bound: float
+) -> None:
+    changed = bind(call)
+    changed.arguments.update(arguments)
     try:
-        found = mapping.convert(bound.arguments).run()
-        expected = call.original(*bound.args, **bound.kwargs)
+        found = mapping.convert(changed.arguments).run()
+        expected = call.original(*changed.args, **changed.kwargs)
     except Exception as error:  # The function is the user's code.
         raise Inexact(f"it cannot be compared with the op: {error}") from error
     ours, theirs = (x if isinstance(x, tuple) else (x,) for x in (found, expected))
-    if len(ours) != len(theirs) or not all(map(_agree, ours, theirs)):
+    agree = functools.partial(_agree, bound=bound)
+    if len(ours) != len(theirs) or not all(map(agree, ours, theirs)):
         raise Inexact("it has the op's parameters, but its results differ")
 
 
-def _agree(found: torch.Tensor, expected: Any) -> bool:
+def _agree(found: torch.Tensor, expected: Any, bound: float) -> bool:
     if not isinstance(expected, torch.Tensor):
         return False
     if not found.is_floating_point():
         return found.dtype == expected.dtype and torch.equal(found, expected)
-    return relative_error(to_numpy(found), to_numpy(expected)) <= KERNEL_BOUNDS["float32"]
+    return relative_error(to_numpy(found), to_numpy(expected)) <= bound

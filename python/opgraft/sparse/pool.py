@@ -55,9 +55,14 @@ class _Pool(SparseLayer):
         raise NotImplementedError
 
 
+def _largest(values: Tensor, dim: int) -> Tensor:
+    """`amax`, with its NaNs stated, since ONNX Runtime's ReduceMax skips some."""
+    return values.amax(dim).masked_fill(values.isnan().any(dim), math.nan)
+
+
 class _MaxPool(_Pool):
     def _pooled(self, features: Tensor, sources: Tensor, exists: Tensor) -> Tensor:
-        largest = pad(features, (0, 0, 0, 1), value=-math.inf)[sources].amax(0)
+        largest = _largest(pad(features, (0, 0, 0, 1), value=-math.inf)[sources], 0)
         return largest.where(exists.any(0), 0)
 
 
@@ -104,7 +109,7 @@ class SparseGlobalMaxPool(SparseModule):
 
     def forward(self, input: SparseConvTensor) -> Tensor:
         own = input.features.where(_batch_masks(input), -math.inf)
-        largest = pad(own, (0, 0, 0, 1), value=-math.inf).amax(1)
+        largest = _largest(pad(own, (0, 0, 0, 1), value=-math.inf), 1)
         return shown_overflow(largest, input.count, input.indices.shape[0])
 
 

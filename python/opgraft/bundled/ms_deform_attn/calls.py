@@ -69,7 +69,9 @@ def _probe(arguments: Mapping[str, Any]) -> dict[str, Any]:
         name: torch.rand(arguments[name].shape, generator=generator).to(arguments[name].device)
         for name in _TENSORS
     }
-    return {**arguments, **{name: 1.4 * each - 0.2 for name, each in random.items()}}
+    random = {name: 1.4 * each - 0.2 for name, each in random.items()}
+    random["value"] *= 1000  # So that a clamp shows.
+    return {**arguments, **random}
 
 
 def _tables(levels: Any, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,5 +95,5 @@ def _cached_tables(extents: tuple[int, ...], device: torch.device) -> tuple[Tens
         return _tables(torch.tensor(extents), torch.empty(0, device=device))
 
 
-MAPPING = FunctionMapping(_fits, _convert, _probe)
+MAPPING = FunctionMapping(_fits, _convert, _probe, compares_example=True)
 FUNCTIONS = {"ms_deform_attn": [MAPPING]}

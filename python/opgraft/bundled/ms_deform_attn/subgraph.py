@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
-from opgraft.base.mappings import Inexact, NodeMatch, everywhere, take_for_speed
+from opgraft.base.mappings import NodeMatch, everywhere, take_for_speed
 from opgraft.bundled.ms_deform_attn import ms_deform_attn
+from opgraft.bundled.ms_deform_attn.equivalence import (
+    DATA_MOVEMENT_NODES,
+    Shapes,
+    is_equivalent,
+    near_miss,
+)
 from opgraft.graph.builder import Builder
 from opgraft.graph.edits import discard
 from opgraft.graph.inference import Inference
 from opgraft.graph.patterns import constant_array
-from opgraft.runtimes.probe import Probe
 
 ONE_KERNEL = take_for_speed("one kernel replaces the sampling of each level and its large results")
 
-_DATA_MOVEMENT_NODES = {
-    "Cast", "Flatten", "Gather", "Identity", "Reshape", "SequenceAt", "Slice", "Split",
-    "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
-}  # fmt: skip
 _MAX_CHAIN_LENGTH = 12
+_PROBED_EXTENTS = ((2, 3), (3, 4))  # Images and queries, where the model leaves them dynamic.
 
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
@@ -32,9 +33,7 @@ def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
             return
         yield value
         producer = value.producer()
-        value = (
-            producer.inputs[0] if producer and producer.op_type in _DATA_MOVEMENT_NODES else None
-        )
+        value = producer.inputs[0] if producer and producer.op_type in DATA_MOVEMENT_NODES else None
 
 
 def _origin(value: ir.Value | None, op_type: str) -> ir.Node | None:
@@ -104,9 +103,9 @@ def _replace_folded(
     for value, shape in _value_candidates(samplers[0], inference, value_shape):
         rest = list(map(graph.constant, sampling))
         y = _call(graph, value, value_shape, levels, rest, points)
-        if match := _confirmed(node, graph, inference, y, {value: shape}):
+        if match := _confirmed(node, graph, inference, y, [{value: shape}]):
             return match
-    raise Inexact("it looks like deformable attention, but its results differ")
+    raise near_miss("its results differ")
 
 
 def _replace(
@@ -121,13 +120,15 @@ def _replace(
     dims = inference[locations].dims or []
     fixed = [extent for each in maps for extent in each[1:]] + dims[2:]
     if not all(isinstance(extent, int) for extent in fixed) or not all([*maps, *grids]):
-        raise Inexact("it looks like deformable attention, but its levels have no fixed sizes")
+        raise near_miss("its levels have no fixed sizes")
     if locations is None or len(dims) not in (5, 6):
-        raise Inexact("it looks like deformable attention, but its locations have other axes")
+        raise near_miss("its locations have other axes")
     levels = np.array([each[2:] for each in maps], np.int64)
     points = [each[2] for each in grids] if len(dims) == 5 else []
-    # The numerical check uses two images and three queries, where those extents are dynamic.
-    outer = [each if isinstance(each, int) else 2 + axis for axis, each in enumerate(dims[:2])]
+    outer, other = (
+        [x if isinstance(x, int) else n for x, n in zip(dims, each, strict=False)]
+        for each in _PROBED_EXTENTS
+    )
     value_shape = [outer[0], int(levels.prod(1).sum()), dims[2], maps[0][1]]
     shapes = [[*outer, *dims[2:]], [*outer, *dims[2:-1]]]
 
@@ -144,9 +145,12 @@ def _replace(
             rest[1] = graph.Reshape(rest[1], [0, 0, *shapes[1][2:]])
         y = _call(graph, value, value_shape, levels, rest, points)
         inputs = {value: shape, locations: shapes[0], weights: weights_shape}
-        if match := _confirmed(node, graph, inference, y, inputs):
+        again = {x: [*other, *each[2:]] for x, each in inputs.items()}
+        again[value] = [other[0], *shape[1:]]
+        sizes = [inputs] if other == outer else [inputs, again]
+        if match := _confirmed(node, graph, inference, y, sizes):
             return match
-    raise Inexact("it looks like deformable attention, but its results differ")
+    raise near_miss("its results differ")
 
 
 def _call(
@@ -165,13 +169,11 @@ def _call(
 
 
 def _confirmed(
-    node: ir.Node, graph: Builder, inference: Inference, y: ir.Value, shapes: dict[ir.Value, Any]
+    node: ir.Node, graph: Builder, inference: Inference, y: ir.Value, sizes: Sequence[Shapes]
 ) -> NodeMatch | None:
-    """Compares `y` with the node's output on random inputs, the first of which is the value."""
-    random = np.random.default_rng(0)
-    probe = Probe(inference, {x: random.uniform(-0.2, 1.2, size) for x, size in shapes.items()})
-    if relative_error(probe[y], probe[node.outputs[0]]) < KERNEL_BOUNDS["float32"]:
-        if (dtype := inference[node.outputs[0]].dtype) != inference[next(iter(shapes))].dtype:
+    """Compares `y` with the node's output. The first of the inputs in `sizes` is the value."""
+    if is_equivalent(y, node.outputs[0], inference, sizes):
+        if (dtype := inference[node.outputs[0]].dtype) != inference[next(iter(sizes[0]))].dtype:
             y = graph.Cast(y, to=int(dtype or ir.DataType.FLOAT))
         return NodeMatch([y], everywhere(ONE_KERNEL))
     discard(graph.nodes)

@@ -1,5 +1,6 @@
 """The sparse ops in standard ONNX. Cells are matched by Unique, which TensorRT lacks."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import onnx_ir as ir
 
 from opgraft._core import Error
 from opgraft.bundled.sparse_conv.geometry import Geometry, cell_strides
-from opgraft.graph.builder import FLOAT, INT32, INT64, Builder
+from opgraft.graph.builder import INT32, INT64, Builder
 
 Inputs = Sequence[ir.Value | None]
 _OPSET = 16
@@ -25,7 +26,8 @@ def _rows_in_use(g: Builder, count: ir.Value | None, capacity: ir.Value) -> ir.V
 
 
 def _all_columns(g: Builder, condition: ir.Value, columns: int) -> ir.Value:
-    return g.Equal(g.MatMul(g.Cast(condition, to=FLOAT), [1.0] * columns), float(columns))
+    """ONNX Runtime's reductions and products each fail on some empty tensors."""
+    return functools.reduce(g.And, (g.Gather(condition, i, axis=-1) for i in range(columns)))
 
 
 def _cells(g: Builder, sites: ir.Value, grid: Any, columns: int, exists: ir.Value) -> ir.Value:
