@@ -248,7 +248,10 @@ class Clamped(torch.nn.Module):
         super().__init__()
         self.max_value, self.max_weight = max_value, max_weight
 
-    def forward(self, value, sampling_locations, attention_weights, spatial_shapes=LEVELS):
+    def forward(self, *inputs):
+        return self.attend(*inputs)
+
+    def attend(self, value, sampling_locations, attention_weights, spatial_shapes=LEVELS):
         value, weights = (
             value.clamp(max=self.max_value),
             attention_weights.clamp(max=self.max_weight),
@@ -260,8 +263,8 @@ class Clamped(torch.nn.Module):
 def test_a_function_with_a_clamp_stays(limit):
     """Only the random inputs reach the first limit, and only the example the second."""
     model, (value, locations, weights) = Clamped(**limit), attention_inputs()
-    decision, *_ = opgraft.graft(model, (value, locations, 5 * weights)).graft_report
-    assert "its results differ" in decision.why
+    report = opgraft.graft(model, (value, locations, 5 * weights)).graft_report
+    assert any("its results differ" in decision.why for decision in report)
 
 
 @pytest.mark.parametrize("levels", [LEVELS, LEVELS[:1]], ids=len)
