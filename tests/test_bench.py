@@ -17,6 +17,7 @@ from opgraft.tools.bench import compare, contender, sweep_report, workers
 from opgraft.tools.bench.own_op import own_case
 from opgraft.tools.bench.row import Row, Setting
 from opgraft.tools.bench.sweep import Draw, select_draws, sweeps
+from opgraft.tools.bench.timing import GpuTimer
 from opgraft.tools.bench.trial import _compiled
 
 ON_CPU = Setting("cpu", torch.float32, with_compile=False, with_runtimes=False)
@@ -317,3 +318,13 @@ def test_onnx_runtimes_cuda_kernels_are_checked_peers(cli):
     [case] = cli("bench", "--sweep", "interpolate/59", "--no-compile")[1]["cases"]
     assert case["peers"]["ONNX Runtime"] > 0
     assert case["peer_errors"]["ONNX Runtime"] < 2e-3
+
+
+@pytest.mark.gpu
+def test_timing_goes_on_after_a_call_that_no_graph_can_capture():
+    timer, sets = GpuTimer(0.01), [(torch.ones(1, device="cuda"),)]
+    timer.in_graph(torch.clone, sets)
+    with pytest.raises(RuntimeError):
+        timer.in_graph(lambda _: torch.cuda.synchronize(), sets)
+    assert torch.rand(1, device="cuda") < 1
+    assert timer.in_graph(torch.clone, sets) > 0

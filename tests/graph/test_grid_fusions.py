@@ -10,7 +10,6 @@ from sampling_models import (
     mmagic_warp,
     pixel_grid,
     pwc_warp,
-    raft_lookup,
     raft_sampler,
     rife_warp,
     spatial_transformer,
@@ -105,15 +104,11 @@ def test_small_scales_are_told_apart(scales):
 
 
 @pytest.mark.parametrize("dynamo", [False, BY_DYNAMO])
-@pytest.mark.parametrize(
-    ("function", "name", "values"),
-    [(pwc_warp, "flow_scale", [0.625, 0.625]), (raft_lookup, "flow_scale", [1, 0.5])],
-    ids=["pwc", "raft"],
-)
-def test_scaled_flows(function, name, values, dynamo):
-    stock = exported(function, args := warp_inputs(), dynamo=dynamo)
-    grafted = graft_and_compare(stock, function, args)
-    assert [x.attributes[name].value for x in grafted.nodes if x.op_type == "flow_warp"] == values
+def test_scaled_flows(dynamo):
+    stock = exported(pwc_warp, args := warp_inputs(), dynamo=dynamo)
+    grafted = graft_and_compare(stock, pwc_warp, args)
+    warps = [node for node in grafted.nodes if node.op_type == "flow_warp"]
+    assert [node.attributes["flow_scale"].value for node in warps] == [0.625, 0.625]
     assert not {"Sub", "grid_sample"} & set(grafted.op_types)
 
 

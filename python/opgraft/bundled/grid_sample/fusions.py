@@ -165,8 +165,10 @@ def _fuse(op: Op, node: ir.Node, graph: Builder, inference: Inference) -> Fusion
     if grid is None or inference[x].rank not in (4, 5):
         return None
     runner = NodeRunner(inference.model, as_reference=True)
-    if Subgraph(None, inference, runner).dependence(grid) == Dependence.FIXED:
-        return None  # The runtime folds a constant grid.
+    # The runtime folds a constant grid. Only a window gains then, by joining a correlation_lookup.
+    is_constant = Subgraph(None, inference, runner).dependence(grid) == Dependence.FIXED
+    if is_constant and (op is not flow_warp or (inference[x].dims or [])[1] != 1):
+        return None
     sampling = read_node(grid_sample, node).values
     for source in possible_sources(grid):
         if (dtype := inference[source].dtype) and not dtype.is_floating_point():
@@ -176,9 +178,11 @@ def _fuse(op: Op, node: ir.Node, graph: Builder, inference: Inference) -> Fusion
             continue
         if (found := _identified(candidate, op, sampling["align_corners"])) is None:
             continue
+        attributes, ties = found
+        if is_constant and "radius" not in attributes:
+            continue
         if sampling["mode"] == "nearest":
             raise Inexact("in mode nearest, other roundings would move the points that are ties")
-        attributes, ties = found
         if (given := _fitted(candidate, ties, graph, inference)) is None:
             continue
         if dtype not in (ir.DataType.FLOAT, inference[x].dtype):

@@ -44,9 +44,21 @@ class GpuTimer:
             try:
                 kept = [function(*inputs) for inputs in sets]  # So no two calls share an output.
             finally:
-                graph.capture_end()
+                self._end_capture(graph)
         self._last = graph
         return self.between_events(graph.replay, [()]) / len(kept)
+
+    def _end_capture(self, graph: "torch.cuda.CUDAGraph") -> None:
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # PyTorch then leaves the memory pool and the random generator in capture mode. The pool
+            # is given up, and a capture that succeeds resets the generator.
+            self._last, spare = None, torch.cuda.CUDAGraph()
+            spare.capture_begin()
+            torch.zeros(1, device="cuda")
+            spare.capture_end()
+            raise
 
     def between_events(self, function: Callable[..., Any], sets: Sets) -> float:
         """Times calls on the current stream, without a graph.
