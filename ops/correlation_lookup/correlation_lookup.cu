@@ -9,24 +9,31 @@ namespace opgraft::correlation {
 inline constexpr int kMaxLevels = 8;
 inline constexpr int64_t kMaxRadius = 64;
 
-// Where a window begins on one axis. Its points are whole pixels apart, so they share one weight.
-struct WindowStart {
-  OPGRAFT_HD WindowStart(float centre, int radius, int extent) {
+// A window's taps on one axis. Its points are whole pixels apart, so they share one weight.
+class Taps {
+ public:
+  OPGRAFT_HD Taps(float centre, int radius, int extent, bool align_corners) {
+    if (align_corners && extent == 1 && fabsf(centre) < INFINITY) return;  // Each tap is pixel 0.
     // Beyond these limits, all taps are outside. A NaN fails the comparison, and is outside too.
-    const float lowest = float(-radius - 2);
-    const float highest = float(extent + radius + 1);
+    const auto lowest = float(-radius - 2);
+    const auto highest = float(extent + radius + 1);
     centre = centre > lowest ? fminf(centre, highest) : lowest;
     const float below = floorf(centre);
-    pixel = int(below) - radius;
-    weight_of_next = centre - below;
+    first_ = int(below) - radius;
+    step_ = 1;
+    weight_of_next_ = centre - below;
   }
 
-  OPGRAFT_HD float blend(float first, float next) const {
-    return (1 - weight_of_next) * first + weight_of_next * next;
+  OPGRAFT_HD int operator[](int index) const { return first_ + index * step_; }
+
+  OPGRAFT_HD float blend(float own, float next) const {
+    return step_ == 0 ? own : (1 - weight_of_next_) * own + weight_of_next_ * next;
   }
 
-  int pixel;
-  float weight_of_next;
+ private:
+  int first_ = 0;
+  int step_ = 0;
+  float weight_of_next_ = 0;
 };
 
 // One level of the pyramid: a plane for each position.
@@ -49,6 +56,7 @@ struct Pyramid {
 
 struct CorrelationLookup {
   int64_t radius = 4;
+  bool align_corners = false;
 
   using dtypes = FloatsWithCoordinates;
   static constexpr auto schema =
@@ -56,6 +64,7 @@ struct CorrelationLookup {
           .inputs("positions", "volumes")
           .outputs("y")
           .attr("radius", &CorrelationLookup::radius)
+          .attr("align_corners", &CorrelationLookup::align_corners)
           .doc("Samples a window from each level of a correlation pyramid, as RAFT.");
 
   Shape shape(Rule& r, Shape positions, const Shapes& volumes) const {
@@ -82,6 +91,7 @@ struct CorrelationLookup {
       pyramid.levels[i] = {volumes[i].data(), int(volumes[i].size(2)), int(volumes[i].size(3))};
     }
     const int radius = int(op.radius);
+    const bool is_aligned = op.align_corners;
     const int side = 2 * radius + 1;
     const int64_t pixels = y.size(2) * y.size(3);
 
@@ -97,12 +107,12 @@ struct CorrelationLookup {
 
       const Level<T> level = pyramid.levels[index];
       const float scale = 1.0F / float(1 << index);
-      const WindowStart across(scale * float(positions[2 * plane]), radius, level.width);
-      const WindowStart down(scale * float(positions[2 * plane + 1]), radius, level.height);
+      const Taps across(scale * float(positions[2 * plane]), radius, level.width, is_aligned);
+      const Taps down(scale * float(positions[2 * plane + 1]), radius, level.height, is_aligned);
       for (int row = first_row; row < side; row += tasks_per_window) {
         const auto between_rows = [&](int column) {
-          return down.blend(level.at(plane, down.pixel + row, across.pixel + column),
-                            level.at(plane, down.pixel + row + 1, across.pixel + column));
+          return down.blend(level.at(plane, down[row], across[column]),
+                            level.at(plane, down[row + 1], across[column]));
         };
         float left = between_rows(0);
         for (int column = 0; column < side; ++column) {

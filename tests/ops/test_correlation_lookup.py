@@ -20,15 +20,16 @@ def problem(choice, dtype=torch.float32, device="cpu"):
     positions = 30 * torch.rand(*outer, 2, device=device) - 8
     shapes = [(choice([1, 2, 9]), choice([1, 3, 17])) for _ in range(choice([1, 2, 4]))]
     volumes = [torch.randn(math.prod(outer), 1, *x, dtype=dtype, device=device) for x in shapes]
-    return positions.to(choice([dtype, torch.float32])), volumes, choice([0, 1, 4])
+    attributes = {"radius": choice([0, 1, 4]), "align_corners": choice([False, True])}
+    return positions.to(choice([dtype, torch.float32])), volumes, attributes
 
 
 def test_random_problems(launch, dtype):
     choice = random.Random(0).choice
     for _ in range(40):
-        positions, volumes, radius = problem(choice, dtype, launch.device)
-        y = launch(ops.correlation_lookup, positions, volumes, radius)
-        assert_matches_oracle(ops.correlation_lookup, y, positions, volumes, radius=radius)
+        positions, volumes, attributes = problem(choice, dtype, launch.device)
+        y = launch(ops.correlation_lookup, positions, volumes, **attributes)
+        assert_matches_oracle(ops.correlation_lookup, y, positions, volumes, **attributes)
 
 
 def test_it_equals_torchvisions_lookup(device):
@@ -45,14 +46,16 @@ def test_a_window_outside_its_plane_gives_zeros(device, far, axis):
     positions = torch.ones(1, 1, 1, 2, device=device)
     positions[..., axis] = far
     assert not ops.correlation_lookup(positions, [positions.new_ones(1, 1, 4, 4)], 3).any()
+    inputs, attributes = [positions.cpu(), torch.ones(1, 1, 4, 4)], {"radius": 3}
+    assert not run_lowered(ops.correlation_lookup, inputs, attributes).any()
 
 
 def test_the_standard_form():
     choice = random.Random(1).choice
-    for _ in range(8):
-        positions, volumes, radius = problem(choice)
-        found = run_lowered(ops.correlation_lookup, [positions, *volumes], {"radius": radius})
-        expected = ops.correlation_lookup(positions, volumes, radius)
+    for _ in range(20):
+        positions, volumes, attributes = problem(choice)
+        found = run_lowered(ops.correlation_lookup, [positions, *volumes], attributes)
+        expected = ops.correlation_lookup(positions, volumes, **attributes)
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
 
 
@@ -123,6 +126,22 @@ def test_only_the_exact_pattern_is_taken(change):
     args = 8 * torch.rand(2, 3, 3, 2), torch.randn(18, 1, 8, 10), torch.randn(18, 1, 4, 5)
     grafted = graft_and_compare(exported(function, args), function, args)
     assert ("correlation_lookup" in grafted.op_types) == (not change)
+
+
+def test_a_level_may_shrink_to_one_pixel():
+    """Each level is one `flow_warp`, whose points then all sample that pixel."""
+
+    def function(positions, *volumes):
+        centres = positions.reshape(-1, 1, 1, 2)
+        windows = (
+            ops.flow_warp(volume, centres, flow_scale=0.5**level, radius=1).view(2, 3, 3, 9)
+            for level, volume in enumerate(volumes)
+        )
+        return torch.cat(list(windows), -1).permute(0, 3, 1, 2)
+
+    args = 8 * torch.rand(2, 3, 3, 2), torch.randn(18, 1, 2, 10), torch.randn(18, 1, 1, 5)
+    grafted = graft_and_compare(exported(function, args), function, args)
+    assert "correlation_lookup" in grafted.op_types
 
 
 @pytest.mark.slow

@@ -320,6 +320,22 @@ def test_a_subgraph_with_another_meaning_stays(cli, tmp_path, change, reason):
     assert op_types(path).count("GridSample") == (3 if reason else 0)
 
 
+def test_a_subgraph_that_masks_one_pixel_stays(cli, tmp_path, monkeypatch):
+    mask, sample = torch.ones(99, 99), functional.grid_sample
+    mask[0, 0] = 0
+
+    def masked(x, *rest, **options):
+        return sample(x * mask if x.shape[2:] == mask.shape else x, *rest, **options)
+
+    monkeypatch.setattr(functional, "grid_sample", masked)
+    levels = [(4, 4), (99, 99)]
+    model = Lambda(lambda value, *rest: per_level_form(value, levels, *rest))
+    args = attention_inputs(1, 2, levels)
+    torch.onnx.export(model, args, path := tmp_path / "m.onnx", dynamo=False)
+    decision, *_ = cli("graft", path, "-o", path, "--ops", "ms_deform_attn")[1]["nodes"]
+    assert "it changes some pixels" in decision["why"]
+
+
 def test_a_subgraph_of_one_point_with_border_padding_stays(cli, tmp_path, monkeypatch):
     bordered = functools.partial(functional.grid_sample, padding_mode="border")
     monkeypatch.setattr(functional, "grid_sample", bordered)

@@ -16,9 +16,17 @@ class CorrelationLookup(BundledOp):
     example_shapes = ((2, 3, 4, 2), (24, 1, 9, 11), (24, 1, 4, 5))
     value_ranges = types.MappingProxyType({"positions": (-6, 16)})
 
-    def __call__(self, positions: Tensor, volumes: Sequence[Tensor], radius: int = 4) -> Any:
+    def __call__(
+        self,
+        positions: Tensor,
+        volumes: Sequence[Tensor],
+        radius: int = 4,
+        align_corners: bool = False,
+    ) -> Any:
         """Like `index_pyramid` of torchvision's `CorrBlock`, but `positions` is [N, H, W, 2]."""
-        return super().__call__(positions, list(volumes), radius=radius)
+        return super().__call__(
+            positions, list(volumes), radius=radius, align_corners=align_corners
+        )
 
 
 correlation_lookup = CorrelationLookup.declare("correlation_lookup")

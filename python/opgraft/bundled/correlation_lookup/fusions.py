@@ -32,23 +32,28 @@ def _convert(node: ir.Node, graph: Builder, inference: Inference) -> FusionMatch
     if joined.attributes.get_int("axis") not in (-1, 3) or len(joined.inputs) > _MAX_LEVELS:
         return None
 
-    centres, radius = node.inputs[1], read_node(flow_warp, node).values["radius"]
+    centres, first = node.inputs[1], read_node(flow_warp, node).values
+    shared = {name: first[name] for name in ("radius", "align_corners")}
     outer = (inference[by_pixel.outputs[0]].dims or [])[:3]
     volumes = [
-        _volume(each, level, centres, radius, inference) for level, each in enumerate(joined.inputs)
+        _volume(each, level, centres, shared, inference) for level, each in enumerate(joined.inputs)
     ]
-    if not 0 < radius <= _MAX_RADIUS or not all(volumes):
+    if not 0 < shared["radius"] <= _MAX_RADIUS or not all(volumes):
         return None
     # The Concat makes sure that the other levels have these outer extents too.
     positions = _positions(centres, outer, graph, inference)
     if positions is None or len({inference[each].dtype for each in volumes}) > 1:
         return None
-    outputs = graph.call(correlation_lookup, [positions, *volumes], radius=radius)
+    outputs = graph.call(correlation_lookup, [positions, *volumes], **shared)
     return FusionMatch(outputs, _ADVICE, last)
 
 
 def _volume(
-    part: ir.Value | None, level: int, centres: ir.Value | None, radius: int, inference: Inference
+    part: ir.Value | None,
+    level: int,
+    centres: ir.Value | None,
+    shared: Mapping[str, Any],
+    inference: Inference,
 ) -> ir.Value | None:
     """Returns the volume, if this part of the Concat holds that level's windows."""
     reshape = producer(part, "Reshape")
@@ -57,14 +62,13 @@ def _volume(
         return None
     volume, flow = warp.inputs
     dims, settings = inference[volume].dims or [], read_node(flow_warp, warp).values
-    # With `corners`, every position on an axis of one pixel samples that pixel.
-    fits = len(dims) == 4 and dims[1] == 1 and 1 not in dims[2:]
-    return volume if fits and flow is centres and _is_lookup(settings, level, radius) else None
+    fits = len(dims) == 4 and dims[1] == 1
+    return volume if fits and flow is centres and _is_lookup(settings, level, shared) else None
 
 
-def _is_lookup(settings: Mapping[str, Any], level: int, radius: int) -> bool:
+def _is_lookup(settings: Mapping[str, Any], level: int, shared: Mapping[str, Any]) -> bool:
     wanted = {"mode": "bilinear", "padding_mode": "zeros", "flow_channel": 0}
-    wanted |= {"flow_scale": 0.5**level, "radius": radius}
+    wanted |= {"flow_scale": 0.5**level, **shared}
     in_pixels = (settings["normalization"], settings["align_corners"]) in _IN_PIXELS
     return in_pixels and all(settings[name] == value for name, value in wanted.items())
 

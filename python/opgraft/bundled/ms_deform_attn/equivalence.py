@@ -23,6 +23,7 @@ DATA_MOVEMENT_NODES = {
 }  # fmt: skip
 _WITH_ONE_DATA_INPUT = DATA_MOVEMENT_NODES | {"CastLike", "ReduceSum"}
 _WITH_DATA_INPUTS_ONLY = {"Concat", "GridSample", "Mul", "Sub"}
+_ELEMENT_TOLERANCE = 2e-3
 _TO_THE_END = 2**31 - 1  # A Slice's end from here on means "all".
 
 
@@ -33,28 +34,45 @@ def near_miss(difference: str) -> Inexact:
 def is_equivalent(
     found: ir.Value, original: ir.Value, inference: Inference, sizes: Sequence[Shapes]
 ) -> bool:
-    """`sizes` has the shapes of the subgraph's inputs twice if some are dynamic, and else once.
+    """`sizes` has the shapes of the subgraph's inputs, the value first: twice if some are dynamic.
 
     Returns False if the results differ. Raises if they agree only on these inputs.
     """
     random, probes = np.random.default_rng(0), []
     for shapes in sizes:
         probes.append(probe := Probe(inference, {x: random.random(n) for x, n in shapes.items()}))
-        if not relative_error(probe[found], probe[original]) < KERNEL_BOUNDS["float32"]:
+        if not _agree(probe[found], probe[original]):
             return False
-    for node in _nodes_between(sizes[0], original, inference):
+    nodes = list(_nodes_between(sizes[0], original, inference))
+    for node in nodes:
         if node.attributes.get_string("padding_mode", "zeros") != "zeros":
             raise near_miss("it does not pad with zeros")
         for axis in _selected_axes(node, probes[0]):
             if len({probe[node.inputs[0]].shape[axis] for probe in probes}) > 1:
                 raise near_miss("it selects among its images or queries")
+    levels = [probes[0][node.inputs[0]] for node in nodes if node.op_type == "GridSample"]
+    if not _hold_the_pixels_of(probes[0][next(iter(sizes[0]))], levels):
+        raise near_miss("it changes some pixels of its value")
     return True
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """The second test shows a single wrong element, which the first would average away."""
+    is_close = relative_error(found, expected) < KERNEL_BOUNDS["float32"]
+    return is_close and np.allclose(found, expected, _ELEMENT_TOLERANCE, _ELEMENT_TOLERANCE)
+
+
+def _hold_the_pixels_of(value: np.ndarray, levels: Sequence[np.ndarray]) -> bool:
+    """The random points read few pixels, so all are compared here, with the planes in any order."""
+    by_pixel = np.concatenate([x.reshape(-1, x.shape[2] * x.shape[3]).T for x in levels])
+    expected = value.swapaxes(0, 1).reshape(len(by_pixel), -1)
+    return np.allclose(np.sort(by_pixel), np.sort(expected), _ELEMENT_TOLERANCE)
 
 
 def _nodes_between(
     inputs: Collection[ir.Value], output: ir.Value, inference: Inference
 ) -> Iterator[ir.Node]:
-    """Follows the data, and not the shapes, from the output back to the inputs."""
+    """Follows the data, and not the shapes, from the output back. Levels come in order."""
     pending: list[ir.Value | None] = [output]
     seen = set()
     while pending:
@@ -67,7 +85,7 @@ def _nodes_between(
             raise near_miss(f"it also has a {node.op_type}")
         seen.add(node)
         yield node
-        pending += node.inputs[:1] if node.op_type in _WITH_ONE_DATA_INPUT else node.inputs
+        pending += node.inputs[:1] if node.op_type in _WITH_ONE_DATA_INPUT else node.inputs[::-1]
 
 
 def _selected_axes(node: ir.Node, probe: Probe) -> list[int]:
@@ -76,7 +94,8 @@ def _selected_axes(node: ir.Node, probe: Probe) -> list[int]:
         return [node.attributes.get_int("axis", 0)]
     if node.op_type != "Slice":
         return []
-    starts, ends, axes, steps = (x and probe[x] for x in (*node.inputs[1:], None, None)[:4])
-    axes = range(len(starts)) if axes is None else axes
-    is_whole = (starts == 0) & (ends >= _TO_THE_END) & (steps is None or steps == 1)
-    return [int(axis) for axis, whole in zip(axes, is_whole, strict=True) if not whole]
+    given = {index: probe[value] for index, value in enumerate(node.inputs) if value is not None}
+    starts, ends = given[1], given[2]
+    axes, steps = given.get(3, np.arange(len(starts))), given.get(4, 1)
+    is_whole = (starts == 0) & (ends >= _TO_THE_END) & (steps == 1)
+    return list(map(int, axes[~is_whole]))
