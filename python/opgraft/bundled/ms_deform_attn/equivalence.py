@@ -48,12 +48,17 @@ def is_equivalent(
         if node.attributes.get_string("padding_mode", "zeros") != "zeros":
             raise near_miss("it does not pad with zeros")
         for axis in _selected_axes(node, probes[0]):
-            if len({probe[node.inputs[0]].shape[axis] for probe in probes}) > 1:
+            if len({_data(node, probe).shape[axis] for probe in probes}) > 1:
                 raise near_miss("it selects among its images or queries")
-    levels = [probes[0][node.inputs[0]] for node in nodes if node.op_type == "GridSample"]
+    levels = [_data(node, probes[0]) for node in nodes if node.op_type == "GridSample"]
     if not _hold_the_pixels_of(probes[0][next(iter(sizes[0]))], levels):
         raise near_miss("it changes some pixels of its value")
     return True
+
+
+def _data(node: ir.Node, probe: Probe) -> np.ndarray:
+    [value] = filter(None, node.inputs[:1])
+    return np.asarray(probe[value])
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
