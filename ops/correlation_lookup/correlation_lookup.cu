@@ -101,7 +101,7 @@ struct CorrelationLookup {
     ctx.for_each(y.numel() / side / side * tasks_per_window, [=] OPGRAFT_HD(int64_t task) {
       const int64_t pixel = task % pixels;
       const int first_row = int(task / pixels % tasks_per_window);
-      const int64_t window = task / pixels / tasks_per_window;  // Counts levels within images.
+      const int64_t window = task / pixels / tasks_per_window;  // image * levels + level
       const int index = int(window % levels);
       const int64_t plane = window / levels * pixels + pixel;
 

@@ -10,6 +10,7 @@ from sampling_models import (
     mmagic_warp,
     pixel_grid,
     pwc_warp,
+    raft_lookup,
     raft_sampler,
     rife_warp,
     spatial_transformer,
@@ -110,6 +111,16 @@ def test_scaled_flows(dynamo):
     warps = [node for node in grafted.nodes if node.op_type == "flow_warp"]
     assert [node.attributes["flow_scale"].value for node in warps] == [0.625, 0.625]
     assert not {"Sub", "grid_sample"} & set(grafted.op_types)
+
+
+@pytest.mark.parametrize("dynamo", [False, BY_DYNAMO])
+def test_each_level_of_a_lookup_is_a_scaled_flow(dynamo):
+    stock = exported(raft_lookup, args := warp_inputs(), dynamo=dynamo)
+    model, _ = graft_model(stock, ops=["flow_warp"])
+    warps = [node for node in model.graph if node.op_type == "flow_warp"]
+    assert [node.attributes["flow_scale"].value for node in warps] == [1, 0.5]
+    assert not {"Sub", "grid_sample"} & {node.op_type for node in model.graph}
+    torch.testing.assert_close(run_model(model, *args), raft_lookup(*args), rtol=0, atol=1e-4)
 
 
 def two_warps(x, flows):

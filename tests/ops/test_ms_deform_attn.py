@@ -302,7 +302,7 @@ def written_out(value, locations, weights, level=None, result=None, grid=None, *
     [
         ({}, None),
         ({"mode": "nearest"}, "its results differ"),
-        ({"padding_mode": "border"}, "it looks like deformable attention"),
+        ({"padding_mode": "border"}, "its results differ"),
         ({"level": lambda x: x.clamp(-2, 2)}, "it also has a Clip"),
         ({"level": torch.relu}, "it also has a Relu"),
         ({"result": lambda y: y[:, :, :100]}, "selects among its images or queries"),

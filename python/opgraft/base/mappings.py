@@ -119,4 +119,6 @@ class FunctionMapping(NamedTuple):
     known: tuple[str, str] | None = None
     """The module and the name of a library's function, which matches wherever it is called from."""
     compares_example: bool = False
-    """Whether to compare on the example's arguments too. Not for a result that ties may change."""
+    """Whether to compare on the example's arguments too. That does not suit an op such as NMS,
+    where tied scores allow more than one right result.
+    """

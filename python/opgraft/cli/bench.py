@@ -79,8 +79,6 @@ def run(args: argparse.Namespace) -> Result:
             raise Error(f"--{name} must be at least 1, got {count}")
     if not args.sweep and (args.cases, args.seed) != (None, None):
         raise Error("--cases and --seed go with --sweep")
-    if args.sweep and args.toolkit:
-        raise Error("--sweep does not go with --toolkit")
     if args.sweep or not any(map(_is_model, args.only)):
         if args.precision:
             raise Error(f"--{args.precision} is for a model; ops take --dtype {args.precision}")

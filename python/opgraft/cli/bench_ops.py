@@ -30,7 +30,7 @@ _SWEEP_SECONDS_PER_FIGURE = 0.01
 
 
 def run(args: argparse.Namespace) -> Result:
-    if args.toolkit:
+    if args.toolkit and not args.sweep:
         figures = measure_toolkit()
         return Result(figures, table((name, f"{value:.3g}") for name, value in figures.items()))
 
@@ -122,7 +122,7 @@ def _own_ops(args: argparse.Namespace) -> list[Op]:
 
 
 def _sweep(args: argparse.Namespace, setting: Setting) -> Result:
-    fixed = "dtype channels_last off_by_one between_convolutions attribute shapes input"
+    fixed = "dtype channels_last off_by_one between_convolutions attribute shapes input toolkit"
     if given := [name.replace("_", "-") for name in fixed.split() if getattr(args, name)]:
         raise Error(f"--sweep draws its own cases, so it does not go with --{given[0]}")
     draws = select_draws(args.only, args.cases or _SWEEP_CASES, seed := args.seed or 0)

@@ -2,8 +2,8 @@
 
 Some kernels, such as Concat's, take pinned memory in each run. ONNX Runtime releases it only after
 a run that waits for the GPU, or else from a stream callback when the session dies. That callback
-outlives the session, so it frees the whole arena. Callbacks must not call CUDA, and the process
-aborts.
+outlives the session, so it also frees the allocator's pages with cudaFreeHost. CUDA forbids its
+calls in a callback, so the process aborts.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ from opgraft._core import Error
 from opgraft.pytorch.arrays import to_numpy
 from opgraft.runtimes import ort
 
-# Until then, each run holds a few kilobytes of pinned memory for each such kernel.
+# This bounds the pinned memory that piles up: a few kilobytes for each such kernel in each run.
 MAX_RUNS_WITHOUT_WAITING = 256
 
 

@@ -56,7 +56,7 @@ class _Pool(SparseLayer):
 
 
 def _largest(values: Tensor, dim: int) -> Tensor:
-    """`amax`, with its NaNs stated, since ONNX Runtime's ReduceMax skips some."""
+    """Like `amax`. The NaNs are filled in separately, since ONNX Runtime's ReduceMax drops some."""
     return values.amax(dim).masked_fill(values.isnan().any(dim), math.nan)
 
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from opgraft.base.accuracy import KERNEL_BOUNDS, relative_error
 from opgraft.base.mappings import Inexact
+from opgraft.bundled.ms_deform_attn.views import TO_THE_END
 from opgraft.graph.inference import Inference
 from opgraft.graph.patterns import constant_array
 from opgraft.runtimes.probe import Probe
@@ -24,7 +25,6 @@ DATA_MOVEMENT_NODES = {
 _WITH_ONE_DATA_INPUT = DATA_MOVEMENT_NODES | {"CastLike", "ReduceSum"}
 _WITH_DATA_INPUTS_ONLY = {"Concat", "GridSample", "Mul", "Sub"}
 _ELEMENT_TOLERANCE = 2e-3
-_TO_THE_END = 2**31 - 1  # A Slice's end from here on means "all".
 
 
 def near_miss(difference: str) -> Inexact:
@@ -34,9 +34,10 @@ def near_miss(difference: str) -> Inexact:
 def is_equivalent(
     found: ir.Value, original: ir.Value, inference: Inference, sizes: Sequence[Shapes]
 ) -> bool:
-    """`sizes` has the shapes of the subgraph's inputs, the value first: twice if some are dynamic.
+    """Returns False if the results differ on random inputs. Raises if they may differ on others.
 
-    Returns False if the results differ. Raises if they agree only on these inputs.
+    Each entry of `sizes` gives the shapes of the subgraph's inputs, with the value first. If the
+    images or queries are dynamic, a second entry has other numbers of them.
     """
     random, probes = np.random.default_rng(0), []
     for shapes in sizes:
@@ -102,5 +103,5 @@ def _selected_axes(node: ir.Node, probe: Probe) -> list[int]:
     given = {index: probe[value] for index, value in enumerate(node.inputs) if value is not None}
     starts, ends = given[1], given[2]
     axes, steps = given.get(3, np.arange(len(starts))), given.get(4, 1)
-    is_whole = (starts == 0) & (ends >= _TO_THE_END) & (steps == 1)
+    is_whole = (starts == 0) & (ends >= TO_THE_END) & (steps == 1)
     return list(map(int, axes[~is_whole]))

@@ -11,7 +11,7 @@ from opgraft.graph.patterns import producer
 
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_TO_THE_END = 2**31 - 1
+TO_THE_END = 2**31 - 1  # A Slice with an end of at least this goes to the end of the axis.
 
 
 class Views:
@@ -65,7 +65,7 @@ class Views:
         for start, end, axis, step in zip(
             starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
         ):
-            if (start, step) == (0, 1) and end >= _TO_THE_END:
+            if (start, step) == (0, 1) and end >= TO_THE_END:
                 continue
             if not dims or not isinstance(extent := dims[axis], int):
                 return None

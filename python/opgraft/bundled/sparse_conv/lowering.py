@@ -26,7 +26,7 @@ def _rows_in_use(g: Builder, count: ir.Value | None, capacity: ir.Value) -> ir.V
 
 
 def _all_columns(g: Builder, condition: ir.Value, columns: int) -> ir.Value:
-    """ONNX Runtime's reductions and products each fail on some empty tensors."""
+    """Avoids ReduceMin and MatMul, since ONNX Runtime mishandles some empty tensors in both."""
     return functools.reduce(g.And, (g.Gather(condition, i, axis=-1) for i in range(columns)))
 
 
