@@ -1,15 +1,15 @@
 """Converts an fp32 model to fp16 or bf16 with casts: strongly typed engines have no such flags.
 
-Convolutions, matrix products and the data inputs of opgraft's ops are converted. So are cheap nodes
-whose inputs have all been converted. The rest stays in fp32: reductions, coordinates, inputs and
-outputs.
+Convolutions and matrix products are converted, opgraft's among them. So are cheap nodes and other
+ops of opgraft, where their data has already been converted. The rest stays in fp32: reductions,
+coordinates, inputs and outputs.
 """
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from opgraft._core import Error
-from opgraft.base.op import find
+from opgraft.base.op import Op, find
 from opgraft.graph.inference import constant_of
 from opgraft.graph.nodes import is_custom, name_of
 from opgraft.graph.patterns import producer
@@ -106,20 +106,28 @@ def _to_narrow(
         return (inputs, outputs) if follows or is_product else ([], [])
 
     op = find(name_of(node))
-    if op is None or node.inputs[0] not in computed_narrow:
+    if op is None:
         return [], []
+    allowed = {index for index in inputs if present[index] in computed_narrow}
+    allowed |= _operands_of_product(op, {index: present[index] for index in inputs})
+
+    # Picks the signature that converts the most inputs, without touching any other.
     count = len(op.schema.inputs)
     choices = []
     for row in op.schema.signatures:
         wanted = {index: row[op.argument_index(index)] for index in present}
         changed = [index for index in present if wanted[index] != present[index].dtype]
-        if 0 in changed and all(index in inputs and wanted[index] == narrow for index in changed):
+        if changed and all(index in allowed and wanted[index] == narrow for index in changed):
             choices.append((changed, [index for index in outputs if row[count + index] == narrow]))
-    # Picks the signature that keeps the most inputs in fp32, and uses it only if no input that was
-    # computed in fp32 would lose precision.
-    changed, outputs = min(choices, key=lambda choice: len(choice[0]), default=([], []))
-    return (
-        (changed, outputs)
-        if all(present[index] in computed_narrow for index in changed)
-        else ([], [])
-    )
+    return max(choices, key=lambda choice: len(choice[0]), default=([], []))
+
+
+def _operands_of_product(op: Op, inputs: dict[int, ir.Value]) -> set[int]:
+    """The inputs that are converted as a Conv's are, if the op has a matrix called `weight`."""
+    indices = {op.schema.inputs[op.argument_index(index)].name: index for index in inputs}
+    if "weight" not in indices or len(inputs[indices["weight"]].shape or ()) < 2:
+        return set()
+    operands = {indices[name] for name in ("weight", "bias") if name in indices}
+    if op.name.domain == "opgraft":  # The first input of a user's op might be coordinates.
+        operands.add(0)
+    return operands & inputs.keys()
