@@ -2,7 +2,6 @@
 #include "core/signature.h"
 
 #include <algorithm>
-#include <set>
 
 #include "core/error.h"
 
@@ -29,28 +28,32 @@ bool matches(const OpgraftOp& op, int signature, const Operands& inputs, size_t 
   return true;
 }
 
+// The types that input `index` may have, given those of the first `known` inputs.
+std::vector<std::string> allowed_types(const OpgraftOp& op, const Operands& inputs, size_t known,
+                                       size_t index) {
+  std::vector<std::string> allowed;
+  for (int signature = 0; signature < op.num_signatures; ++signature) {
+    const std::string name = dtype_name(input_dtype(op, signature, index));
+    if (matches(op, signature, inputs, known) &&
+        std::count(allowed.begin(), allowed.end(), name) == 0) {
+      allowed.push_back(name);
+    }
+  }
+  return allowed;
+}
+
 // Reports the first input whose type no signature allows, given the types of the earlier inputs.
 [[noreturn]] void fail_on_types(const OpgraftOp& op, const Operands& inputs) {
-  for (size_t i = 0;; ++i) {
-    std::vector<std::string> allowed;
-    std::set<std::string> ever_allowed;
-    bool is_allowed = false;
-    for (int signature = 0; signature < op.num_signatures; ++signature) {
-      is_allowed |= matches(op, signature, inputs, i + 1);
-      const std::string name = dtype_name(input_dtype(op, signature, i));
-      ever_allowed.insert(name);
-      if (matches(op, signature, inputs, i) &&
-          std::count(allowed.begin(), allowed.end(), name) == 0) {
-        allowed.push_back(name);
-      }
-    }
-    if (is_allowed) continue;
-    const bool is_narrowed = allowed.size() < ever_allowed.size();
-    const std::string condition =
-        is_narrowed ? concat(" when ", input_name(op, 0), " is ", dtype_name(inputs[0].dtype)) : "";
-    fail_in(op, input_name(op, i), " must be ", join(allowed, ", ", " or "), condition, ", got ",
-            dtype_name(inputs[i].dtype));
+  size_t wrong = 0;
+  while (!allowed_types(op, inputs, wrong + 1, wrong).empty()) ++wrong;
+  const std::vector<std::string> allowed = allowed_types(op, inputs, wrong, wrong);
+
+  std::string condition;  // It names the last input that ruled out some type.
+  for (size_t i = 0; allowed_types(op, inputs, i, wrong).size() > allowed.size(); ++i) {
+    condition = concat(" when ", input_name(op, i), " is ", dtype_name(inputs[i].dtype));
   }
+  fail_in(op, input_name(op, wrong), " must be ", join(allowed, ", ", " or "), condition, ", got ",
+          dtype_name(inputs[wrong].dtype));
 }
 
 }  // namespace

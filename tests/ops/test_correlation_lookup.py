@@ -12,15 +12,18 @@ from torchvision.models.optical_flow import raft
 
 import opgraft
 from opgraft import ops
+from opgraft.plugin.network import create_plugin
 from opgraft.pytorch.hosted import HostedOp
+from opgraft.runtimes.trt.engine import Engine
+from opgraft.runtimes.trt.package import create_builder, load_package
 
 
 def problem(choice, dtype=torch.float32, device="cpu"):
-    outer = [choice([1, 2, 5]) for _ in range(3)]
+    outer = [choice([1, 2, 7]) for _ in range(3)]
     positions = 30 * torch.rand(*outer, 2, device=device) - 8
     shapes = [(choice([1, 2, 9]), choice([1, 3, 17])) for _ in range(choice([1, 2, 4]))]
     volumes = [torch.randn(math.prod(outer), 1, *x, dtype=dtype, device=device) for x in shapes]
-    attributes = {"radius": choice([0, 1, 4]), "align_corners": choice([False, True])}
+    attributes = {"radius": choice([0, 1, 4, 9, 10]), "align_corners": choice([False, True])}
     return positions.to(choice([dtype, torch.float32])), volumes, attributes
 
 
@@ -67,12 +70,43 @@ def test_through_the_plugin_interface(dtype):
     assert torch.equal(found, ops.correlation_lookup(positions, volumes))
 
 
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("radius", [3, 10])
+def test_an_engine_may_take_a_channels_last_result(radius):
+    package, op = load_package("tensorrt"), ops.correlation_lookup
+    trt, builder = package.trt, create_builder(package)
+    network, config = package.api.create_network(builder), builder.create_builder_config()
+    inputs = {"positions": 9 * torch.rand(2, 5, 7, 2)}
+    inputs |= {f"volume{n}": torch.randn(70, 1, n, n + 1) for n in (8, 4)}
+    sources = [network.add_input(name, trt.float32, tuple(x.shape)) for name, x in inputs.items()]
+    plugin = create_plugin(package, op, {"radius": radius})
+    network.mark_output(y := package.api.add_plugin(network, sources, plugin).get_output(0))
+    y.allowed_formats = 1 << int(trt.TensorFormat.HWC)
+    package.api.configure(config, network, [op])
+    config.set_flag(trt.BuilderFlag.DIRECT_IO)  # The builder may not add a reformat.
+    plan = builder.build_serialized_network(network, config)
+    assert plan is not None, package.take_errors()
+
+    engine = Engine(bytes(plan), [op.library_path], trusted=True)
+    [found] = engine.run_arrays({name: x.numpy() for name, x in inputs.items()})
+    positions, *volumes = inputs.values()
+    expected = op(positions, volumes, radius).permute(0, 2, 3, 1)
+    torch.testing.assert_close(torch.from_numpy(found).view(expected.shape), expected)
+
+
+def test_the_error_for_mixed_types_names_the_first_volume():
+    volumes = [torch.zeros(1, 1, 2, 2, dtype=dtype) for dtype in (torch.float16, torch.float32)]
+    with pytest.raises(opgraft.Error, match=r"must be float16 when volumes\[0\] is float16"):
+        ops.correlation_lookup(torch.zeros(1, 1, 1, 2), volumes)
+
+
 @pytest.mark.parametrize(
     ("positions", "volumes", "radius", "message"),
     [
         ((1, 2, 3, 3), [(6, 1, 4, 4)], 1, "positions must be"),
         ((1, 2, 3, 2), [(6, 1, 4, 4), (5, 1, 2, 2)], 1, "each volume must be"),
         ((1, 2, 3, 2), [(6, 2, 4, 4)], 1, "each volume must be"),
+        ((1, 2, 3, 2), [(6, 1, 0, 4)], 1, "extents of 1 to"),
         ((1, 2, 3, 2), [(6, 1, 4, 4)] * 9, 1, "at most 8 volumes"),
         ((1, 2, 3, 2), [(6, 1, 4, 4)], -1, "radius must be"),
     ],
