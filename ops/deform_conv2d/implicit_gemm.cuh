@@ -27,7 +27,7 @@ __device__ void multiply_tile(const Problem<T>& p, const Plan& plan) {
   const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
   if (warp < Tile::kMultiplierWarps) {
     if constexpr (Tile::kUsesWgmma) warpgroup::increase_registers<Tile::kMultiplierRegisters>();
-    const int output = warp % (Tile::kOutputs / 32) * 32;
+    const int output = warp % (Tile::kOutputs / 32) * Tile::kToNextWarp;
     const int out_pixel = warp / (Tile::kOutputs / 32) * Tile::kPixelsPerMultiplier;
     Multiplier<T, Tile, k3xTf32> multiplier(plan, block.group, block.within_group + output);
     multiplier.run(*columns, out_pixel);

@@ -22,7 +22,10 @@ class Multiplier {
     const int skipped_tiles = whole_steps * kStepTiles +
                               (plan.first_step() - whole_steps) * (all.channel_tiles % kStepTiles);
     next_ = (group * all.output_tiles + tile) * per_tile + skipped_tiles * kWarp;
-    to_second_ = tile + 1 < all.output_tiles ? per_tile : 0;
+    constexpr int kTilesToSecond = Tile::kToSecondRun / kTileOutputs;
+    to_second_ = tile + kTilesToSecond < all.output_tiles ? kTilesToSecond * per_tile : 0;
+    const int warpgroup_tile = first_output / kTileOutputs / warpgroup::kWarps * warpgroup::kWarps;
+    warpgroup_has_second_ = warpgroup_tile + kTilesToSecond < all.output_tiles;
   }
 
   __device__ void run(const typename Tile::Columns& columns, int first_pixel) {
@@ -42,7 +45,8 @@ class Multiplier {
 
   __device__ void store(const Block<T, Tile>& block, int first_output, int first_pixel) const {
 #pragma unroll
-    for (int m = 0; m < 2; ++m) block.store(sums_[m], first_output + m * kTileOutputs, first_pixel);
+    for (int m = 0; m < 2; ++m)
+      block.store(sums_[m], first_output + m * Tile::kToSecondRun, first_pixel);
   }
 
  private:
@@ -84,6 +88,7 @@ class Multiplier {
     const uint64_t residuals = heads + kPixels * kStepPacks;
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
+      if (m == 1 && !warpgroup_has_second_) break;
       Tf32Pack weights[kStepTiles];
 #pragma unroll
       for (int k = 0; k < kStepTiles; ++k) {
@@ -160,6 +165,7 @@ class Multiplier {
   const Plan& plan_;
   int next_;       // The next step's first fragment for the warp's first 16 output channels.
   int to_second_;  // The offset from there to the fragment for its second 16.
+  bool warpgroup_has_second_;  // For step_with_tf32_wgmma, where four warps multiply together.
   uint4 weights_[2][2][2];
   float sums_[2][kPixels / 8][4] = {};
   float part_[kPixels / 8][4] = {};  // For step_with_tf32_wgmma.

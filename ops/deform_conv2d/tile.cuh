@@ -29,6 +29,11 @@ struct Tile {
   static constexpr bool kHasResiduals = false;
   static constexpr bool kIsGuided = false;
 
+  // A multiplier's outputs are two runs of 16. These are the distances from its first run to its
+  // second, and to the first run of the next warp.
+  static constexpr int kToSecondRun = kTileOutputs;
+  static constexpr int kToNextWarp = 2 * kTileOutputs;
+
   // Double-buffered. The packs of an output pixel are XOR-swizzled, so that stores and ldmatrix are
   // free of bank conflicts.
   using Columns = uint4[2][Pixels][kStepPacks];
@@ -52,6 +57,10 @@ struct WarpgroupTile3xTf32 : Shape {
   static constexpr int kMultiplierRegisters = CudaTuning::kWgmma3xTf32MultiplierRegisters;
   static constexpr int kSamplerRegisters = CudaTuning::kWgmma3xTf32SamplerRegisters;
   using Columns = uint4[2][2 * Shape::kPixels][kStepPacks];
+
+  // The second runs are the tile's upper half. A warpgroup skips its own if the layer ends below.
+  static constexpr int kToSecondRun = Shape::kOutputs / 2;
+  static constexpr int kToNextWarp = kTileOutputs;
 };
 
 // Four floats as TF32 numbers, and the residuals of that rounding.

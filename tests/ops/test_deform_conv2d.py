@@ -108,6 +108,8 @@ LARGE = {
     "64_outputs": ((1, 64, 127, 129), 64, {}),
     "50_outputs": ((1, 72, 89, 93), 50, {"offset_groups": 9}),
     "128_outputs": ((2, 128, 89, 93), 120, {"offset_groups": 2}),
+    "160_outputs": ((2, 136, 61, 101), 160, {}),
+    "193_outputs": ((2, 72, 61, 101), 193, {}),
     "256_outputs": ((2, 136, 61, 101), 250, {}),
     "256_outputs_in_offset_groups": ((2, 64, 61, 101), 256, {"offset_groups": 8}),
     "200_outputs_a_group": ((1, 96, 61, 101), 400, {"groups": 2}),
