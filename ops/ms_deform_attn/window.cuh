@@ -14,8 +14,9 @@ struct alignas(16) LevelGeometry {
   int start;
   int row;  // The pixels from one row to the next.
   // Multiplies the weights. It is 1, or NaN if the level is too small for a 2x2 window, which sends
-  // the item to the slow path in `Accumulator::store`.
-  float one_or_nan;
+  // the item to the slow path in `Accumulator::store`. For an empty level it is 0: TensorRT's
+  // builder times a plugin on zeros, and would choose its type by the speed of the slow path.
+  float weight_factor;
   int index;  // Which level it is.
 
   LevelGeometry() = default;
@@ -29,7 +30,7 @@ struct alignas(16) LevelGeometry {
     }
     start = fits ? level.start : 0;
     row = fits ? level.width : 0;
-    one_or_nan = fits ? 1 : NAN;
+    weight_factor = fits ? 1 : level.width == 0 ? 0 : NAN;
   }
 };
 
@@ -47,7 +48,7 @@ struct Window {
     const int top = axis_weights(sample.y, geometry, 1, down);
     pixels[0] = geometry.start + top * geometry.row + left;
     pixels[1] = pixels[0] + geometry.row;
-    const float weight = sample.weight * geometry.one_or_nan;
+    const float weight = sample.weight * geometry.weight_factor;
     for (int tap = 0; tap < 4; ++tap) weights.items[tap] = down[tap / 2] * weight * across[tap % 2];
   }
 

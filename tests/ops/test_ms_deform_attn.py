@@ -115,6 +115,22 @@ def test_a_level_that_does_not_fit_adds_nothing(device, queries, level):
     assert_matches_oracle(ops.ms_deform_attn, y, *inputs)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("queries", [300, 12_000])
+def test_zeros_do_not_take_the_slow_path(queries):
+    """TensorRT's builder times a plugin on zeros, to choose its type."""
+
+    def microseconds(inputs):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(9):
+                ops.ms_deform_attn(*inputs)
+                torch.cuda.synchronize()
+        return min(x.device_time for x in profile.events() if "attend" in x.name)
+
+    inputs = problem(PYRAMID, 1, queries, 8, 32, 4, torch.float16, "cuda")
+    assert microseconds(list(map(torch.zeros_like, inputs))) < 2 * microseconds(inputs)
+
+
 @pytest.mark.parametrize("queries", [50, 12_000])
 def test_wild_locations_add_nothing(device, queries):
     *tables, locations, weights = problem([(5, 6), (1, 3)], 1, queries, 4, 32, device=device)
