@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import HAS_OLD_RUNTIME, Lambda, run_python, text_model
 
+import onnxruntime
 import opgraft
 from opgraft import ops
 from opgraft.runtimes import ort
@@ -170,6 +171,32 @@ def test_a_kernel_without_a_body_confirms_nothing(cli, tmp_path):
     report = opgraft.verify(text_model(path, graph, domains=["faulty", "opgraft"]))
     assert statuses(report, "output") == [("y", "not run"), ("z", "passed")]
     assert report.conclusion() == ["Not compared: y (output), faulty::slight (kernel)", "Passed"]
+
+
+NEAR_TIES = """g (float[1, 3, 16, 16] x, float[256] table) => (float[256] y)
+    <float[1, 3, 1, 1] w = {0.3, 0.7, 1.1}, float[1, 1, 1] scale = {1.37}, int64[1] k = {256}> {
+    product = Conv(x, w)
+    scaled = Mul(product, scale)
+    scores = Reshape(scaled, k)
+    best, order = TopK(scores, k)
+    chosen = Gather(table, order)
+    y = %s(chosen) }"""
+
+
+def test_near_ties_that_a_fusion_reorders_are_no_fault(tmp_path):
+    """ONNX Runtime folds the scale into the weights, but only in a run of the whole model."""
+    path = text_model(tmp_path / "m.onnx", NEAR_TIES % "opgraft.silu", domains=["opgraft"])
+    inputs = {
+        "x": (1 + 1e-6 * torch.randn(1, 3, 16, 16)).numpy(),
+        "table": np.arange(256.0, dtype="f"),
+    }
+    unfused = ort.quiet_options()
+    unfused.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    runs = [opgraft.session(path, options=each).run(None, inputs)[0] for each in (None, unfused)]
+    assert not np.allclose(*runs)
+    assert statuses(opgraft.verify(path, inputs), "output") == [("y", "passed")]
+    other = text_model(tmp_path / "other.onnx", NEAR_TIES % "Neg")
+    assert statuses(opgraft.verify(path, inputs, original=other), "output") == [("y", "failed")]
 
 
 def test_outputs_that_are_all_nan_confirm_nothing(tmp_path):
