@@ -17,7 +17,6 @@ struct CorrelationLookup {
       op("opgraft::correlation_lookup")
           .inputs("positions", "volumes")
           .outputs("y")
-          .channels_last("y")
           .attr("radius", &CorrelationLookup::radius)
           .attr("align_corners", &CorrelationLookup::align_corners)
           .doc("Samples a window from each level of a correlation pyramid, as RAFT.");
@@ -48,7 +47,6 @@ struct CorrelationLookup {
     p.positions = y.size(0) * p.pixels;
     p.radius = int(op.radius);
     p.align_corners = op.align_corners;
-    p.y_channels_last = y.channels_last();
     for (const In<T, 4>& volume : volumes) {
       p.levels[p.num_levels++] = {volume.data(), int(volume.size(2)), int(volume.size(3))};
     }

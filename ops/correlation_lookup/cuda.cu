@@ -1,6 +1,5 @@
 // The CUDA kernel. Each position has a plane of its own, so loads coalesce only along a window's
-// rows, while stores coalesce only along the innermost axis of y. Shared memory transposes between
-// the two.
+// rows, while stores coalesce only along the positions. Shared memory transposes between the two.
 #include <opgraft/device.cuh>
 
 #include "problem.h"
@@ -14,7 +13,32 @@ constexpr int kMaxSide = CudaTuning::kMaxStagedSide;
 // The padding spreads a window's points over the banks.
 constexpr int kPitch = kPositions + 1;
 
-// It has one thread for each position and column.
+// Samples one column of a window, from the top, to every kPitch-th element of `points`. All lanes
+// of a warp call it together.
+template <class T>
+__device__ void sample_column(const Window<T>& at, int side, int column, float* points) {
+  constexpr int kRows = CudaTuning::kRowsInFlight;
+  float above = 0;
+  for (int first = 0; first <= side; first += kRows) {
+    T left[kRows];
+    T right[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      left[i] = at(::min(first + i, side), column);
+      right[i] = at(::min(first + i, side), column + 1);
+    }
+    __syncwarp();  // Keeps the compiler from moving the loads down to their uses.
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int row = first + i;
+      const float below = at.across.blend(left[i], right[i]);
+      if (row > 0 && row <= side) points[(row - 1) * kPitch] = at.down.blend(above, below);
+      above = below;
+    }
+  }
+}
+
+// threadIdx.y is a position, and threadIdx.x a column of its window.
 template <class T, class Coordinate>
 __global__ void __launch_bounds__(kPositions* kMaxSide)
     look_up_windows(const __grid_constant__ Problem<T, Coordinate> p) {
@@ -25,23 +49,13 @@ __global__ void __launch_bounds__(kPositions* kMaxSide)
   const auto count = int(::min(int64_t{kPositions}, p.positions - first));
 
   pdl_wait();
-  if (const int position = threadIdx.y; position < count) {
-    const int column = threadIdx.x;
-    p.window(first + position, level).sample_column(column, [&](int row, float value) {
-      tile[(column * side + row) * kPitch + position] = value;
-    });
-  }
+  // Threads past the last position repeat it.
+  const Window<T> window = p.window(first + ::min(int(threadIdx.y), count - 1), level);
+  sample_column(window, side, threadIdx.x, tile + threadIdx.x * side * kPitch + threadIdx.y);
   __syncthreads();
 
   const int thread = threadIdx.y * side + threadIdx.x;
-  if (p.y_channels_last) {
-    T* y = p.output(first, level);
-    for (int i = thread; i < count * p.area(); i += kPositions * side) {
-      const int position = i / p.area();
-      const int point = i % p.area();
-      y[position * p.channels() + point] = T(tile[point * kPitch + position]);
-    }
-  } else if (const int position = thread % kPositions; position < count) {
+  if (const int position = thread % kPositions; position < count) {
     T* y = p.output(first + position, level);
     for (int point = thread / kPositions; point < p.area(); point += side) {
       y[point * p.pixels] = T(tile[point * kPitch + position]);

@@ -38,33 +38,21 @@ class Taps {
   float weight_of_next_ = 0;
 };
 
-// The square of points around one position, in its plane of one level.
+// The square of pixels around one position, in its plane of one level. It is one row and one column
+// larger than the square of points, each of which lies between four of them.
 template <class T>
 struct Window {
   const T* plane;
   int height;
   int width;
-  int side;
   Taps across;
   Taps down;
 
-  // Calls `store(row, value)` for each point of a column, from the top.
-  template <class Store>
-  OPGRAFT_HD void sample_column(int column, const Store& store) const {
-    const auto between_columns = [&](int row) {
-      return across.blend(at(down[row], across[column]), at(down[row], across[column + 1]));
-    };
-    float above = between_columns(0);
-    for (int row = 0; row < side; ++row) {
-      const float below = between_columns(row + 1);
-      store(row, down.blend(above, below));
-      above = below;
-    }
-  }
-
-  OPGRAFT_HD float at(int row, int column) const {
-    const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
-    return is_inside ? float(plane[int64_t{row} * width + column]) : 0;
+  OPGRAFT_HD T operator()(int row, int column) const {
+    const int y = down[row];
+    const int x = across[column];
+    const bool is_inside = y >= 0 && y < height && x >= 0 && x < width;
+    return is_inside ? plane[int64_t{y} * width + x] : T{};
   }
 };
 
@@ -84,42 +72,37 @@ struct Problem {
   int64_t pixels;     // The positions of one image.
   int radius;
   bool align_corners;
-  bool y_channels_last;
   int num_levels;
   Level<T> levels[kMaxLevels];
 
   OPGRAFT_HD int side() const { return 2 * radius + 1; }
   OPGRAFT_HD int area() const { return side() * side(); }
-  OPGRAFT_HD int channels() const { return num_levels * area(); }
-  OPGRAFT_HD int64_t channel_stride() const { return y_channels_last ? 1 : pixels; }
 
   OPGRAFT_HD Window<T> window(int64_t position, int level) const {
     const auto [planes, height, width] = levels[level];
     const float scale = 1.0F / float(1 << level);
-    return {planes + position * height * width,
-            height,
-            width,
-            side(),
+    return {planes + position * height * width, height, width,
             Taps(scale * float(centres[2 * position]), radius, width, align_corners),
             Taps(scale * float(centres[2 * position + 1]), radius, height, align_corners)};
   }
 
   // The address in y of a window's first point.
   OPGRAFT_HD T* output(int64_t position, int level) const {
-    const int first_channel = level * area();
-    if (y_channels_last) return y + position * channels() + first_channel;
-    return y + (position / pixels * channels() + first_channel) * pixels + position % pixels;
+    return y + (position / pixels * num_levels + level) * area() * pixels + position % pixels;
   }
 
   // Samples one window straight into y. Neighbouring tasks take neighbouring positions.
   OPGRAFT_HD void operator()(int64_t task) const {
     const auto level = int(task / positions);
-    const Window<T> points = window(task % positions, level);
-    T* first = output(task % positions, level);
+    const Window<T> at = window(task % positions, level);
+    T* point = output(task % positions, level);
     for (int column = 0; column < side(); ++column) {
-      points.sample_column(column, [&](int row, float value) {
-        first[(column * side() + row) * channel_stride()] = T(value);
-      });
+      float above = at.across.blend(at(0, column), at(0, column + 1));
+      for (int row = 1; row <= side(); ++row, point += pixels) {
+        const float below = at.across.blend(at(row, column), at(row, column + 1));
+        *point = T(at.down.blend(above, below));
+        above = below;
+      }
     }
   }
 };

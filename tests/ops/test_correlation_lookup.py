@@ -12,10 +12,7 @@ from torchvision.models.optical_flow import raft
 
 import opgraft
 from opgraft import ops
-from opgraft.plugin.network import create_plugin
 from opgraft.pytorch.hosted import HostedOp
-from opgraft.runtimes.trt.engine import Engine
-from opgraft.runtimes.trt.package import create_builder, load_package
 
 
 def problem(choice, dtype=torch.float32, device="cpu"):
@@ -66,32 +63,8 @@ def test_the_standard_form():
 def test_through_the_plugin_interface(dtype):
     positions = 9 * torch.rand(2, 5, 7, 2, device="cuda")
     volumes = [torch.randn(70, 1, n, n + 1, dtype=dtype, device="cuda") for n in (8, 4, 2)]
-    found = HostedOp(ops.correlation_lookup, [[positions, *volumes]])(positions, *volumes)
+    found = HostedOp(ops.correlation_lookup, [[positions, volumes]])(positions, volumes)
     assert torch.equal(found, ops.correlation_lookup(positions, volumes))
-
-
-@pytest.mark.tensorrt
-@pytest.mark.parametrize("radius", [3, 10])
-def test_an_engine_may_take_a_channels_last_result(radius):
-    package, op = load_package("tensorrt"), ops.correlation_lookup
-    trt, builder = package.trt, create_builder(package)
-    network, config = package.api.create_network(builder), builder.create_builder_config()
-    inputs = {"positions": 9 * torch.rand(2, 5, 7, 2)}
-    inputs |= {f"volume{n}": torch.randn(70, 1, n, n + 1) for n in (8, 4)}
-    sources = [network.add_input(name, trt.float32, tuple(x.shape)) for name, x in inputs.items()]
-    plugin = create_plugin(package, op, {"radius": radius})
-    network.mark_output(y := package.api.add_plugin(network, sources, plugin).get_output(0))
-    y.allowed_formats = 1 << int(trt.TensorFormat.HWC)
-    package.api.configure(config, network, [op])
-    config.set_flag(trt.BuilderFlag.DIRECT_IO)  # The builder may not add a reformat.
-    plan = builder.build_serialized_network(network, config)
-    assert plan is not None, package.take_errors()
-
-    engine = Engine(bytes(plan), [op.library_path], trusted=True)
-    [found] = engine.run_arrays({name: x.numpy() for name, x in inputs.items()})
-    positions, *volumes = inputs.values()
-    expected = op(positions, volumes, radius).permute(0, 2, 3, 1)
-    torch.testing.assert_close(torch.from_numpy(found).view(expected.shape), expected)
 
 
 def test_the_error_for_mixed_types_names_the_first_volume():
