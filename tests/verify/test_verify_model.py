@@ -14,6 +14,7 @@ import onnxruntime
 import opgraft
 from opgraft import ops
 from opgraft.runtimes import ort
+from opgraft.tools.verifier.whole_run import run_whole
 
 FAULTY = Path(__file__).with_name("faulty_ops.py")
 MARKUP = '</title></svg><script>alert("x")</script>&amp;$plot\x1b[2J'
@@ -194,9 +195,23 @@ def test_near_ties_that_a_fusion_reorders_are_no_fault(tmp_path):
     unfused.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     runs = [opgraft.session(path, options=each).run(None, inputs)[0] for each in (None, unfused)]
     assert not np.allclose(*runs)
-    assert statuses(opgraft.verify(path, inputs), "output") == [("y", "passed")]
+    report = opgraft.verify(path, inputs)
+    assert statuses(report, "output") == [("y", "passed")]
+    assert "in another order" in str(report)
     other = text_model(tmp_path / "other.onnx", NEAR_TIES % "Neg")
     assert statuses(opgraft.verify(path, inputs, original=other), "output") == [("y", "failed")]
+
+
+def test_a_selection_does_not_excuse_other_values_in_a_whole_run(tmp_path, monkeypatch):
+    path = text_model(tmp_path / "m.onnx", NEAR_TIES % "opgraft.silu", domains=["opgraft"])
+
+    def with_one_wrong_value(*args):
+        outputs, kernels = run_whole(*args)
+        outputs["y"][outputs["y"].argmax()] = 0
+        return outputs, kernels
+
+    monkeypatch.setattr("opgraft.tools.verifier.model.run_whole", with_one_wrong_value)
+    assert statuses(opgraft.verify(path), "output") == [("y", "failed")]
 
 
 def test_outputs_that_are_all_nan_confirm_nothing(tmp_path):

@@ -35,6 +35,18 @@ def share_of_wrong_integers(found: Any, wanted: Any) -> float:
     return float(np.mean(found != wanted))
 
 
+def reordered_like(found: Any, wanted: Any, bound: float) -> Any:
+    """Returns `found`, with the elements that differ from `wanted` moved to where they fit best."""
+    are_numbers = all(isinstance(x, np.ndarray) and x.dtype.kind in "fiu" for x in (found, wanted))
+    if not are_numbers or found.shape != wanted.shape:
+        return found
+    tolerance = bound if wanted.dtype.kind == "f" else 0
+    places = np.flatnonzero(~np.isclose(found, wanted, rtol=tolerance, atol=0))
+    result = found.flatten()
+    result[places[np.argsort(wanted.flat[places])]] = np.sort(result[places])
+    return result.reshape(found.shape)
+
+
 def is_all_nan(value: Any) -> bool:
     is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fV"
     return is_float and value.size > 0 and bool(np.isnan(value).all())

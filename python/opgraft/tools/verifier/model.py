@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +21,7 @@ from opgraft.graph.lower import lower
 from opgraft.graph.model_inputs import arrays_for, describe_arrays, input_types
 from opgraft.graph.nodes import is_custom
 from opgraft.runtimes.trt.compare import output_choices
+from opgraft.tools.verifier.differences import reordered_like
 from opgraft.tools.verifier.kernel_checks import nested_nodes, severity
 from opgraft.tools.verifier.model_report import OWN_BASELINE, ModelReport
 from opgraft.tools.verifier.node_by_node import NodeByNodeComparison
@@ -29,6 +29,8 @@ from opgraft.tools.verifier.report import Report
 from opgraft.tools.verifier.row import Row
 from opgraft.tools.verifier.stepper import as_text
 from opgraft.tools.verifier.whole_run import run_whole
+
+_REORDERED = "the whole run has its values in another order, as near-ties in a selection can cause"
 
 
 def verify_model(
@@ -89,17 +91,16 @@ def verify_model(
 
     is_own_baseline = original is None and not (walk.kernels.may_have_run or walk.is_rounded)
     choices = output_choices(model)
-    whole_baseline = functools.cache(lambda: _whole_baseline(Path(path), original, feeds))
     for index, name in enumerate(value.name or "" for value in model.graph.outputs):
         # In a whole run the CPU provider keeps 16-bit values in fp32, which hides overflows.
         runs = [each[name] for each in (outputs, walk.outputs) if name in each]
         row = _output_row(walk, name, runs, is_own_baseline)
         if row.status == "failed" and name in choices and len(runs) == 2:
-            # A whole run fuses nodes and so rounds otherwise, which can reorder a near-tie in a
-            # selection. That is no fault if a whole run of the baseline does the same.
-            wanted = whole_baseline().get(name, walk.expected[name])
-            if walk.compared(name, "output", runs[0], wanted, name).status == "passed":
-                row = _output_row(walk, name, runs[1:], is_own_baseline)
+            # A whole run fuses nodes and so rounds otherwise, which can reorder near-ties.
+            whole = reordered_like(runs[0], walk.expected[name], row.bound or 0)
+            again = _output_row(walk, name, [whole, runs[1]], is_own_baseline)
+            if again.status != "failed":
+                row = dataclasses.replace(again, detail=again.detail or _REORDERED)
         if expected is None or row.status != "not run":
             checks.append(row)
         if expected is not None:
