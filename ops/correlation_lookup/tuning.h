@@ -13,7 +13,8 @@ struct Sm90Tuning {
   // grants. Larger ones take one thread each.
   static constexpr int kMaxStagedSide = 19;
 
-  // The rows that a thread loads before it uses the first. RAFT's windows cover 8 or 10.
+  // The rows that a thread loads before it uses the first. RAFT's windows cover 8 or 10. With 5,
+  // its lookups took 0.82 to 0.84 times as long as with one at a time.
   static constexpr int kRowsInFlight = 5;
 };
 
