@@ -58,8 +58,9 @@ struct WarpgroupTile3xTf32 : Shape {
   static constexpr int kSamplerRegisters = CudaTuning::kWgmma3xTf32SamplerRegisters;
   using Columns = uint4[2][2 * Shape::kPixels][kStepPacks];
 
-  // The second runs are the tile's upper half. A warpgroup skips its own if the layer ends below.
-  // With 160 outputs, that took 0.87 times as long (H100).
+  // Here the warps' first runs make up the first half of the tile, and their second runs the rest.
+  // So a warpgroup can skip its second runs if they lie past the layer's last output channel. With
+  // 160 outputs, that took 0.87 times as long (H100).
   static constexpr int kToSecondRun = Shape::kOutputs / 2;
   static constexpr int kToNextWarp = kTileOutputs;
 };
