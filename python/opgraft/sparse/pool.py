@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from opgraft.bundled.sparse_conv.reference import rows_in_use, shown_overflow
+from opgraft.pytorch.tracing_state import is_traced
 from opgraft.sparse.core import SparseConvTensor
 from opgraft.sparse.layer import Sizes, SparseLayer
 from opgraft.sparse.modules import SparseModule
@@ -56,8 +57,11 @@ class _Pool(SparseLayer):
 
 
 def _largest(values: Tensor, dim: int) -> Tensor:
-    """Like `amax`. The NaNs are filled in separately, since ONNX Runtime's ReduceMax drops some."""
-    return values.amax(dim).masked_fill(values.isnan().any(dim), math.nan)
+    """Like `amax`. A graph fills in the NaNs itself, since ONNX Runtime's ReduceMax drops some."""
+    largest = values.amax(dim)
+    if is_traced():
+        return largest.masked_fill(values.isnan().any(dim), math.nan)
+    return largest
 
 
 class _MaxPool(_Pool):
