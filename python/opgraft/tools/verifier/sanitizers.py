@@ -88,7 +88,9 @@ def _for_cuda(op: Op, tool: str) -> tuple[list[str], Path, dict[str, str]]:
     beside_nvcc = nvcc and shutil.which("compute-sanitizer", path=nvcc.parent)
     if not (program := shutil.which("compute-sanitizer") or beside_nvcc):
         raise Error("needs compute-sanitizer, which comes with the CUDA toolkit")
-    return [program, "--tool", tool, "--report-api-errors", "no"], op.library_path, {}
+    # By default the tool waits a minute at most for the first CUDA call. A slower start then hangs.
+    options = ["--tool", tool, "--report-api-errors", "no", "--launch-timeout", str(_TIMEOUT)]
+    return [program, *options], op.library_path, {}
 
 
 def _run(prefix: list[str], words: list[str], variables: Mapping[str, str]) -> tuple[int, str]:
