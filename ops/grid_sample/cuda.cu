@@ -197,6 +197,16 @@ bool should_spread(int64_t items, int max_per_sm) {
   return items <= int64_t{max_per_sm} * multiprocessors();
 }
 
+// Whether sample_planes should have a thread for each output.
+template <class T>
+bool should_spread_channels(const Problem<T>& p) {
+  const int64_t outputs = p.images * p.y_image_stride;
+  if (!is_list(p)) return should_spread(outputs, CudaTuning::kMaxSpreadOutputsPerSm);
+  return should_spread(outputs, p.pixels >= CudaTuning::kMinLargePlanePixels
+                                    ? CudaTuning::kMaxSpreadListOutputsPerSmInLargePlanes
+                                    : CudaTuning::kMaxSpreadListOutputsPerSm);
+}
+
 template <int K, int D, class T>
 void launch_planes(const Cuda& ctx, const CudaProblem<T>& p) {
   const int points = p.images * p.points;
@@ -207,9 +217,7 @@ void launch_planes(const Cuda& ctx, const CudaProblem<T>& p) {
   }
   const Interleaved<T> copy = maybe_interleave<K, D>(ctx, p);
   const bool spreads =
-      should_spread(p.images * p.y_image_stride, is_list(p) ? CudaTuning::kMaxSpreadListOutputsPerSm
-                                                            : CudaTuning::kMaxSpreadOutputsPerSm) &&
-      copy.texels == nullptr && p.channels <= UINT16_MAX;
+      should_spread_channels(p) && copy.texels == nullptr && p.channels <= UINT16_MAX;
   const int block_channels = spreads ? 1
                                      : channels_per_block(p.channels, divide_up(points, kThreads),
                                                           CudaTuning::kPlanesBlocksPerSm);

@@ -106,6 +106,12 @@ struct Sm90Tuning {
   static constexpr int kMaxSpreadListOutputsPerSm = 512;
   static constexpr int kMaxSpreadOutputsPerSm = 128;
 
+  // In large planes, much longer lists gain too, since the blocks then go through x one plane after
+  // another. 44,956 points of 1x16x37x64x64 take 0.83 times as long, but 28,110 points of
+  // 1x4x113x200 would take 1.25 times (H100).
+  static constexpr int kMinLargePlanePixels = 1 << 16;
+  static constexpr int kMaxSpreadListOutputsPerSmInLargePlanes = 16384;
+
   // A thread of sample_few_channels takes several points if each has few taps, so that it has about
   // a dozen loads in flight. For 8x1x1024x1024 in fp32, one to four take 61, 52, 51 and 50 µs.
   template <int Channels>

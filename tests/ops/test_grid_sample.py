@@ -141,6 +141,7 @@ LARGE = {
     "resident_small_planes": ((3, 170, 17, 27), warp, (17, 27)),
     "planes_shrunk": ((1, 19, 500, 500), warp, (250, 251)),
     "planes_interleaved": ((1, 19, 500, 500), scattered, (250, 251)),
+    "planes_one_by_one": ((2, 5, 400, 450), scattered, (2001, 8)),
     "one_plane": ((301, 1, 55, 31), scattered, (9, 9)),
     "one_large_plane": ((1, 1, 500, 550), warp, (501, 551)),
 }
