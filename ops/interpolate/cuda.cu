@@ -3,6 +3,7 @@
 #include "cuda_doubling.cuh"
 #include "cuda_huge.cuh"
 #include "cuda_kernels.h"
+#include "cuda_nearest.cuh"
 #include "cuda_reduce.cuh"
 #include "cuda_tiled.cuh"
 
@@ -70,6 +71,7 @@ bool has_few_windows(const Geometry& g, const T* x, const T* y) {
 template <class T>
 void run(const Cuda& ctx, const Geometry& g, const T* x, T* y) {
   if (try_doubling(ctx, g, x, y)) return;
+  if (try_nearest(ctx, g, x, y)) return;
   if (try_short_windows(ctx, halving_as_linear(g), x, y)) return;
   if (try_small_windows(ctx, g, x, y)) return;
   if (has_few_windows(g, x, y) && try_pooling(ctx, g, x, y)) return;

@@ -122,8 +122,7 @@ void launch(const Cuda& ctx, const Geometry& g, Kernel kernel, int length, int p
   const int per_plane = divide_up(g.out_plane(), length);
   const int plane_stride = divide_up(g.planes, planes);
   const int threads = per_plane * plane_stride;
-  const bool is_one_wave =
-      threads <= CudaTuning::kMaxEarlyPointwiseThreadsPerSm * multiprocessors();
+  const bool is_one_wave = threads <= CudaTuning::kMaxEarlyThreadsPerSm * multiprocessors();
   const PointwiseGrid grid{threads,     plane_stride, per_plane,  g.channels,
                            g.width.out, g.height.out, is_one_wave};
   ctx.launch({divide_up(grid.threads, kThreads), kThreads, 0, kProgrammaticDependentLaunch}, kernel,

@@ -105,6 +105,7 @@ bool try_small_windows(const Cuda& ctx, Geometry g, const T* x, T* y) {
     return try_windows_up_to<kPack<T>, 3, 3>(ctx, g, x, y) ||
            try_windows_up_to<kPack<T>, 4, 4>(ctx, g, x, y);
   }
+  if (g.channels == 3 && try_windows_up_to<3, 3, 3>(ctx, g, x, y)) return true;
   return try_windows_up_to<1, 1, 8>(ctx, g, x, y) || try_windows_up_to<1, 3, 3>(ctx, g, x, y) ||
          try_windows_up_to<1, 5, 5>(ctx, g, x, y);
 }

@@ -15,8 +15,14 @@ struct SmallWindows {
   int threads;
 };
 
-// A window has at most `Rows` by `Columns` pixels. A thread takes `Channels` channels: one, or a
-// pack.
+// Unlike a Pack, it needs no more alignment than one element.
+template <class T, int N>
+struct Elements {
+  T items[N];
+};
+
+// A window has at most `Rows` by `Columns` pixels. A thread takes `Channels` channels: one, the
+// three of an RGB pixel, or a pack.
 template <class T, int Channels, int Rows, int Columns>
 __global__ void __launch_bounds__(kSmallWindowThreads, CudaTuning::kSmallWindowBlocksPerSm)
     small_windows_kernel(const __grid_constant__ SmallWindows p, const T* __restrict__ x,
@@ -31,7 +37,8 @@ __global__ void __launch_bounds__(kSmallWindowThreads, CudaTuning::kSmallWindowB
   pdl_wait();
   pdl_launch_dependents();
 
-  using Loaded = std::conditional_t<Channels == 1, T, uint4>;
+  constexpr bool kIsPack = Channels == kPack<T>;
+  using Loaded = std::conditional_t<kIsPack, uint4, Elements<T, Channels>>;
   Loaded window[Rows][Columns] = {};
 #pragma unroll
   for (int j = 0; j < Rows; ++j) {
@@ -45,17 +52,18 @@ __global__ void __launch_bounds__(kSmallWindowThreads, CudaTuning::kSmallWindowB
   Values<Channels> sum{};
 #pragma unroll
   for (int tap = 0; tap < Rows * Columns; ++tap) {
-    if constexpr (Channels == 1) {
-      sum[0] += window[tap / Columns][tap % Columns];
+    const Loaded& pixel = window[tap / Columns][tap % Columns];
+    if constexpr (kIsPack) {
+      sum.add(1, widen<T>(pixel));
     } else {
-      sum.add(1, widen<T>(window[tap / Columns][tap % Columns]));
+      for (int c = 0; c < Channels; ++c) sum[c] += pixel.items[c];
     }
   }
   const Values<Channels> mean = sum * __fdividef(1, float(rows.count * columns.count));
-  if constexpr (Channels == 1) {
-    y[thread] = mean[0];
-  } else {
+  if constexpr (kIsPack) {
     store_pack(y + thread * Channels, mean);
+  } else {
+    for (int c = 0; c < Channels; ++c) y[thread * Channels + c] = mean[c];
   }
 }
 

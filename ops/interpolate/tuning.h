@@ -11,6 +11,10 @@ namespace opgraft::resize {
 
 // For sm_90. The op has been timed only on an H100 and an H200.
 struct Sm90Tuning {
+  // A grid of one wave lets the next kernel start early, which saves about 0.25 µs. Just above that
+  // size, it cost pointwise_kernel 1 µs (H200).
+  static constexpr int kMaxEarlyThreadsPerSm = 2048;
+
   // ---- doubling_kernel and huge_window_kernel ----
 
   // The threads in a block. They are independent, so this sets only the number of blocks.
@@ -20,6 +24,26 @@ struct Sm90Tuning {
   // trades code size for loads in flight.
   static constexpr int kHugeThreads = 1024;
   static constexpr int kHugeUnroll = 8;
+
+  // ---- nearest_kernel. The figures are an H100's ----
+
+  static constexpr int kNearestThreads = 256;
+
+  // It takes calls that enlarge, within these numbers of output elements for each SM. Over 41 drawn
+  // cases whose rows are not whole packs, it took 0.87 times as long as the other kernels, as a
+  // geometric mean. With larger outputs it is level with tiled_kernel, which stores aligned rows
+  // without a detour, and so overtakes it sooner with those.
+  static constexpr int kMinNearestOutputsPerSm = 640;
+  static constexpr int kMaxNearestOutputsPerSm = 60'000;
+  static constexpr int kMaxNearestOutputsPerSmInAlignedRows = 6000;
+
+  // With fewer bands, the last one's missing rows would leave too many threads idle.
+  static constexpr int kMinBands = 2;
+
+  // From these numbers of packs for each SM on, a thread takes two bands, and four. More bands
+  // share the arithmetic of the columns, but a small call is bound by a thread's latency.
+  static constexpr int kMinPacksPerSmForTwoBands = 500;
+  static constexpr int kMinPacksPerSmForFourBands = 3500;
 
   // ---- pointwise_kernel ----
 
@@ -43,10 +67,6 @@ struct Sm90Tuning {
   // If each pixel is whole packs, every mode counts as at least this many. Nearest of 4x768x20x31
   // to 90x139 in fp32 then slides, and takes 43.8 µs instead of 47.9 (H200).
   static constexpr int kMinTapsOfPackedPixels = 4;
-
-  // A grid of one wave lets the next kernel start early, which saves about 0.25 µs. Just above that
-  // size, it cost 1 µs (H200).
-  static constexpr int kMaxEarlyPointwiseThreadsPerSm = 2048;
 
   // The planes of one thread. For bilinear with 0.15 to 0.4 million outputs, one, two and four gave
   // 1.23, 1.06 and 1.12; for nearest, 1.46, 1.24 and 1.08.
@@ -74,9 +94,11 @@ struct Sm90Tuning {
   // ---- small_windows_kernel ----
 
   // The block size, and the occupancy for __launch_bounds__. Without the latter, the compiler saves
-  // registers by waiting for some loads before it issues the others.
-  static constexpr int kSmallWindowThreads = 128;
-  static constexpr int kSmallWindowBlocksPerSm = 6;
+  // registers by waiting for some loads before it issues the others. With 128 threads, the GPU
+  // cannot start blocks as fast as they finish: 1x3x1080x1920 to 720x1280 takes 27 µs instead
+  // of 17.
+  static constexpr int kSmallWindowThreads = 256;
+  static constexpr int kSmallWindowBlocksPerSm = 3;
 
   // ---- pooling_kernel ----
 
