@@ -1,4 +1,4 @@
-// What the two tensor-core kernels share: the part of y that a block computes, and its epilogue.
+// What the tensor-core kernels share: the part of y that a block computes, and its epilogue.
 //
 // A call with too few tiles to fill the GPU also splits the GEMM's depth (split-K). blockIdx.y is
 // then a block's share of the depth. The blocks of one tile form a cluster, and add up their sums
@@ -49,6 +49,8 @@ class Block {
   int group;
   int within_group;  // The first output channel, relative to the group.
   int outputs;
+  int first_out_pixel;  // In the order of `Problem::out_pixel_at`.
+  int pixels;
 
   // Also lists the block's pixels in `out_pixels`, with a barrier. Past the end of y, the last
   // pixel repeats.
@@ -60,10 +62,11 @@ class Block {
     group = groups.divmod(index);
     first_output_ = group * p.group_outputs() + within_group;
     outputs = ::min(Tile::kOutputs, p.group_outputs() - within_group);
-    pixels_ = ::min(Tile::kPixels, p.images * p.out_pixels() - index * Tile::kPixels);
+    first_out_pixel = index * Tile::kPixels;
+    pixels = ::min(Tile::kPixels, p.images * p.out_pixels() - first_out_pixel);
     if (threadIdx.x < Tile::kPixels) {
       out_pixels[threadIdx.x] =
-          p.out_pixel_at(index * Tile::kPixels + ::min(int(threadIdx.x), pixels_ - 1));
+          p.out_pixel_at(first_out_pixel + ::min(int(threadIdx.x), pixels - 1));
     }
     __syncthreads();
   }
@@ -151,7 +154,7 @@ class Block {
     const int warp = threadIdx.x / kWarp;
     if (p_.y_channels_last) {
 #pragma unroll 1
-      for (int pixel = warp; pixel < pixels_; pixel += Tile::kWarps) {
+      for (int pixel = warp; pixel < pixels; pixel += Tile::kWarps) {
         T* to = &p_.y_at(out_pixels_[pixel], first_output_);
 #pragma unroll CudaTuning::kCopyOutUnroll
         for (int o = begin + lane(); o < end; o += kWarp) to[o] = from[o * kPitch + pixel];
@@ -160,7 +163,7 @@ class Block {
     }
     const int plane = p_.out_pixels();
 #pragma unroll 1
-    for (int pixel = lane(); pixel < pixels_; pixel += kWarp) {
+    for (int pixel = lane(); pixel < pixels; pixel += kWarp) {
       T* to = &p_.y_at(out_pixels_[pixel], first_output_);
 #pragma unroll CudaTuning::kCopyOutUnroll
       for (int o = begin + warp; o < end; o += Tile::kWarps) {
@@ -172,11 +175,15 @@ class Block {
   const Problem<T>& p_;
   const OutputPixel* out_pixels_;
   int first_output_;
-  int pixels_;
 };
 
 // Runs any call that the kernel of implicit_gemm.cuh cannot take.
 template <class T>
 void convolve_unpacked(const Cuda& ctx, const Problem<T>& p);
+
+// Runs the call as an explicit GEMM, or returns false if that does not suit it. Its channels must
+// fill packs.
+template <class T>
+bool try_explicit_gemm(const Cuda& ctx, const Problem<T>& p, int max_splits);
 
 }  // namespace opgraft::deform

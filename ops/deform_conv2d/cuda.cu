@@ -205,6 +205,7 @@ void convolve(const Cuda& ctx, const Problem<T>& p) {
       (!in_registers && p.group_channels() < CudaTuning::kMinPackedChannels)) {
     return convolve_unpacked(ctx, p);
   }
+  if (try_explicit_gemm(ctx, p, max_splits(architecture))) return;
   convolve_packs(ctx, p, in_registers, max_splits(architecture));
 }
 

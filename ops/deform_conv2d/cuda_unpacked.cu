@@ -1,6 +1,5 @@
 // Chooses the kernel for channels that are few, or that do not fill packs.
 #include <algorithm>
-#include <numeric>
 
 #include "small_groups.cuh"
 #include "unpacked.cuh"
@@ -8,43 +7,20 @@
 namespace opgraft::deform {
 namespace {
 
-template <class T>
-inline constexpr int kChunkDepth = CudaTuning::kUnpackedChunkBytes / sizeof(T);
-
-// The most channels that a thread can sample together without crossing into another offset group.
-template <class T>
-int run_channels(const Problem<T>& p) {
-  int run = std::min(kMaxRun, kChunkDepth<T> / p.taps());
-  if (p.offset_channels() % p.group_channels() == 0) return run;
-  while (std::gcd(p.offset_channels(), p.group_channels()) % run != 0) --run;
-  return run;
-}
-
 template <class Tile, class T>
 void launch(const Cuda& ctx, const Problem<T>& p, int max_splits) {
-  const int run = run_channels(p);
-  const int fitting = kChunkDepth<T> / p.taps();
-  // Chunks of whole packs keep the loads of the weights aligned.
-  const int unit = std::lcm(run, kPack<T>) <= fitting ? std::lcm(run, kPack<T>) : run;
   const int64_t tiles = count_tiles<Tile>(p);
   const int64_t wave = CudaTuning::kUnpackedSplitBlocksPerSm * multiprocessors();
   const int wanted_splits = int(std::clamp<int64_t>(wave / tiles, 1, max_splits));
 
-  UnpackedPlan plan{};
-  plan.run_channels = run;
-  plan.split_channels = round_up(divide_up(p.group_channels(), wanted_splits), unit);
-  plan.chunk_channels = std::min({fitting / unit * unit, plan.split_channels, p.group_channels()});
-  plan.has_dense_runs = p.x_channels_last && run == kMaxRun && p.group_channels() % kMaxRun == 0 &&
-                        misalignment(p.x) % kMaxRun == 0;
-  plan.offset_channels = p.offset_channels();
-  plan.taps = p.taps();
-  plan.kernel_width = p.horizontal.taps;
+  UnpackedPlan plan{plan_chunks(p)};
+  plan.split_channels = round_up(divide_up(p.group_channels(), wanted_splits), plan.channel_unit);
+  plan.chunk_channels = std::min(plan.chunk_channels, plan.split_channels);
   plan.output_blocks = divide_up(p.group_outputs(), Tile::kOutputs);
   plan.groups = p.groups;
 
   const int splits = divide_up(p.group_channels(), plan.split_channels);
-  const int depth = round_up(plan.chunk_channels * p.taps(), kSliceDepth<T>);
-  const size_t bytes = std::max(sizeof(T) * depth * Tile::kPitch, result_bytes<T, Tile>(p, splits));
+  const size_t bytes = std::max(chunk_bytes<T, Tile>(plan), result_bytes<T, Tile>(p, splits));
   ctx.launch(
       {{tiles, splits}, Tile::kWarps * kWarp, bytes, kProgrammaticDependentLaunch, {1, splits}},
       multiply_unpacked<T, Tile>, p, plan);

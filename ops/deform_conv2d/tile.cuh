@@ -9,6 +9,7 @@
 
 #include "block.cuh"
 #include "prepare.cuh"
+#include "tf32.cuh"
 
 namespace opgraft::deform {
 
@@ -63,20 +64,6 @@ struct WarpgroupTile3xTf32 : Shape {
   // 160 outputs, that took 0.87 times as long (H100).
   static constexpr int kToSecondRun = Shape::kOutputs / 2;
   static constexpr int kToNextWarp = kTileOutputs;
-};
-
-// Four floats as TF32 numbers, and the residuals of that rounding.
-struct Tf32Pack {
-  uint4 heads;
-  uint4 residuals;
-
-  Tf32Pack() = default;
-  __device__ explicit Tf32Pack(uint4 x)
-      : heads{head(x.x), head(x.y), head(x.z), head(x.w)},
-        residuals{tf32_residual(x.x), tf32_residual(x.y), tf32_residual(x.z), tf32_residual(x.w)} {}
-
- private:
-  __device__ static uint32_t head(uint32_t bits) { return tf32_rounded(bits) & 0xffffe000U; }
 };
 
 // A tile whose samplers apply the offsets' Guidance. The others have no registers to spare for it.

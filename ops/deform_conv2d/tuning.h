@@ -20,6 +20,10 @@ struct UnpackedTile;
 template <int Outputs, int BlocksPerSm>
 struct RegisterTile;
 
+// The same for layers with more weights than columns. Defined in explicit_tile.cuh.
+template <int Outputs, int Pixels, int WarpRows, int WarpColumns, int Stages>
+struct ExplicitTile;
+
 // For both devices.
 struct CommonTuning {
   // Output pixels are numbered in blocks of this shape, so that a tile covers a compact patch of
@@ -134,6 +138,44 @@ struct Sm90Tuning {
   // The depth is split until the GPU is full, as long as a block keeps this many slices.
   static constexpr int kMinSlicesPerSplit = 3;
 
+  // ---- The explicit GEMM. The figures are an H100's, and relative to multiply_tiles ----
+
+  // It takes groups with at least this many weights. With 3x3 filters, 384 channels to 384 took 0.7
+  // times as long, but 256 to 256 took 1.2 to 1.4 times.
+  static constexpr int kMinExplicitWeights = 1 << 20;
+
+  // In fp32, multiply_tiles has the faster products, and wins once it has enough blocks. Up to this
+  // many output pixels the explicit GEMM took 0.5 to 0.9 times as long, and with 361 it took 1.3.
+  static constexpr int kMaxExplicit3xTf32Pixels = 256;
+
+  // The numbers are output channels, output pixels, the warps along each, and stages. The stages
+  // take more than half of an SM's shared memory. Otherwise the blocks, which start while
+  // write_columns still runs, pair up on some SMs and leave others idle. The small tile is for
+  // calls in which it can still split the depth.
+  using SmallExplicitTile = ExplicitTile<64, 64, 4, 1, 8>;
+  using LargeExplicitTile = ExplicitTile<128, 128, 8, 1, 6>;
+  using ExplicitTile3xTf32 = ExplicitTile<64, 64, 2, 2, 8>;
+
+  // Clusters of more than two such blocks are sure to run at once on this share of the SMs. 18
+  // clusters of six did not.
+  static constexpr int kExplicitClusteredSmPercent = 75;
+
+  // With fewer steps, a block saves less time than adding up the partial sums takes.
+  static constexpr int kMinExplicitStepsPerSplit = 12;
+
+  // A block of write_columns. For a 3x3 filter, its threads all make the same number of passes.
+  static constexpr int kColumnPixels = 16;
+  static constexpr int kColumnWarps = 9;
+
+  // ---- sample_chunk ----
+
+  // The depth that a block samples between two barriers: 32 channels of a 3x3 filter in fp16. More
+  // needs fewer barriers, but takes shared memory from the L1 cache.
+  static constexpr int kChunkBytes = 576;
+
+  // The channels for which a thread reuses its bilinear taps. Each takes registers for four loads.
+  static constexpr int kRunChannels = 4;
+
   // ---- multiply_unpacked ----
 
   // It also takes groups with fewer channels than this, which would leave most of a step empty.
@@ -147,13 +189,6 @@ struct Sm90Tuning {
   using UnpackedSmallTile = UnpackedTile<128, 16, 1, 4>;
   using UnpackedNarrowTile = UnpackedTile<64, 64, 2, 4>;
   using UnpackedWideTile = UnpackedTile<256, 64, 1, 2>;
-
-  // The depth that a block samples between two barriers: 32 channels of a 3x3 filter in fp16. More
-  // needs fewer barriers, but takes shared memory from the L1 cache.
-  static constexpr int kUnpackedChunkBytes = 576;
-
-  // The channels for which a thread reuses its bilinear taps. Each takes registers for four loads.
-  static constexpr int kUnpackedRunChannels = 4;
 
   // The depth is split until each SM has about this many blocks.
   static constexpr int kUnpackedSplitBlocksPerSm = 3;

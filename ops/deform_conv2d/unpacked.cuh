@@ -7,6 +7,7 @@
 #include <opgraft/mma.cuh>
 
 #include "block.cuh"
+#include "chunk.cuh"
 
 namespace opgraft::deform {
 
@@ -20,93 +21,14 @@ struct UnpackedTile {
   static constexpr int kWarpRows = kWarps / WarpColumns;
   static constexpr int kPixelsPerWarp = Pixels / WarpColumns;
   static constexpr int kTilesPerWarp = Outputs / kTileOutputs / kWarpRows;
-  // The columns are 32-bit words of [depth, output pixel]. This pitch is free of bank conflicts.
-  static constexpr int kPitch = Pixels + 2;
+  static constexpr int kPitch = kChunkPitch<Pixels>;
 };
 
-// A "run" is a few adjacent channels of one offset group, which a thread samples together.
-inline constexpr int kMaxRun = CudaTuning::kUnpackedRunChannels;
-
-struct UnpackedPlan {
-  int run_channels;
-  int chunk_channels;
-  int split_channels;   // The channels of one block.
-  bool has_dense_runs;  // Whether one aligned load fetches a run of a pixel.
-  FastDivmod offset_channels;
-  FastDivmod taps;
-  FastDivmod kernel_width;
+struct UnpackedPlan : ChunkPlan {
+  int split_channels;        // The channels of one block.
   FastDivmod output_blocks;  // Per group.
   FastDivmod groups;
 };
-
-// The elements along the depth in a 32-bit word, and in a "slice": one pack for each of the four
-// lanes that share an output channel, which two mma instructions multiply.
-template <class T>
-inline constexpr int kWordDepth = 4 / sizeof(T);
-template <class T>
-inline constexpr int kSliceDepth = 4 * kPack<T>;
-
-// Writes the im2col columns of `channels` channels from `first` on, padded with zeros to whole
-// slices.
-template <class Tile, class T>
-__device__ void sample_chunk(const Problem<T>& p, const UnpackedPlan& plan,
-                             const OutputPixel& out_pixel, int first, int channels, T* columns) {
-  constexpr int kItemsPerPass = Tile::kWarps * kWarp / Tile::kPixels;
-  const auto column = [&](unsigned depth) -> T& {
-    const int word = depth / kWordDepth<T> * Tile::kPitch + threadIdx.x % Tile::kPixels;
-    return columns[word * kWordDepth<T> + depth % kWordDepth<T>];
-  };
-  struct Item {
-    int tap;
-    int channel;  // Within the chunk.
-    int offset_group;
-    RawOffsets raw;
-  };
-  const auto load_item = [&](int index) {
-    Item item{plan.taps.divmod(index), index * plan.run_channels};
-    item.offset_group = plan.offset_channels.divide(first + item.channel);
-    if (item.channel < channels) item.raw = p.raw_offsets(out_pixel, item.offset_group, item.tap);
-    return item;
-  };
-
-  const int pixel_bytes = (p.x_channels_last ? p.channels : 1) * sizeof(T);
-  const int channel_stride = p.x_channels_last ? 1 : p.pixels();
-  // The pixels of BilinearTaps count through the batch, so one plane of each image is skipped.
-  const int64_t skipped = p.x_channels_last ? 0 : int64_t{out_pixel.image} * (p.channels - 1);
-  int index = threadIdx.x / Tile::kPixels;
-  for (Item next = load_item(index); next.channel < channels;) {
-    const Item item = next;
-    next = load_item(index += kItemsPerPass);
-    int row = item.tap;
-    const int tap_column = plan.kernel_width.divmod(row);
-    const BilinearTaps taps = p.sample(out_pixel, item.offset_group, row, tap_column, item.raw);
-    const int count = ::min(plan.run_channels, channels - item.channel);
-    const T* x = p.x + (skipped + first + item.channel) * channel_stride;
-    Pack<T, kMaxRun> inputs[4] = {};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (taps.pixels[i] < 0) continue;
-      const T* from = advance_bytes(x, taps.pixels[i], pixel_bytes);
-      if (plan.has_dense_runs) {
-        inputs[i] = *reinterpret_cast<const Pack<T, kMaxRun>*>(from);
-        continue;
-      }
-#pragma unroll
-      for (int c = 0; c < kMaxRun; ++c, from = advance(from, channel_stride)) {
-        if (c < count) inputs[i].items[c] = *from;
-      }
-    }
-#pragma unroll
-    for (int c = 0; c < kMaxRun; ++c) {
-      float value = 0;
-      for (int i = 0; i < 4; ++i) value += taps.weights[i] * inputs[i].items[c];
-      if (c < count) column((item.channel + c) * plan.taps + item.tap) = value;
-    }
-  }
-  const int depth = channels * plan.taps;
-  const int padded = round_up(depth, kSliceDepth<T>);
-  for (int k = depth + threadIdx.x / Tile::kPixels; k < padded; k += kItemsPerPass) column(k) = T{};
-}
 
 // One pack of a filter's weights, from `k` on. It reads as zeros from `depth` on.
 template <class T>

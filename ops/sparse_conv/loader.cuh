@@ -1,36 +1,11 @@
 // The implicit GEMM's copies from global to shared memory, with cp.async.
 #pragma once
 
+#include <opgraft/copy_async.cuh>
+
 #include "tile.cuh"
 
 namespace opgraft::sparse {
-
-// cp.async. If the pack does not exist, it writes zeros and does not use `from`.
-template <bool kKeepsInL1 = false>
-__device__ void copy_async([[maybe_unused]] unsigned to, [[maybe_unused]] const void* from,
-                           [[maybe_unused]] bool exists) {
-#if __CUDA_ARCH__ >= 800
-  const int bytes = exists ? kPackBytes : 0;
-  if constexpr (kKeepsInL1) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
-  }
-#endif
-}
-
-__device__ inline void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-template <int kPendingGroups>
-__device__ void wait_for_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPendingGroups) : "memory");
-#endif
-}
 
 // Fills one stage after another. A thread copies the same pack of several lines, and reads their
 // neighbours one step before it needs them. It has no branches: lines past the region's last row

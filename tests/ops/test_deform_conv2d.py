@@ -117,6 +117,11 @@ LARGE = {
     "split_within_the_last_channels": ((1, 152, 7, 9), 70, {}),
     "split_with_5_outputs": ((2, 256, 5, 6), 5, {"offset_groups": 4}),
     "split_wide": ((1, 768, 33, 35), 300, {}),
+    "explicit": ((2, 520, 5, 7), 250, {"offset_groups": 5}),
+    "explicit_in_groups": ((1, 656, 9, 15), 760, {"groups": 2, "offset_groups": 41}),
+    "explicit_with_large_tiles": ((3, 200, 13, 14), 650, {}),
+    "explicit_unsplit": ((1, 1096, 3, 5), 1000, {"kernel": (1, 1), "padding": (0, 0)}),
+    "explicit_with_36_taps": ((1, 168, 9, 12), 180, {"kernel": (6, 6)}),
     "in_registers": ((2, 16, 101, 93), 13, {}),
     "in_registers_with_a_partial_slice": ((1, 24, 101, 93), 30, {"offset_groups": 3}),
     "in_registers_in_groups": ((1, 80, 45, 47), 100, {"groups": 2, "offset_groups": 5}),
@@ -141,6 +146,20 @@ def test_large_problems(launch, dtype, name):
     y = launch(ops.deform_conv2d, **call)
     check(y, call)
     assert torch.equal(y, ops.deform_conv2d(**call | {"input": channels_last(call["input"])}))
+
+
+@pytest.mark.gpu
+def test_random_deep_layers(dtype):
+    """They have over a million weights, and about as many output pixels as output channels."""
+    choice = random.Random(0).choice
+    for _ in range(8):
+        shape = (choice([1, 2, 3]), choice([392, 448, 560]), choice([3, 8, 11]), choice([4, 9, 12]))
+        options = {"offset_groups": choice([1, 7]), "stride": (1, choice([1, 2]))}
+        call = problem(shape, choice([299, 320, 513]), to=("cuda", dtype), **options)
+        call["input"] = choice([call["input"], channels_last(call["input"])])
+        for name in TENSORS:
+            call[name] = choice([call[name]] * 3 + [unaligned(call[name])])
+        check(ops.deform_conv2d(**call), call)
 
 
 @pytest.mark.gpu
@@ -186,9 +205,11 @@ def test_wild_offsets_sample_zeros(device, channels):
     check(y, call | {"offset": call["offset"].where(choices >= 6, 999)})
 
 
-@pytest.mark.parametrize("shape", [(1, 24, 19, 21), (1, 6, 19, 21)])
-def test_a_nan_reaches_only_the_outputs_that_tap_it(device, dtype, shape):
-    call = problem(shape, 16, to=(device, dtype))
+@pytest.mark.parametrize(
+    ("shape", "outputs"), [((1, 24, 19, 21), 16), ((1, 6, 19, 21), 16), ((1, 456, 15, 17), 260)]
+)
+def test_a_nan_reaches_only_the_outputs_that_tap_it(device, dtype, shape, outputs):
+    call = problem(shape, outputs, to=(device, dtype))
     call["input"][0, 0, 0, 0] = math.nan
     y = ops.deform_conv2d(**call)
     assert 0 < y.isnan().float().mean() < 0.2

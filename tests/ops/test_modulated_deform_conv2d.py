@@ -59,7 +59,12 @@ def test_random_problems(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("shape", "outputs", "offset_groups"),
-    [((1, 128, 90, 101), 64, 16), ((2, 64, 61, 101), 256, 2), ((1, 6, 120, 131), 40, 2)],
+    [
+        ((1, 128, 90, 101), 64, 16),
+        ((2, 64, 61, 101), 256, 2),
+        ((1, 6, 120, 131), 40, 2),
+        ((1, 512, 9, 13), 256, 2),
+    ],
 )
 def test_large_problems(dtype, shape, outputs, offset_groups):
     tensors, attributes = problem(shape, outputs, offset_groups, 2, to=("cuda", dtype))
