@@ -19,7 +19,8 @@ const uint4* launch_columns(const Cuda& ctx, const Problem<T>& p) {
   return columns;
 }
 
-// The most splits of the depth with which all blocks still run at once.
+// The most splits of the depth with which all blocks still run at once. Clusters of two can use
+// every SM, and larger ones only some.
 int count_splits(int64_t tiles, int steps, int max_splits) {
   const int sms = multiprocessors();
   const int64_t in_pairs = std::min<int64_t>(sms / tiles, 2);

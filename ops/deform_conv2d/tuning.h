@@ -146,18 +146,19 @@ struct Sm90Tuning {
 
   // In fp32, multiply_tiles has the faster products, and wins once it has enough blocks. Up to this
   // many output pixels the explicit GEMM took 0.5 to 0.9 times as long, and with 361 it took 1.3.
+  // It ignores `allow_tf32`, since it was also faster than multiply_tiles with plain TF32.
   static constexpr int kMaxExplicit3xTf32Pixels = 256;
 
   // The numbers are output channels, output pixels, the warps along each, and stages. The stages
   // take more than half of an SM's shared memory. Otherwise the blocks, which start while
   // write_columns still runs, pair up on some SMs and leave others idle. The small tile is for
-  // calls in which it can still split the depth.
+  // calls in which it would occupy at most half of the SMs.
   using SmallExplicitTile = ExplicitTile<64, 64, 4, 1, 8>;
   using LargeExplicitTile = ExplicitTile<128, 128, 8, 1, 6>;
   using ExplicitTile3xTf32 = ExplicitTile<64, 64, 2, 2, 8>;
 
-  // Clusters of more than two such blocks are sure to run at once on this share of the SMs. 18
-  // clusters of six did not.
+  // Clusters of more than two such blocks are sure to run at once on this share of the SMs. On
+  // 132 SMs, 18 clusters of six blocks (82%) needed a second wave.
   static constexpr int kExplicitClusteredSmPercent = 75;
 
   // With fewer steps, a block saves less time than adding up the partial sums takes.

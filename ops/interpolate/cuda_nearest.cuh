@@ -1,4 +1,4 @@
-// Nearest neighbour with rows of any length, stored in aligned packs. A "band" is kPack<T>
+// Nearest neighbour that stores aligned packs, even if rows are unaligned. A "band" is kPack<T>
 // consecutive rows of y, which together are always whole packs. A thread takes the same pack of
 // several bands, so it finds the pack's columns only once.
 #pragma once

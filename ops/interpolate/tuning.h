@@ -31,8 +31,8 @@ struct Sm90Tuning {
 
   // It takes calls that enlarge, within these numbers of output elements for each SM. Over 41 drawn
   // cases whose rows are not whole packs, it took 0.87 times as long as the other kernels, as a
-  // geometric mean. With larger outputs it is level with tiled_kernel, which stores aligned rows
-  // without a detour, and so overtakes it sooner with those.
+  // geometric mean. With larger outputs it is level with tiled_kernel. The limit is lower for
+  // aligned rows, which tiled_kernel need not collect in shared memory.
   static constexpr int kMinNearestOutputsPerSm = 640;
   static constexpr int kMaxNearestOutputsPerSm = 60'000;
   static constexpr int kMaxNearestOutputsPerSmInAlignedRows = 6000;

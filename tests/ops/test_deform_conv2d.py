@@ -117,11 +117,12 @@ LARGE = {
     "split_within_the_last_channels": ((1, 152, 7, 9), 70, {}),
     "split_with_5_outputs": ((2, 256, 5, 6), 5, {"offset_groups": 4}),
     "split_wide": ((1, 768, 33, 35), 300, {}),
-    "explicit": ((2, 520, 5, 7), 250, {"offset_groups": 5}),
+    "explicit": ((2, 520, 7, 8), 250, {"offset_groups": 5}),
     "explicit_in_groups": ((1, 656, 9, 15), 760, {"groups": 2, "offset_groups": 41}),
     "explicit_with_large_tiles": ((3, 200, 13, 14), 650, {}),
-    "explicit_unsplit": ((1, 1096, 3, 5), 1000, {"kernel": (1, 1), "padding": (0, 0)}),
-    "explicit_with_36_taps": ((1, 168, 9, 12), 180, {"kernel": (6, 6)}),
+    "explicit_unsplit": ((1, 368, 3, 5), 2864, {"kernel": (1, 1), "padding": (0, 0)}),
+    "explicit_unsplit_large": ((1, 240, 3, 5), 4400, {"kernel": (1, 1), "padding": (0, 0)}),
+    "explicit_with_36_taps": ((1, 176, 9, 12), 176, {"kernel": (6, 6)}),
     "in_registers": ((2, 16, 101, 93), 13, {}),
     "in_registers_with_a_partial_slice": ((1, 24, 101, 93), 30, {"offset_groups": 3}),
     "in_registers_in_groups": ((1, 80, 45, 47), 100, {"groups": 2, "offset_groups": 5}),
@@ -155,32 +156,46 @@ def test_random_deep_layers(dtype):
     for _ in range(8):
         shape = (choice([1, 2, 3]), choice([392, 448, 560]), choice([3, 8, 11]), choice([4, 9, 12]))
         options = {"offset_groups": choice([1, 7]), "stride": (1, choice([1, 2]))}
-        call = problem(shape, choice([299, 320, 513]), to=("cuda", dtype), **options)
+        call = problem(shape, choice([319, 320, 528]), to=("cuda", dtype), **options)
         call["input"] = choice([call["input"], channels_last(call["input"])])
         for name in TENSORS:
             call[name] = choice([call[name]] * 3 + [unaligned(call[name])])
         check(ops.deform_conv2d(**call), call)
 
 
-@pytest.mark.gpu
-def test_hopper_has_its_own_tile_and_a_build_without_it_agrees(cli, tmp_path):
-    installed = opgraft.library_path()
-    architectures = opgraft.load(installed).table.cuda_architectures
+def require_hopper():
+    architectures = opgraft.load(opgraft.library_path()).table.cuda_architectures
     if torch.cuda.get_device_capability() != (9, 0) or 90 not in architectures:
         pytest.skip("needs Hopper, and a build for it")
+
+
+def result_and_kernel(call):
+    """Gives the name of the kernel that multiplies."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        y = ops.deform_conv2d(**call).cpu()
+    return y, next(x.name for x in profile.events() if "multiply_" in x.name)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in LARGE if name.startswith("explicit")])
+def test_hopper_takes_the_explicit_gemm_for_the_problems_named_after_it(name):
+    require_hopper()
+    shape, outputs, options = LARGE[name]
+    _, kernel = result_and_kernel(problem(shape, outputs, to=("cuda", torch.float16), **options))
+    assert "multiply_columns" in kernel
+
+
+@pytest.mark.gpu
+def test_hopper_has_its_own_tile_and_a_build_without_it_agrees(cli, tmp_path):
+    require_hopper()
+    installed = opgraft.library_path()
     call = problem(*LARGE["256_outputs"][:2], to=("cuda", torch.float16))
-
-    def run():
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            y = ops.deform_conv2d(**call).cpu()
-        return y, next(x.name for x in profile.events() if "multiply_tiles" in x.name)
-
-    ours, kernel = run()
+    ours, kernel = result_and_kernel(call)
     assert "WarpgroupTile" in kernel
     assert cli("build", "--ops", "deform_conv2d", "--arch", 80, "-o", tmp_path / "lib80.so")[0] == 0
     try:
         opgraft.load(tmp_path / "lib80.so")
-        theirs, kernel = run()
+        theirs, kernel = result_and_kernel(call)
     finally:
         opgraft.load(installed)
     assert "Tile<256" in kernel.replace("(int)", "")

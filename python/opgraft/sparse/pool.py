@@ -57,7 +57,7 @@ class _Pool(SparseLayer):
 
 
 def _largest(values: Tensor, dim: int) -> Tensor:
-    """Like `amax`. A graph fills in the NaNs itself, since ONNX Runtime's ReduceMax drops some."""
+    """Like `amax`. When traced, it fills in the NaNs: ONNX Runtime's ReduceMax drops some."""
     largest = values.amax(dim)
     if is_traced():
         return largest.masked_fill(values.isnan().any(dim), math.nan)
