@@ -24,10 +24,7 @@ struct ColumnSums {
                                     : CudaTuning::kReduceLoadsInFlight;
   static_assert(kBatch <= kMaxBatch);
 
-  struct Elements {
-    T items[kCount];
-  };
-  using Loaded = std::conditional_t<kPacked, uint4, Elements>;
+  using Loaded = std::conditional_t<kPacked, uint4, Elements<T, kCount>>;
 
   int sources[kPacked ? 1 : kCount];  // The columns' offsets in x, without the row's.
   Values<kCount> sums[kOpenRows] = {};

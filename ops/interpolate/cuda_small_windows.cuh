@@ -15,12 +15,6 @@ struct SmallWindows {
   int threads;
 };
 
-// Unlike a Pack, it needs no more alignment than one element.
-template <class T, int N>
-struct Elements {
-  T items[N];
-};
-
 // A window has at most `Rows` by `Columns` pixels. A thread takes `Channels` channels: one, the
 // three of an RGB pixel, or a pack.
 template <class T, int Channels, int Rows, int Columns>

@@ -7,6 +7,12 @@
 
 namespace opgraft::resize {
 
+// Elements that are loaded one by one. Unlike a Pack, they need no more alignment than one has.
+template <class T, int N>
+struct Elements {
+  T items[N];
+};
+
 // Whether the channels of each pixel are whole packs.
 template <class T>
 bool has_packed_pixels(const Geometry& g, const T* x, const T* y) {
