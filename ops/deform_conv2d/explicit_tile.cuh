@@ -25,8 +25,8 @@ struct ExplicitTile {
 // Packs are XOR-swizzled, so that the copies and ldmatrix are free of bank conflicts.
 __device__ inline int swizzled(int line, int pack) { return line * kLinePacks + (pack ^ line % 8); }
 
-// Copies a block's `Lines` rows of one operand to shared memory. Past its last row, that one
-// repeats.
+// Copies a block's `Lines` rows of one operand to shared memory. If the operand has fewer rows
+// left, its last row fills the remaining lines, whose sums are never stored.
 template <int Lines, int Warps>
 class LineCopier {
  public:
